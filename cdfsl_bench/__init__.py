@@ -1,0 +1,1 @@
+"""Sweeps and benchmarks for cross-domain few-shot learning with Vision Transformers."""

@@ -1,0 +1,3 @@
+from cdfsl_bench.cli import main
+
+main()

@@ -1,0 +1,37 @@
+"""The list of commands, and how failures end the program."""
+
+import errno
+import sys
+from typing import NoReturn
+
+import typer
+
+from cdfsl_bench.records.errors import InputError, WorkError
+
+app = typer.Typer(
+    help="Sweeps and benchmarks for cross-domain few-shot learning with Vision Transformers.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+def main() -> None:
+    try:
+        app(prog_name="cdfsl-bench")
+    except InputError as error:
+        _fail(str(error), 2)
+    except WorkError as error:
+        _fail(str(error), 1)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            _fail("the disk is full. Free some space (`cdfsl-bench cache clear`) and run this again.", 1)
+        if error.filename is None:
+            raise
+        _fail(f"{error.filename}: {error.strerror}.", 2)
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    print(f"error: {message}", file=sys.stderr)
+    sys.exit(status)

@@ -1,0 +1,28 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+DEFAULT_WORKDIR = Path("cdfsl-runs")
+
+WorkdirOption = Annotated[
+    Path,
+    typer.Option("--workdir", envvar="CDFSL_WORKDIR", help="Holds caches, checkpoints and the SQLite store."),
+]
+DbOption = Annotated[
+    str | None,
+    typer.Option("--db", envvar="CDFSL_DB", metavar="URL", help="A SQLAlchemy URL to store results in."),
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+DataArgument = Annotated[
+    str, typer.Argument(metavar="DATA", help="A folder, archive, CSV, JSON file list or known name.")
+]
+SplitOption = Annotated[str | None, typer.Option(metavar="NAME", help="Use only this split of the data.")]
+RerootOption = Annotated[
+    str | None, typer.Option(metavar="OLD=NEW", help="Replace the start of the paths in a file list.")
+]
+SkipDamagedOption = Annotated[
+    bool, typer.Option("--skip-damaged", help="Leave out unreadable images, and record that with results.")
+]

@@ -1,0 +1,66 @@
+"""A labelled set of images, in an order that depends only on their content and labels."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from cdfsl_bench.records.base import key_of
+
+
+@dataclass(frozen=True, eq=False)
+class ImageSet:
+    """A whole data set or a pool cut from it. Images are sorted by class name, then by digest.
+
+    Every array has one entry for each image.
+    """
+
+    name: str
+    layout: str
+    # Covers the contents and labels of the whole set; a pool keeps its set's.
+    fingerprint: str
+    classes: tuple[str, ...]
+    labels: np.ndarray  # int64, into `classes`
+    digests: np.ndarray  # the content's hash, as hex text
+    # int64. A patient's or lesion's images share a group, and so do byte-identical files.
+    groups: np.ndarray
+    splits: np.ndarray  # "train", "val", "test", or "" where the set has none
+    paths: np.ndarray  # as shown to the user
+    # Where the pixels come from; only `data.pixels` looks inside.
+    origin: Any = None
+    # What a reader of any result should know, such as that the copy is not the standard one.
+    notes: tuple[str, ...] = ()
+    # The benchmark set of which this is a whole, standard copy.
+    standard: str | None = None
+    # Whether a mirror image keeps its label.
+    flips: bool = True
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @property
+    def counts(self) -> np.ndarray:
+        return np.bincount(self.labels, minlength=len(self.classes))
+
+    @cached_property
+    def key(self) -> str:
+        """Stands for the members, their labels and which of them belong together."""
+        _, first, group = np.unique(self.groups, return_index=True, return_inverse=True)
+        members = hashlib.sha256("".join(self.digests.tolist()).encode())
+        members.update(np.stack([self.labels, first[group]]).astype("<i8").tobytes())
+        return key_of(self.classes, members.hexdigest())
+
+    def subset(self, members: np.ndarray) -> Self:
+        """The images that a mask or ascending indices pick. Classes left empty are dropped."""
+        kept, labels = np.unique(self.labels[members], return_inverse=True)
+        return replace(
+            self,
+            classes=tuple(self.classes[label] for label in kept),
+            labels=labels,
+            digests=self.digests[members],
+            groups=self.groups[members],
+            splits=self.splits[members],
+            paths=self.paths[members],
+        )

@@ -1,0 +1,91 @@
+"""The base of every frozen value, and how a value becomes a key."""
+
+import difflib
+import hashlib
+import json
+from collections.abc import Iterable
+from typing import Any, ClassVar, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+
+from cdfsl_bench.records.errors import InputError
+
+# Goes up when a fix changes results, so that nothing computed before the fix is reused.
+NUMERICS_VERSION = 1
+
+
+class Record(BaseModel):
+    """An immutable value that refuses unknown fields.
+
+    Its key leaves out fields at their default, so a new option keeps old keys and a default may
+    never change. It also leaves out `UNHASHED`: labels and paths, which do not alter a result.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    UNHASHED: ClassVar[frozenset[str]] = frozenset()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, values: Any) -> Any:
+        if isinstance(values, dict):
+            for name in values:
+                if name not in cls.model_fields:
+                    raise ValueError(f'unknown key "{name}". {suggest(str(name), cls.model_fields)}')
+        return values
+
+    @classmethod
+    def checked(cls, values: Any, where: str = "") -> Self:
+        """Build the record from what a user typed, reporting every mistake in one `InputError`."""
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            problems = dict.fromkeys(_explain(detail) for detail in error.errors())
+            raise InputError("\n".join(f"{where}{problem}" for problem in problems)) from None
+
+    def replace(self, **changes: Any) -> Self:
+        """A validated copy with some fields changed."""
+        return self.checked({name: getattr(self, name) for name in self.model_fields_set} | changes)
+
+    def identity(self) -> dict[str, Any]:
+        """The fields that the key covers."""
+        return {
+            name: getattr(self, name)
+            for name, field in type(self).model_fields.items()
+            if name not in self.UNHASHED
+            and getattr(self, name) != field.get_default(call_default_factory=True)
+        }
+
+    @property
+    def key(self) -> str:
+        return key_of(NUMERICS_VERSION, self)
+
+
+def key_of(*parts: Any) -> str:
+    """32 hex digits that stand for some records and JSON values."""
+    text = json.dumps(parts, sort_keys=True, separators=(",", ":"), default=Record.identity)
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+def seed_of(*parts: Any) -> int:
+    """A 63-bit seed of its own for each purpose, so that no two random streams overlap."""
+    return int(key_of(*parts)[:16], 16) >> 1
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """The way out of a misspelling: the nearest choice, or else all of them."""
+    names = list(choices)
+    nearest = difflib.get_close_matches(word.lower(), names, n=1)
+    return f'Did you mean "{nearest[0]}"?' if nearest else f"Choose from: {', '.join(names)}."
+
+
+def _explain(detail: Any) -> str:
+    place = ".".join(str(part) for part in detail["loc"])
+    if detail["type"] == "value_error":
+        problem = str(detail["ctx"]["error"])
+    elif detail["type"] == "missing":
+        problem = "this key is required."
+    elif detail["type"] == "model_type":
+        problem = f"needs keys and values, not {detail['input']!r:.80}."
+    else:
+        problem = f"{detail['msg'].removeprefix('Input ')}, not {detail['input']!r:.80}."
+    return f"{place}: {problem}" if place else problem

@@ -1,0 +1,43 @@
+"""A protocol: everything about how a method is tested."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from cdfsl_bench.records.base import Record
+from cdfsl_bench.records.data import Preprocessing
+from cdfsl_bench.records.method import Seed
+
+Ways = Annotated[int, Field(ge=2, le=1000)]
+Shots = Annotated[int, Field(ge=1, le=1000)]
+Queries = Annotated[int, Field(ge=1, le=1000)]
+EpisodeCount = Annotated[int, Field(ge=2, le=1_000_000)]
+QueryShares = Literal["balanced", "dirichlet"]
+Selection = Literal["held-out-images", "leave-one-domain-out", "source-validation"]
+
+
+class Sampling(Record):
+    """The shape and number of episodes. With `dirichlet` shares, `queries` is the mean for a class."""
+
+    ways: Ways = 5
+    shots: Shots = 5
+    queries: Queries = 15
+    episodes: EpisodeCount = 2000
+    seed: Seed = 0
+    query_shares: QueryShares = "balanced"
+
+    @property
+    def images_needed(self) -> int:
+        """The most images that one episode can take from one class."""
+        return self.shots + self.queries * (self.ways if self.query_shares == "dirichlet" else 1)
+
+
+class Protocol(Sampling):
+    """Episodes on one pool of one data set. Results are ranked only within a protocol."""
+
+    UNHASHED = frozenset({"images"})
+
+    fingerprint: str
+    pool: str
+    images: int
+    preprocessing: Preprocessing

@@ -1,0 +1,41 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from cdfsl_bench.cache import Workdir
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def workdir(tmp_path):
+    return Workdir(tmp_path / "work")
+
+
+@pytest.fixture(scope="session")
+def samples():
+    """The folder of sample archives from the five benchmark sets."""
+    folder = os.environ.get("CDFSL_SAMPLE_DATA")
+    if not folder:
+        pytest.skip("CDFSL_SAMPLE_DATA does not name a folder of sample archives")
+    return Path(folder).resolve()
+
+
+@pytest.fixture
+def cli(workdir, monkeypatch, capsys):
+    """Run a command in this process, in its own work folder. Returns (status, stdout, stderr)."""
+    from cdfsl_bench.cli import main
+
+    def run(*arguments):
+        monkeypatch.setenv("CDFSL_WORKDIR", str(workdir.root))
+        monkeypatch.delenv("CDFSL_DB", raising=False)
+        monkeypatch.setattr("sys.argv", ["cdfsl-bench", *map(str, arguments)])
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return (stop.value.code, *capsys.readouterr())
+
+    return run
