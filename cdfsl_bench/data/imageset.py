@@ -27,7 +27,7 @@ class ImageSet:
     # int64. A patient's or lesion's images share a group, and so do byte-identical files.
     groups: np.ndarray
     splits: np.ndarray  # "train", "val", "test", or "" where the set has none
-    paths: np.ndarray  # as shown to the user
+    paths: np.ndarray  # as shown to the user: relative to the set's folder or archive
     # Where the pixels come from; only `data.pixels` looks inside.
     origin: Any = None
     # What a reader of any result should know, such as that the copy is not the standard one.
@@ -36,6 +36,8 @@ class ImageSet:
     standard: str | None = None
     # Whether a mirror image keeps its label.
     flips: bool = True
+    # The bits that the set's 16-bit grey images really use; None where it has no such image.
+    bit_depth: int | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -50,7 +52,7 @@ class ImageSet:
         _, first, group = np.unique(self.groups, return_index=True, return_inverse=True)
         members = hashlib.sha256("".join(self.digests.tolist()).encode())
         members.update(np.stack([self.labels, first[group]]).astype("<i8").tobytes())
-        return key_of(self.classes, members.hexdigest())
+        return key_of(self.classes, members.hexdigest(), self.bit_depth)
 
     def subset(self, members: np.ndarray) -> Self:
         """The images that a mask or ascending indices pick. Classes left empty are dropped."""

@@ -1,8 +1,9 @@
 """Where a data set is, and how its images become pixels."""
 
+from pathlib import PurePath
 from typing import Any
 
-from pydantic import model_validator
+from pydantic import field_validator, model_validator
 
 from cdfsl_bench.records.base import Record
 
@@ -19,7 +20,21 @@ class Data(Record):
     @model_validator(mode="before")
     @classmethod
     def _from_text(cls, value: Any) -> Any:
-        return {"data": str(value)} if isinstance(value, str | int) else value
+        return {"data": str(value)} if isinstance(value, str | int | PurePath) else value
+
+    @field_validator("data")
+    @classmethod
+    def _not_empty(cls, data: str) -> str:
+        if not data.strip():
+            raise ValueError("needs a path or a known name, not empty text.")
+        return data
+
+    @field_validator("reroot")
+    @classmethod
+    def _old_and_new(cls, reroot: str | None) -> str | None:
+        if reroot is not None and not all(reroot.partition("=")):
+            raise ValueError(f'needs OLD=NEW, such as /home/me/images=./images, not "{reroot}".')
+        return reroot
 
 
 class Preprocessing(Record):

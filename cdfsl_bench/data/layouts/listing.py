@@ -1,0 +1,49 @@
+"""What every layout's reader returns, and the names that splits go by."""
+
+import re
+import unicodedata
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
+
+SPLITS = ("train", "val", "test")
+_SPLIT_WORDS = {
+    **dict.fromkeys(("train", "training", "base"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "val"),
+    **dict.fromkeys(("test", "testing", "novel"), "test"),
+}
+
+
+class Entry(NamedTuple):
+    """One image: its name in the tree, which may lack it, and what the layout says about it."""
+
+    path: str
+    label: str
+    split: str = ""
+    group: str = ""
+
+
+@dataclass(frozen=True)
+class Listing:
+    layout: str
+    entries: list[Entry]
+    notes: tuple[str, ...] = ()
+    # The benchmark set, where the layout itself tells.
+    benchmark: str | None = None
+
+
+def split_named(name: str) -> str:
+    """The split that a name such as `novel` or `Training` stands for, or ""."""
+    return _SPLIT_WORDS.get(name.strip().lower(), "")
+
+
+def split_within(name: str) -> str:
+    """The one split that a name such as `seg_train` or `TestSet` mentions, or ""."""
+    found = {split_named(word) for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name)} - {""}
+    return found.pop() if len(found) == 1 else ""
+
+
+@cache
+def class_name(text: str) -> str:
+    """One spelling for a name, whether macOS or Linux stored its accents, and always printable."""
+    return unicodedata.normalize("NFC", text.encode(errors="replace").decode()).strip()

@@ -1,0 +1,203 @@
+"""From what a user typed to an `ImageSet`."""
+
+import hashlib
+import os
+import re
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from cdfsl_bench.cache import Workdir
+from cdfsl_bench.data.archives import LIST_SUFFIXES
+from cdfsl_bench.data.builtin import BUILTIN
+from cdfsl_bench.data.imageset import ImageSet
+from cdfsl_bench.data.layouts import read_layout
+from cdfsl_bench.data.layouts.listing import SPLITS, Entry, Listing, class_name, split_named
+from cdfsl_bench.data.origin import Origin
+from cdfsl_bench.data.scan import MISSING, Progress, Verdict, scan
+from cdfsl_bench.data.standards import STANDARDS, recognise
+from cdfsl_bench.records.base import key_of, suggest
+from cdfsl_bench.records.data import Data
+from cdfsl_bench.records.errors import InputError
+
+KNOWN_NAMES = (*BUILTIN, *STANDARDS)
+_NAMED_PER_PROBLEM = 10
+
+
+@dataclass(frozen=True)
+class Survey:
+    """The readable images of a set, and why each of the others is not."""
+
+    images: ImageSet
+    damaged: dict[str, str]
+
+
+def locate(data: Data, base: Path) -> Data:
+    """Make the paths in `data` absolute, taking relative ones from `base`. Known names stay as they are."""
+    changes = {}
+    if data.data not in KNOWN_NAMES:
+        changes["data"] = str(_absolute(data.data, base))
+    if data.reroot:
+        old, _, new = data.reroot.partition("=")
+        changes["reroot"] = f"{old}={_absolute(new, base)}"
+    return data.replace(**changes)
+
+
+def open_data(data: Data, workdir: Workdir, progress: Progress | None = None) -> ImageSet:
+    """Index a set and check every image. `progress` is told how many files are done, and of how many."""
+    found = survey(data, workdir, progress)
+    if found.damaged and not data.skip_damaged:
+        raise damage_error(data, found.damaged, len(found.images))
+    return found.images
+
+
+def survey(data: Data, workdir: Workdir, progress: Progress | None = None) -> Survey:
+    """As `open_data`, but damaged files are an error only where no image is left."""
+    located = locate(data, Path.cwd())
+    origin, chosen = _find(located.data, workdir)
+    with origin.open(workdir.cache) as tree:
+        listing = read_layout(tree, chosen, located.reroot)
+        entries = _in_split(listing.entries, data)
+        verdicts = scan(tree, [entry.path for entry in entries], workdir.cache, progress)
+    judged = list(zip(entries, verdicts, strict=True))
+    damaged = {entry.path: verdict.problem for entry, verdict in judged if verdict.problem}
+    kept = [(entry, verdict) for entry, verdict in judged if not verdict.problem]
+    if not kept:
+        raise damage_error(data, damaged, 0)
+    return Survey(_assemble(located, origin, listing, kept, damaged), damaged)
+
+
+def damage_error(data: Data, damaged: dict[str, str], readable: int) -> InputError:
+    by_problem = defaultdict(list)
+    for path, problem in damaged.items():
+        by_problem[problem].append(path)
+    lines = [f"{len(damaged):,} of the {len(damaged) + readable:,} images in {data.data} cannot be used:"]
+    for problem, paths in by_problem.items():
+        lines += [f"  {path}: {problem}" for path in paths[:_NAMED_PER_PROBLEM]]
+        if len(paths) > _NAMED_PER_PROBLEM:
+            lines.append(f"  and {len(paths) - _NAMED_PER_PROBLEM:,} more like these")
+    if moved := [path for path in by_problem.get(MISSING, []) if re.match(r"/|[A-Za-z]:/", path)]:
+        old = os.path.commonprefix(moved).rpartition("/")[0] or "/"  # noqa: RUF100
+        lines.append(
+            f'If the list was written on another machine, add --reroot "{old}=FOLDER" '
+            "(`reroot` in a sweep file), with the folder that holds those files here."
+        )
+    if readable:
+        lines.append(
+            "Replace them, or add --skip-damaged (`skip_damaged: true` in a sweep file) to leave them out. "
+            "`cdfsl-bench data check` lists them all."
+        )
+    return InputError("\n".join(lines))
+
+
+def _absolute(path: str, base: Path) -> Path:
+    # Links are not followed, so a link's own name stays the set's name.
+    return Path(os.path.abspath(base / os.path.expanduser(path)))  # noqa: PTH100, PTH111
+
+
+def _find(place: str, workdir: Workdir) -> tuple[Origin, str | None]:
+    """Where the files are, and the label file among them if the user pointed at one."""
+    if place in BUILTIN:
+        return Origin(place), None
+    if place in STANDARDS:
+        folder = workdir.root.absolute() / "data" / place
+        if not folder.exists():
+            raise InputError(
+                f"{STANDARDS[place].title} is not in {folder}. Run `cdfsl-bench data get {place}`, "
+                f"or give the path of your own copy, such as ./{place}."
+            )
+        return Origin(folder), None
+    path = Path(place)
+    if not path.exists():
+        raise InputError(
+            f"{path} does not exist. Give a folder, archive, label CSV, JSON list or known name. "
+            f"{suggest(path.name, KNOWN_NAMES)}"
+        )
+    if path.is_file() and path.suffix.lower() in LIST_SUFFIXES:
+        # ISIC's label file unpacks into a folder of its own, beside the folder of images.
+        root = path.parents[1] if path.parent.name.endswith("_GroundTruth") else path.parent
+        return Origin(root), path.relative_to(root).as_posix()
+    return Origin(path), None
+
+
+def _in_split(entries: list[Entry], data: Data) -> list[Entry]:
+    if data.split is None:
+        return entries
+    present = {entry.split for entry in entries}
+    wanted = split_named(data.split)
+    if not wanted or wanted not in present:
+        choices = ", ".join(split for split in SPLITS if split in present)
+        way_out = f"Its splits are: {choices}." if choices else "It has no splits, so leave the split out."
+        raise InputError(f'{data.data} has no split "{data.split}". {way_out}')
+    return [entry for entry in entries if entry.split == wanted]
+
+
+def _assemble(
+    data: Data, origin: Origin, listing: Listing, kept: list[tuple[Entry, Verdict]], damaged: dict[str, str]
+) -> ImageSet:
+    kept = sorted(kept, key=lambda pair: (pair[0].label, pair[1].digest, pair[0].split, pair[0].group))
+    entries = [entry for entry, _ in kept]
+    digests = [verdict.digest for _, verdict in kept]
+    counts = Counter(entry.label for entry in entries)
+    bit_depth = max(verdict.bit_depth for _, verdict in kept) or None
+
+    notes = list(listing.notes)
+    listed = {entry.label for entry in listing.entries}
+    standard = STANDARDS[listing.benchmark] if listing.benchmark else recognise(listed)
+    usable = Counter(entry.label for entry in listing.entries if entry.path not in damaged)
+    difference = standard and standard.difference(usable)
+    if difference:
+        notes.insert(0, f"non-standard copy: {difference}")
+    if damaged:
+        names = ", ".join(list(damaged)[:3]) + (", ..." if len(damaged) > 3 else "")
+        notes.append(f"skipped {len(damaged):,} damaged or missing image(s): {names}")
+    if bit_depth:
+        notes.append(f"16-bit grey images are scaled as {bit_depth}-bit")
+    whole = len(entries) == len(listing.entries)
+
+    builtin = data.data in BUILTIN
+    return ImageSet(
+        name=data.name or (standard.name if standard else _stem(data.data)),
+        layout="built-in" if builtin else listing.layout,
+        fingerprint=key_of(list(counts.items()), hashlib.sha256("".join(digests).encode()).hexdigest()),
+        classes=tuple(counts),
+        labels=np.repeat(np.arange(len(counts), dtype=np.int64), list(counts.values())),
+        digests=np.array(digests),
+        groups=_join_groups(digests, [entry.group for entry in entries]),
+        splits=np.array([entry.split for entry in entries]),
+        paths=np.array([entry.path for entry in entries], dtype=object),
+        origin=origin,
+        notes=tuple(map(class_name, notes)),
+        standard=standard.name if standard and whole and not difference else None,
+        flips=not builtin,
+        bit_depth=bit_depth,
+    )
+
+
+def _stem(place: str) -> str:
+    path = Path(place)
+    return class_name(path.stem.removesuffix(".tar") if path.is_file() else path.name)
+
+
+def _join_groups(digests: list[str], groups: list[str]) -> np.ndarray:
+    """Number the sets of images that are linked by equal content or a shared group, in order of appearance."""
+    if not any(groups):
+        numbers: dict[str, int] = {}
+        return np.array([numbers.setdefault(digest, len(numbers)) for digest in digests], dtype=np.int64)
+
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    size = len(digests)
+    twins = _first_alike(digests)
+    mates = np.where(np.array(groups) == "", np.arange(size), _first_alike(groups))
+    links = (np.tile(np.arange(size), 2), np.concatenate([twins, mates]))
+    graph = coo_array((np.ones(2 * size), links), shape=(size, size))
+    return connected_components(graph, directed=False)[1].astype(np.int64)
+
+
+def _first_alike(values: list[str]) -> np.ndarray:
+    _, first, inverse = np.unique(values, return_index=True, return_inverse=True)
+    return first[inverse]

@@ -1,0 +1,46 @@
+"""A set's images, decoded once into one file."""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from cdfsl_bench.cache import Cache
+from cdfsl_bench.data.decode import decode, preprocess
+from cdfsl_bench.data.files import Tree, UnreadableError
+from cdfsl_bench.data.imageset import ImageSet
+from cdfsl_bench.data.scan import digest_of
+from cdfsl_bench.data.threads import in_threads
+from cdfsl_bench.records.base import key_of
+from cdfsl_bench.records.data import Preprocessing
+from cdfsl_bench.records.errors import InputError
+
+
+def load_pixels(images: ImageSet, preprocessing: Preprocessing, cache: Cache) -> np.ndarray:
+    """A read-only memory map, (images, size, size, 3) uint8, in the set's order."""
+    members = digest_of("".join(images.digests.tolist()).encode())
+    key = key_of(members, images.bit_depth, preprocessing.key)
+    path = cache.fetch("pixels", f"{key}.npy", partial(_write, images, preprocessing, cache))
+    return np.load(path, mmap_mode="r")
+
+
+def _write(images: ImageSet, preprocessing: Preprocessing, cache: Cache, path: Path) -> None:
+    shape = (len(images), preprocessing.size, preprocessing.size, 3)
+    # Plain writes: through a memory map, a full disk would kill the process with SIGBUS.
+    with images.origin.open(cache) as tree, path.open("wb") as file:
+        np.lib.format.write_array_header_1_0(file, {"descr": "|u1", "fortran_order": False, "shape": shape})
+        for pixels in in_threads(partial(_pixels_of, images, preprocessing, tree), range(len(images))):
+            file.write(pixels.data)
+
+
+def _pixels_of(images: ImageSet, preprocessing: Preprocessing, tree: Tree, index: int) -> np.ndarray:
+    name = images.paths[index]
+    try:
+        content = tree.read(name)
+        if digest_of(content) != images.digests[index]:
+            raise UnreadableError("its content is different")
+        return preprocess(decode(content, images.bit_depth), preprocessing)
+    except UnreadableError as error:
+        raise InputError(
+            f"{name} in {tree.path} has changed since the set was opened: {error}. Run this again."
+        ) from None

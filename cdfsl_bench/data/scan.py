@@ -1,0 +1,69 @@
+"""Hash and decode each file once, and remember the verdict for as long as the file is unchanged."""
+
+import hashlib
+import json
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from cdfsl_bench.cache import Cache
+from cdfsl_bench.data.decode import examine
+from cdfsl_bench.data.files import Tree, UnreadableError
+from cdfsl_bench.data.threads import in_threads
+from cdfsl_bench.records.base import key_of
+
+MISSING = "no such file"
+_VERSION = 1
+
+Progress = Callable[[int, int], object]
+
+
+class Verdict(NamedTuple):
+    digest: str = ""
+    bit_depth: int = 0
+    problem: str = ""
+
+
+def digest_of(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:32]
+
+
+def scan(tree: Tree, names: Sequence[str], cache: Cache, progress: Progress | None) -> list[Verdict]:
+    """A verdict for each name. `progress` is told how many files are done, and of how many."""
+    entry = f"{key_of(_VERSION, str(tree.path))}.json"
+    saved = cache.find("indexes", entry)
+    known: dict[str, list] = json.loads(saved.read_bytes()) if saved else {}
+    verdicts: dict[str, Verdict] = {}
+    stale: dict[str, str] = {}
+    for name in names:
+        stamp = tree.stamp(name)
+        if stamp is None:
+            verdicts[name] = Verdict(problem=MISSING)
+        elif name in known and known[name][0] == stamp:
+            verdicts[name] = Verdict(*known[name][1:])
+        else:
+            stale[name] = stamp
+    learned = False
+    try:
+        for done, (name, verdict) in enumerate(in_threads(partial(_judge, tree), list(stale)), 1):
+            verdicts[name] = verdict
+            # A file that could not even be read may be readable next time, unchanged.
+            if verdict.digest:
+                known[name] = [stale[name], *verdict]
+                learned = True
+            if progress:
+                progress(done, len(stale))
+    finally:
+        if learned:  # Also after Ctrl-C, so that the next run goes on from here.
+            cache.put("indexes", entry, lambda path: path.write_text(json.dumps(known)))
+    return [verdicts[name] for name in names]
+
+
+def _judge(tree: Tree, name: str) -> tuple[str, Verdict]:
+    digest = ""
+    try:
+        content = tree.read(name)
+        digest = digest_of(content)
+        return name, Verdict(digest, examine(content))
+    except UnreadableError as error:
+        return name, Verdict(digest, problem=str(error))
