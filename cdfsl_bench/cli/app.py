@@ -6,6 +6,7 @@ from typing import NoReturn
 
 import typer
 
+from cdfsl_bench.cli import data
 from cdfsl_bench.records.errors import InputError, WorkError
 
 app = typer.Typer(
@@ -15,6 +16,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.add_typer(data.app, name="data")
 
 
 def main() -> None:

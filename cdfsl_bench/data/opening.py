@@ -2,10 +2,9 @@
 
 import hashlib
 import os
-import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from cdfsl_bench.data.builtin import BUILTIN
 from cdfsl_bench.data.imageset import ImageSet
 from cdfsl_bench.data.layouts import read_layout
 from cdfsl_bench.data.layouts.listing import SPLITS, Entry, Listing, class_name, split_named
+from cdfsl_bench.data.layouts.paths import is_absolute
 from cdfsl_bench.data.origin import Origin
 from cdfsl_bench.data.scan import MISSING, Progress, Verdict, scan
 from cdfsl_bench.data.standards import STANDARDS, recognise
@@ -69,6 +69,11 @@ def survey(data: Data, workdir: Workdir, progress: Progress | None = None) -> Su
     return Survey(_assemble(located, origin, listing, kept, damaged), damaged)
 
 
+def home_of(benchmark: str, workdir: Workdir) -> Path:
+    """The folder that a benchmark set's name stands for."""
+    return workdir.root.absolute() / "data" / benchmark
+
+
 def damage_error(data: Data, damaged: dict[str, str], readable: int) -> InputError:
     by_problem = defaultdict(list)
     for path, problem in damaged.items():
@@ -78,8 +83,8 @@ def damage_error(data: Data, damaged: dict[str, str], readable: int) -> InputErr
         lines += [f"  {path}: {problem}" for path in paths[:_NAMED_PER_PROBLEM]]
         if len(paths) > _NAMED_PER_PROBLEM:
             lines.append(f"  and {len(paths) - _NAMED_PER_PROBLEM:,} more like these")
-    if moved := [path for path in by_problem.get(MISSING, []) if re.match(r"/|[A-Za-z]:/", path)]:
-        old = os.path.commonprefix(moved).rpartition("/")[0] or "/"  # noqa: RUF100
+    if moved := [path for path in by_problem.get(MISSING, []) if is_absolute(path)]:
+        old = _shared_folder(moved)
         lines.append(
             f'If the list was written on another machine, add --reroot "{old}=FOLDER" '
             "(`reroot` in a sweep file), with the folder that holds those files here."
@@ -92,6 +97,12 @@ def damage_error(data: Data, damaged: dict[str, str], readable: int) -> InputErr
     return InputError("\n".join(lines))
 
 
+def _shared_folder(paths: list[str]) -> str:
+    first = PurePosixPath(paths[0])
+    holding = (folder for folder in first.parents if all(path.startswith(f"{folder}/") for path in paths))
+    return str(next(holding, first.parent))
+
+
 def _absolute(path: str, base: Path) -> Path:
     # Links are not followed, so a link's own name stays the set's name.
     return Path(os.path.abspath(base / os.path.expanduser(path)))  # noqa: PTH100, PTH111
@@ -102,7 +113,7 @@ def _find(place: str, workdir: Workdir) -> tuple[Origin, str | None]:
     if place in BUILTIN:
         return Origin(place), None
     if place in STANDARDS:
-        folder = workdir.root.absolute() / "data" / place
+        folder = home_of(place, workdir)
         if not folder.exists():
             raise InputError(
                 f"{STANDARDS[place].title} is not in {folder}. Run `cdfsl-bench data get {place}`, "
@@ -153,6 +164,8 @@ def _assemble(
     if damaged:
         names = ", ".join(list(damaged)[:3]) + (", ..." if len(damaged) > 3 else "")
         notes.append(f"skipped {len(damaged):,} damaged or missing image(s): {names}")
+    if repeats := len(entries) - len({entry.path for entry in entries}):
+        notes.append(f"{repeats:,} image(s) are listed in more than one split, and count once for each")
     if bit_depth:
         notes.append(f"16-bit grey images are scaled as {bit_depth}-bit")
     whole = len(entries) == len(listing.entries)
@@ -182,7 +195,7 @@ def _stem(place: str) -> str:
 
 
 def _join_groups(digests: list[str], groups: list[str]) -> np.ndarray:
-    """Number the sets of images that are linked by equal content or a shared group, in order of appearance."""
+    """One number for all images that equal content or a shared group links together."""
     if not any(groups):
         numbers: dict[str, int] = {}
         return np.array([numbers.setdefault(digest, len(numbers)) for digest in digests], dtype=np.int64)

@@ -20,6 +20,8 @@ class Standard:
     licence: str
     images: int
     classes: int
+    # How far the number of images may be from `images`.
+    tolerance: int = 0
     # Empty where copies spell the names differently.
     class_names: tuple[str, ...] = ()
     downloads: tuple[Download, ...] = ()
@@ -29,7 +31,7 @@ class Standard:
     def difference(self, counts: Mapping[str, int]) -> str | None:
         """How a copy with these class sizes differs from the standard one, if it does."""
         images = sum(counts.values())
-        if (images, len(counts)) != (self.images, self.classes):
+        if abs(images - self.images) > self.tolerance or len(counts) != self.classes:
             return (
                 f"{images:,} images in {len(counts)} classes, "
                 f"where {self.title} has {self.images:,} in {self.classes}"
@@ -94,6 +96,7 @@ CHESTX = Standard(
     licence="provided by the NIH Clinical Center, which asks for credit",
     images=25_847,
     classes=7,
+    tolerance=1,  # The published sizes of the seven classes add up to 25,848.
     class_names=("Atelectasis", "Cardiomegaly", "Effusion", "Infiltration", "Mass", "Nodule", "Pneumothorax"),
     instructions=(
         "In a browser, download Data_Entry_2017_v2020.csv and the twelve image archives from "

@@ -101,6 +101,7 @@ def _refuse_unclear_depth(parent: _Node, tree: Tree) -> None:
     if suspects:
         raise InputError(
             f"cannot tell which folders in {tree.path / parent.path} are the classes: "
-            f"{', '.join(list(inner)[:4])}, or those inside {suspects[0]} ({', '.join(inner[suspects[0]][:4])}). "
+            f"{', '.join(list(inner)[:4])}, or those inside {suspects[0]} "
+            f"({', '.join(inner[suspects[0]][:4])}). "
             'Point at the folder that holds the classes, or add a CSV with the columns "file" and "label".'
         )

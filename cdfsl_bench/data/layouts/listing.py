@@ -2,9 +2,12 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
+
+from cdfsl_bench.records.errors import InputError
 
 SPLITS = ("train", "val", "test")
 _SPLIT_WORDS = {
@@ -47,3 +50,16 @@ def split_within(name: str) -> str:
 def class_name(text: str) -> str:
     """One spelling for a name, whether macOS or Linux stored its accents, and always printable."""
     return unicodedata.normalize("NFC", text.encode(errors="replace").decode()).strip()
+
+
+def without_repeats(placed: Iterable[tuple[str, Entry]]) -> list[Entry]:
+    """The entries of a list, each with its place in it, less those that an earlier one repeats."""
+    first: dict[tuple[str, str], tuple[str, Entry]] = {}
+    for place, entry in placed:
+        earlier_place, earlier = first.setdefault((entry.path, entry.split), (place, entry))
+        if earlier.label != entry.label:
+            raise InputError(
+                f'{place}: {entry.path} is labelled "{entry.label}" here and "{earlier.label}" at '
+                f"{earlier_place}. Give each image one label."
+            )
+    return [entry for _, entry in first.values()]

@@ -1,0 +1,38 @@
+"""ChestX-ray14, cut to the benchmark's seven classes: images with exactly one of those findings."""
+
+import posixpath
+from collections.abc import Iterator
+
+from cdfsl_bench.data.layouts.listing import Entry, Listing, without_repeats
+from cdfsl_bench.data.layouts.paths import Finder
+from cdfsl_bench.data.layouts.table import Table
+from cdfsl_bench.data.standards import CHESTX
+from cdfsl_bench.records.errors import InputError
+
+_CLASSES = {name.lower(): name for name in CHESTX.class_names}
+_FINDINGS = {
+    *_CLASSES,
+    *("consolidation", "edema", "emphysema", "fibrosis", "hernia", "pleural thickening", "pneumonia"),
+    "no finding",
+}
+
+
+def read_chestx(tables: list[Table], finder: Finder) -> Listing | None:
+    table = next((table for table in tables if table.column("findinglabels")), None)
+    return table and Listing("ChestX CSV", without_repeats(_entries(table, finder)), benchmark=CHESTX.name)
+
+
+def _entries(table: Table, finder: Finder) -> Iterator[tuple[str, Entry]]:
+    file = table.file_column
+    for row in table.rows():
+        image, text = row.need(file), row.need("findinglabels")
+        findings = {part.strip() for part in text.lower().replace("_", " ").split("|")}
+        if not findings <= _FINDINGS:
+            raise InputError(
+                f'{row.place}: "{text}" is not a list of ChestX findings joined by "|". '
+                "Use the CSV as it was published."
+            )
+        if len(findings) == 1 and (label := _CLASSES.get(findings.pop())):
+            path = finder.find(image, table.name, any_copy=True)
+            patient = row.get("patientid") or posixpath.basename(path).partition("_")[0]
+            yield row.place, Entry(path, label, "", patient)

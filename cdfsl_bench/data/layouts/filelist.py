@@ -1,0 +1,87 @@
+"""The `base.json`, `val.json` and `novel.json` lists of earlier few-shot codebases."""
+
+import json
+import posixpath
+from pathlib import PurePosixPath
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from cdfsl_bench.data.files import Tree
+from cdfsl_bench.data.layouts.listing import Entry, Listing, class_name, split_within, without_repeats
+from cdfsl_bench.data.layouts.paths import Finder
+from cdfsl_bench.data.layouts.table import read_text
+from cdfsl_bench.records.errors import InputError
+
+LIST_NAMES = ("base.json", "val.json", "novel.json")
+
+
+class _FileList(BaseModel):
+    model_config = ConfigDict(str_strip_whitespace=True, coerce_numbers_to_str=True)
+
+    label_names: list[str] = []
+    image_names: list[str]
+    image_labels: list[int]
+
+
+def read_filelists(tree: Tree, names: list[str], finder: Finder) -> Listing:
+    if len({posixpath.dirname(name) for name in names}) > 1:
+        raise InputError(f"several folders hold file lists: {', '.join(names)}. Point at the one to use.")
+    placed = []
+    for name in names:
+        content = _parse(tree, name)
+        split = split_within(PurePosixPath(name).stem)
+        paths = [finder.find(path, name) for path in content.image_names]
+        # Each list may count its labels from 0, so bare numbers are kept apart by their split.
+        classes = _name_classes(content, paths, prefix=f"{split}-" if len(names) > 1 else "")
+        placed += [
+            (f"{name}, image {number}", Entry(path, class_name(classes[label]), split))
+            for number, (path, label) in enumerate(zip(paths, content.image_labels, strict=True), 1)
+        ]
+    return Listing("JSON file list", without_repeats(placed))
+
+
+def _parse(tree: Tree, name: str) -> _FileList:
+    def once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(values := dict(pairs)) < len(pairs):
+            raise ValueError("a key appears twice")
+        return values
+
+    text = read_text(tree, name)
+    try:
+        content = _FileList.model_validate(json.loads(text, object_pairs_hook=once_each))
+    except ValidationError as error:
+        detail = error.errors()[0]
+        where = ".".join(map(str, detail["loc"]))
+        problem = f"{where}: {detail['msg'].lower()}" if where else "it holds no keys"
+        raise InputError(
+            f'{name} is not a file list ({problem}). It needs "image_names", a list of paths, and '
+            '"image_labels", a list of whole numbers.'
+        ) from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{name} is not valid JSON: {error}.") from None
+    if len(content.image_names) != len(content.image_labels):
+        raise InputError(
+            f"{name} has {len(content.image_names):,} image_names and {len(content.image_labels):,} "
+            "image_labels. Give each image one label."
+        )
+    return content
+
+
+def _name_classes(content: _FileList, paths: list[str], prefix: str) -> dict[int, str]:
+    """A distinct name for each label: from the images' folders, `label_names` or the number itself.
+
+    Labels are not always positions in `label_names`, so folders come first where it lists them.
+    """
+    labels, listed = set(content.image_labels), content.label_names
+    pairs = {
+        (label, posixpath.basename(posixpath.dirname(path)))
+        for label, path in zip(content.image_labels, paths, strict=True)
+    }
+    by_folder = dict(pairs) if len(pairs) == len(labels) else {}
+    by_position = {label: listed[label] for label in labels if 0 <= label < len(listed)}
+    folders_listed = set(by_folder.values()) <= set(listed)
+    for naming in (by_folder, by_position) if folders_listed else (by_position, by_folder):
+        if len(set(map(class_name, naming.values())) - {""}) == len(labels):
+            return naming
+    return {label: f"{prefix}{label}" for label in labels}

@@ -1,0 +1,67 @@
+"""ISIC 2018, task 3: the challenge's one-hot CSV, or the HAM10000 metadata of the same images."""
+
+from pathlib import PurePosixPath
+
+from cdfsl_bench.data.layouts.listing import Entry, Listing, without_repeats
+from cdfsl_bench.data.layouts.paths import Finder
+from cdfsl_bench.data.layouts.table import Row, Table
+from cdfsl_bench.data.standards import ISIC
+from cdfsl_bench.records.errors import InputError
+
+_ONE_HOT = {name.lower(): name for name in ISIC.class_names}
+
+
+def read_isic(tables: list[Table], finder: Finder) -> Listing | None:
+    labelled = [table for table in tables if _is_one_hot(table) or table.column("dx")]
+    if not labelled:
+        return None
+    # The challenge's validation and test sets may lie beside its training set, which is the benchmark.
+    table = min(labelled, key=lambda table: any(word in _stem_of(table.name) for word in ("valid", "test")))
+    one_hot = _is_one_hot(table)
+    lesions = {
+        _stem_of(row.get(other.file_column)): row.get("lesionid")
+        for other in tables
+        if other.column("lesionid")
+        for row in other.rows()
+    }
+
+    def entry(row: Row) -> Entry:
+        image = row.need(table.file_column)
+        label = _hot_class(row) if one_hot else _diagnosis(row)
+        # Kaggle's copy holds every image twice.
+        return Entry(
+            finder.find(image, table.name, any_copy=True), label, "", lesions.get(_stem_of(image), "")
+        )
+
+    entries = without_repeats((row.place, entry(row)) for row in table.rows())
+    return Listing("ISIC one-hot CSV" if one_hot else "HAM10000 metadata", entries, benchmark=ISIC.name)
+
+
+def _is_one_hot(table: Table) -> bool:
+    return all(map(table.column, _ONE_HOT))
+
+
+def _stem_of(path: str) -> str:
+    return PurePosixPath(path).stem.lower()
+
+
+def _hot_class(row: Row) -> str:
+    try:
+        values = {name: float(row.get(column).replace(",", ".") or 0) for column, name in _ONE_HOT.items()}
+    except ValueError:
+        values = {}
+    hot = [name for name, value in values.items() if value != 0]
+    if len(hot) != 1 or values[hot[0]] != 1:
+        found = ", ".join(map(row.get, _ONE_HOT))
+        raise InputError(f"{row.place}: needs a 1 in one class column and 0 in the others, not {found}.")
+    return hot[0]
+
+
+def _diagnosis(row: Row) -> str:
+    text = row.need("dx")
+    if text.lower() not in _ONE_HOT:
+        raise InputError(
+            f'{row.place}: "{text}" is not a HAM10000 diagnosis ({", ".join(_ONE_HOT)}). '
+            'For classes of your own, rename the column "dx" to "label".'
+        )
+    return _ONE_HOT[text.lower()]

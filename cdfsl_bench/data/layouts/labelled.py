@@ -1,0 +1,76 @@
+"""A CSV of file and label, or one for each split, as miniImageNet has."""
+
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+
+from cdfsl_bench.data.layouts.listing import (
+    Entry,
+    Listing,
+    class_name,
+    split_named,
+    split_within,
+    without_repeats,
+)
+from cdfsl_bench.data.layouts.paths import Finder
+from cdfsl_bench.data.layouts.table import LABEL_COLUMNS, Row, Table
+from cdfsl_bench.records.errors import InputError
+
+_GROUP_COLUMNS = ("group", "groupid", "patientid", "patient", "subjectid", "lesionid")
+
+
+def read_labelled(tables: list[Table], finder: Finder) -> Listing | None:
+    tables = [table for table in tables if table.column(*LABEL_COLUMNS)]
+    if not tables:
+        return None
+    splits = [split_within(PurePosixPath(table.name).stem) for table in tables]
+    if len(tables) > 1 and not (all(splits) and len(set(splits)) == len(splits)):
+        names = ", ".join(table.name for table in tables)
+        raise InputError(f"several files hold labels: {names}. Point at the one to use.")
+    placed = [
+        pair for table, split in zip(tables, splits, strict=True) for pair in _entries(table, split, finder)
+    ]
+    _refuse_two_spellings(placed)
+    return Listing("label CSV", without_repeats(placed))
+
+
+def _entries(table: Table, table_split: str, finder: Finder) -> Iterator[tuple[str, Entry]]:
+    file, label_column = table.file_column, _label_column(table)
+    group, split_column = table.column(*_GROUP_COLUMNS), table.column("split")
+    for row in table.rows():
+        written = row.need(file)
+        label = class_name(row.need(label_column))
+        if "\n" in label:
+            raise InputError(f"{row.place}: a label runs over several lines. Look for a stray double quote.")
+        split = _split_in(row, split_column) or table_split
+        path = finder.find(written, table.name, hints=(split, label))
+        yield row.place, Entry(path, label, split, row.get(group))
+
+
+def _label_column(table: Table) -> str:
+    present = [name for name in LABEL_COLUMNS if table.column(name)]
+    if len(present) > 1 and present[0] != "label":
+        raise InputError(
+            f'{table.name} has the columns "{present[0]}" and "{present[1]}". '
+            'Rename the one that holds the classes to "label".'
+        )
+    return present[0]
+
+
+def _split_in(row: Row, column: str | None) -> str:
+    text = row.get(column)
+    if text and not split_named(text):
+        raise InputError(f'{row.place}: "{text}" is not a split. Write train, val or test.')
+    return split_named(text)
+
+
+def _refuse_two_spellings(placed: list[tuple[str, Entry]]) -> None:
+    """`Cat` and `cat` are most likely one class. `A` and `a` are letters, and stay two."""
+    first_places = {entry.label: place for place, entry in reversed(placed)}
+    spellings: dict[str, str] = {}
+    for label, place in first_places.items():
+        other = spellings.setdefault("".join(label.casefold().split()).removesuffix(".0"), label)
+        if other != label and max(len(label), len(other)) > 1:
+            raise InputError(
+                f'the labels "{label}" ({place}) and "{other}" ({first_places[other]}) are spelled almost '
+                "alike. Spell a class one way, or give two classes names that differ more."
+            )
