@@ -1,6 +1,5 @@
 """Zip and tar archives as trees. Nothing is ever unpacked under a name that an archive chose."""
 
-import gzip
 import lzma
 import posixpath
 import re
@@ -30,7 +29,7 @@ LIST_SUFFIXES = (".csv", ".tsv", ".json")
 MAX_EXPANSION = 100
 EXPANSION_ALLOWANCE = 2**30
 
-_CORRUPT = (zipfile.BadZipFile, tarfile.TarError, gzip.BadGzipFile, lzma.LZMAError, zlib.error, EOFError)
+_CORRUPT = (zipfile.BadZipFile, tarfile.TarError, lzma.LZMAError, zlib.error, EOFError)
 
 
 class Zip(Tree):
@@ -107,8 +106,20 @@ def _repack(path: Path, target: Path) -> None:
                 if _wanted(name) and (content := _member_content(tar, member, path)) is not None:
                     total += len(content) - member.size  # A link states a size of 0.
                     copy.writestr(name.encode(errors="replace").decode(), content)
-    except _CORRUPT as error:
+            _check_end(tar)
+    except (*_CORRUPT, OSError) as error:
+        if getattr(error, "errno", None):
+            raise  # The disk's fault. Decompressors raise OSError without a number.
         raise _corrupt(path, error) from None
+
+
+def _check_end(tar: tarfile.TarFile) -> None:
+    """`tarfile` takes a missing or garbled header for the end, which really is a run of zeros."""
+    assert tar.fileobj is not None
+    tar.fileobj.seek(tar.offset)
+    rest = tar.fileobj.read(2**20)
+    if not rest or any(rest):
+        raise tarfile.ReadError("it breaks off between two files")
 
 
 def _member_content(tar: tarfile.TarFile, member: tarfile.TarInfo, path: Path) -> bytes | None:

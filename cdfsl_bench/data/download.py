@@ -43,7 +43,7 @@ def _fetch(source: Download, folder: Path, progress: Any) -> Path:
             raise  # The disk's fault; network errors carry no number.
         raise WorkError(
             f"cannot download {source.url}: {error}\n"
-            f"Run this again, or fetch the file some other way, save it as {folder / name} and run this again."
+            f"Run this again, if need be after saving the file by other means as {folder / name}."
         ) from None
     size = path.stat().st_size
     if source.size not in (None, size):

@@ -80,7 +80,8 @@ class Table:
                 yield Row(place, dict(zip(self.columns, cells, strict=False)))
         except csv.Error as error:
             raise InputError(
-                f"{self.name}, line {self.header_line + reader.line_num}: {error}. Look for a stray double quote on or above it."
+                f"{self.name}, line {self.header_line + reader.line_num}: {error}. "
+                "Look for a stray double quote on or above it."
             ) from None
 
 

@@ -1,0 +1,133 @@
+import shutil
+from dataclasses import replace
+
+import pytest
+
+from cdfsl_bench.data import standards
+from cdfsl_bench.records.errors import InputError
+from tests.data.samples import groups_of, labels_of, noise, opened, under, write
+
+LESIONS = {f"ISIC_{number}.jpg": noise(number, "JPEG") for number in range(3)}
+ONE_HOT = (
+    "image,MEL,NV,BCC,AKIEC,BKL,DF,VASC\nISIC_0,1.0,0.0,0.0,0.0,0.0,0.0,0.0\n"
+    "ISIC_1,1.0,0.0,0.0,0.0,0.0,0.0,0.0\nISIC_2,0.0,0.0,0.0,0.0,0.0,0.0,1.0\n"
+)
+HAM = "lesion_id,image_id,dx,age\nHAM_1,ISIC_0,mel,80\nHAM_1,ISIC_1,mel,80\nHAM_2,ISIC_2,vasc,\n"
+ISIC_LABELS = {"ISIC_0.jpg": "MEL", "ISIC_1.jpg": "MEL", "ISIC_2.jpg": "VASC"}
+ISIC_GROUPS = [["ISIC_0.jpg", "ISIC_1.jpg"], ["ISIC_2.jpg"]]
+TRUTH = "ISIC2018_Task3_Training_GroundTruth/ISIC2018_Task3_Training_GroundTruth.csv"
+FINDINGS = {
+    "01_000.png": "Mass",
+    "01_001.png": "Effusion",
+    "02_000.png": "Mass",
+    "02_001.png": "Mass|Nodule",
+    "03_000.png": "No Finding",
+    "04_000.png": "Pneumonia",
+}
+
+
+@pytest.mark.parametrize("at", ["", TRUTH])
+@pytest.mark.parametrize(
+    "text", [ONE_HOT, ONE_HOT.replace(".0", ""), ONE_HOT.replace(",", ";").replace(".", ",").lower()]
+)
+def test_isic_one_hot(open_files, at, text):
+    images = open_files(under("ISIC2018_Task3_Training_Input", LESIONS) | {TRUTH: text}, at)
+    assert (images.name, labels_of(images)) == ("isic", ISIC_LABELS)
+
+
+def test_isic_takes_the_training_set_and_its_lesions_from_a_second_table(open_files):
+    others = {
+        "ISIC2018_Task3_Test_GroundTruth.csv": ONE_HOT.replace("ISIC_", "ISIC_9"),
+        "LesionGroupings.csv": "image,lesion_id\nISIC_0,x\nISIC_1,x\nISIC_2,y",
+    }
+    assert groups_of(open_files(LESIONS | others | {TRUTH: ONE_HOT})) == ISIC_GROUPS
+
+
+def test_ham10000_equals_the_one_hot_copy(open_files, tmp_path, workdir):
+    twice = under("HAM10000_images_part_1", LESIONS) | under("ham10000_images", LESIONS)
+    images = open_files(twice | {"HAM10000_metadata.csv": HAM, "hmnist.csv": "pixel0,label\n3,1"})
+    assert (labels_of(images), groups_of(images)) == (ISIC_LABELS, ISIC_GROUPS)
+    assert (
+        images.fingerprint == opened(write(tmp_path / "a", LESIONS | {TRUTH: ONE_HOT}), workdir).fingerprint
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (ONE_HOT.replace("ISIC_1,1.0,0.0", "ISIC_1,1.0,1.0"), "line 3: needs a 1 in one class column"),
+        (ONE_HOT.replace("ISIC_1,1.0", "ISIC_1,yes"), "line 3: needs a 1 in one class column"),
+        (HAM.replace("vasc", "scc"), 'line 4: "scc" is not a HAM10000 diagnosis'),
+        ("Image Index,Finding Labels\n1_0.png,Mas", 'line 2: "Mas" is not a list of ChestX findings'),
+    ],
+)
+def test_a_row_that_breaks_its_sets_rule_is_named(open_files, text, message):
+    with pytest.raises(InputError, match=message):
+        open_files(LESIONS | {"a.csv": text})
+
+
+@pytest.mark.parametrize(
+    ("csv_name", "folder"),
+    [("Data_Entry_2017.csv", "images_00{}/images"), ("Data_Entry_2017_v2020.csv", "images")],
+)
+def test_chestx_keeps_single_findings_of_seven_and_groups_patients(open_files, csv_name, folder):
+    files = {f"{folder.format(seed % 2)}/{name}": noise(seed) for seed, name in enumerate(FINDINGS)}
+    rows = [f"{name},{findings},0,{int(name[:2])}," for name, findings in FINDINGS.items()]
+    files[csv_name] = "\n".join(["Image Index,Finding Labels,Follow-up #,Patient ID,", *rows])
+    files["BBox_List_2017.csv"] = "Image Index,Finding Label,Bbox [x,y,w,h]\n02_001.png,Mass,1,2,3,4"
+    images = open_files(files)
+    assert (images.name, labels_of(images)) == ("chestx", dict(list(FINDINGS.items())[:3]))
+    assert groups_of(images) == [["01_000.png", "01_001.png"], ["02_000.png"]]
+
+
+def test_cropdiseases_is_its_train_folder_only(open_files):
+    train = {"Apple___healthy/a.JPG": noise(0), "Pepper,_bell___Bacterial_spot/b.JPG": noise(1)}
+    test = {"Apple___healthy/c.JPG": noise(2)}
+    images = open_files(
+        under("dataset/train", train) | under("dataset/test", test) | under("dataset/dataset/train", train)
+    )
+    assert (images.name, sorted(images.paths)) == ("cropdiseases", sorted(under("dataset/train", train)))
+
+
+def test_miniimagenet_is_recognised_as_class_folders(open_files):
+    ids = standards.MINIIMAGENET.class_names
+    splits = ["train"] * 64 + ["val"] * 16 + ["test"] * 20
+    files = {f"{splits[seed]}/{wnid}/a.png": noise(seed) for seed, wnid in enumerate(ids)}
+    images = open_files(files, split="val")
+    assert (images.name, images.classes) == ("miniimagenet", ids[64:80])
+
+
+def test_a_few_shared_class_names_do_not_make_a_benchmark_set(open_files):
+    images = open_files({"Forest/a.png": noise(0), "River/b.png": noise(1)})
+    assert (images.name, images.notes) == ("set", ())
+
+
+def test_only_a_whole_undamaged_copy_is_standard(open_files, monkeypatch):
+    monkeypatch.setitem(standards.STANDARDS, "eurosat", replace(standards.EUROSAT, images=20))
+    files = {f"{name}/a.png": noise(seed) for seed, name in enumerate(standards.EUROSAT.class_names)}
+    whole = open_files(under("train", files) | under("test", files))
+    assert (whole.standard, whole.notes) == ("eurosat", ())
+    part = open_files({}, split="test")
+    assert (part.standard, part.notes) == (None, ())
+    damaged = open_files({"test/River/a.png": b""}, skip_damaged=True)
+    assert damaged.standard is None
+    assert damaged.notes[0] == "non-standard copy: 19 images in 10 classes, where EuroSAT has 20 in 10"
+
+
+@pytest.mark.parametrize(
+    ("name", "split", "size", "classes"),
+    [
+        ("eurosat", None, 5000, 10),
+        ("cropdiseases", None, 900, 10),
+        ("isic", None, 640, 7),
+        ("chestx", None, 392, 7),
+        ("miniimagenet", "test", 800, 20),
+    ],
+)
+def test_sample_archives_open_zipped_and_unzipped(samples, tmp_path, workdir, name, split, size, classes):
+    shutil.unpack_archive(samples / f"{name}.zip", tmp_path / "unzipped")
+    images = opened(samples / f"{name}.zip", workdir, split=split)
+    assert (images.name, len(images), len(images.classes), images.standard) == (name, size, classes, None)
+    assert [note.partition(":")[0] for note in images.notes] == ["non-standard copy"]
+    unzipped = opened(tmp_path / "unzipped", workdir, split=split)
+    assert (unzipped.name, unzipped.fingerprint, unzipped.key) == (name, images.fingerprint, images.key)
