@@ -62,7 +62,7 @@ class Zip(Tree):
 
     def stamp(self, name: str) -> str | None:
         entry = self._entries.get(name)
-        return entry and f"{entry.file_size}-{entry.CRC}-{self._modified}"
+        return f"{entry.file_size}-{entry.CRC}-{self._modified}" if entry else None
 
     def read(self, name: str, head: int | None = None) -> bytes:
         if name not in self._entries:

@@ -12,7 +12,7 @@ from cdfsl_bench.records.errors import InputError
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".tif", ".tiff", ".webp", ".bmp", ".gif", ".pgm", ".ppm")
 # Kept in the listing so that they are refused by name, and never left out unnoticed.
-FOREIGN_SUFFIXES = (".heic", ".heif", ".dcm", ".nii", ".nii.gz")
+FOREIGN_SUFFIXES = (".heic", ".heif", ".avif", ".jp2", ".dcm", ".nii", ".nii.gz")
 MAX_FILES = 2_000_000
 MAX_FILE_BYTES = 256 * 2**20
 

@@ -83,7 +83,14 @@ def damage_error(data: Data, damaged: dict[str, str], readable: int) -> InputErr
         lines += [f"  {path}: {problem}" for path in paths[:_NAMED_PER_PROBLEM]]
         if len(paths) > _NAMED_PER_PROBLEM:
             lines.append(f"  and {len(paths) - _NAMED_PER_PROBLEM:,} more like these")
-    if moved := [path for path in by_problem.get(MISSING, []) if is_absolute(path)]:
+    moved = [
+        path for path in by_problem.get(MISSING, []) if is_absolute(path) or ("/" in path and not readable)
+    ]
+    if moved and data.reroot:
+        lines.append(
+            f'Check --reroot "{data.reroot}": OLD must start the listed paths, and NEW hold the rest.'
+        )
+    elif moved:
         old = _shared_folder(moved)
         lines.append(
             f'If the list was written on another machine, add --reroot "{old}=FOLDER" '

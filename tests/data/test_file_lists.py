@@ -25,6 +25,8 @@ def test_foreign_paths_show_the_way_to_reroot_and_labels_are_renumbered(open_fil
     assert '--reroot "C:/Users/me/data=FOLDER"' in str(refusal.value)
 
     monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError, match=r"(?s)wrong/a\.png: no such file.*Check --reroot"):
+        open_files({}, "novel.json", reroot=f"{WINDOWS}=wrong")
     for old in (WINDOWS, WINDOWS + "\\", "C:/Users/me/data"):
         images = open_files({}, "novel.json", reroot=f"{old}=here")
         assert labels_of(images) == {"a.png": "3", "b.png": "1596", "c.png": "7"}

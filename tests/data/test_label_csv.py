@@ -49,6 +49,8 @@ def test_every_saved_form_equals_the_class_folders(open_files, pets, form):
         (CLEAN.replace("c.png,dog", "c.png,"), 'line 4: the "label" cell is empty'),
         (CLEAN.replace("c.png,dog", "c.png,dog, small"), "line 4: 3 cells under 2 column names"),
         (CLEAN.replace("c.png,dog", 'c.png,"dog'), "stray double quote"),
+        (CLEAN.replace("c.png,dog", "c.png,NaN"), 'line 4: the "label" cell says "NaN"'),
+        (CLEAN.replace("c.png,dog", "c.png,dog\0"), "line 4: .* control character"),
         (CLEAN.replace("c.png,dog", "c.png,Dog"), "spelled almost alike"),
         (CLEAN + "images/a.png,dog", 'line 6: images/a.png is labelled "dog" here and "cat" at .*line 2'),
         (CLEAN.replace("file,label", "file,label,Label"), 'two columns called "label"'),
@@ -92,8 +94,8 @@ def test_a_name_that_fits_two_files_is_refused(open_files):
 
 def test_groups_join_through_identical_files_and_splits_come_from_a_column(open_files):
     text = (
-        "file,label,group,split\na.png,cat,ann,train\nb.png,cat,,Validation\nc.png,dog,ann,test\n"
-        "d.png,dog,bo,test\ncopy.png,dog,bo,test\ne.png,dog,,test"
+        "file,label,group,split\na.png,cat,ann,train\nb.png,cat,NA,Validation\nc.png,dog,ann,test\n"
+        "d.png,dog,bo,test\ncopy.png,dog,bo,test\ne.png,dog,NA,test"
     )
     images = open_files(FLAT | {"copy.png": noise(2), "e.png": noise(9), "labels.csv": text})
     assert groups_of(images) == [["a.png", "c.png", "copy.png", "d.png"], ["b.png"], ["e.png"]]
@@ -112,3 +114,14 @@ def test_a_csv_for_each_split_works_in_an_archive(tmp_path, workdir, pets):
     path = zipped(tmp_path / "a.zip", files)
     assert opened(path, workdir).fingerprint == pets.fingerprint
     assert opened(path, workdir, split="novel").classes == ("dog",)
+
+
+def test_a_spreadsheets_spaces_and_points_do_not_make_new_classes(open_files):
+    text = "file,label\na.png,leaf rust\nb.png,leaf\u00a0rust\nc.png,7\nd.png,7.0"
+    assert open_files(FLAT | {"labels.csv": text}).classes == ("7", "leaf rust")
+
+
+def test_single_letters_keep_their_case_but_wide_digits_are_not_a_new_class(open_files):
+    assert open_files(FLAT | {"labels.csv": "file,label\na.png,A\nb.png,a"}).classes == ("A", "a")
+    with pytest.raises(InputError, match="spelled almost alike"):
+        open_files({"labels.csv": "file,label\na.png,1\nb.png,\uff11"})

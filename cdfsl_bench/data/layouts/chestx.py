@@ -19,7 +19,9 @@ _FINDINGS = {
 
 def read_chestx(tables: list[Table], finder: Finder) -> Listing | None:
     table = next((table for table in tables if table.column("findinglabels")), None)
-    return table and Listing("ChestX CSV", without_repeats(_entries(table, finder)), benchmark=CHESTX.name)
+    if table is None:
+        return None
+    return Listing("ChestX CSV", without_repeats(_entries(table, finder)), benchmark=CHESTX.name)
 
 
 def _entries(table: Table, finder: Finder) -> Iterator[tuple[str, Entry]]:

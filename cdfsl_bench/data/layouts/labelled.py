@@ -1,5 +1,7 @@
 """A CSV of file and label, or one for each split, as miniImageNet has."""
 
+import re
+import unicodedata
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 
@@ -38,9 +40,7 @@ def _entries(table: Table, table_split: str, finder: Finder) -> Iterator[tuple[s
     group, split_column = table.column(*_GROUP_COLUMNS), table.column("split")
     for row in table.rows():
         written = row.need(file)
-        label = class_name(row.need(label_column))
-        if "\n" in label:
-            raise InputError(f"{row.place}: a label runs over several lines. Look for a stray double quote.")
+        label = _label_in(row, label_column)
         split = _split_in(row, split_column) or table_split
         path = finder.find(written, table.name, hints=(split, label))
         yield row.place, Entry(path, label, split, row.get(group))
@@ -56,6 +56,17 @@ def _label_column(table: Table) -> str:
     return present[0]
 
 
+def _label_in(row: Row, column: str) -> str:
+    text = row.need(column)
+    if re.search(r"[\x00-\x1f]", text):
+        raise InputError(
+            f"{row.place}: the label {text[:80]!r} holds a line break or control character. "
+            "Remove it, or look for a stray double quote."
+        )
+    # pandas writes a column of whole numbers with a point once any cell was empty.
+    return re.sub(r"^(-?\d+)\.0$", r"\1", class_name(text))
+
+
 def _split_in(row: Row, column: str | None) -> str:
     text = row.get(column)
     if text and not split_named(text):
@@ -68,8 +79,9 @@ def _refuse_two_spellings(placed: list[tuple[str, Entry]]) -> None:
     first_places = {entry.label: place for place, entry in reversed(placed)}
     spellings: dict[str, str] = {}
     for label, place in first_places.items():
-        other = spellings.setdefault("".join(label.casefold().split()).removesuffix(".0"), label)
-        if other != label and max(len(label), len(other)) > 1:
+        folded = unicodedata.normalize("NFKC", label).replace(" ", "")
+        other = spellings.setdefault(folded.casefold() if len(folded) > 1 else folded, label)
+        if other != label:
             raise InputError(
                 f'the labels "{label}" ({place}) and "{other}" ({first_places[other]}) are spelled almost '
                 "alike. Spell a class one way, or give two classes names that differ more."

@@ -48,8 +48,8 @@ def split_within(name: str) -> str:
 
 @cache
 def class_name(text: str) -> str:
-    """One spelling for a name, whether macOS or Linux stored its accents, and always printable."""
-    return unicodedata.normalize("NFC", text.encode(errors="replace").decode()).strip()
+    """One spelling for a name, however its accents and spaces were stored, and always valid Unicode."""
+    return " ".join(unicodedata.normalize("NFC", text.encode(errors="replace").decode()).split())
 
 
 def without_repeats(placed: Iterable[tuple[str, Entry]]) -> list[Entry]:

@@ -61,5 +61,5 @@ def is_absolute(path: str) -> bool:
 
 
 def _loose(path: str) -> str:
-    path = unicodedata.normalize("NFC", path).lower()
+    path = unicodedata.normalize("NFKC", path).lower()
     return path.rpartition(".")[0] if path.endswith(IMAGE_SUFFIXES) else path

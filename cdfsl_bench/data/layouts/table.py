@@ -18,6 +18,8 @@ FILE_COLUMNS = (
 )
 LABEL_COLUMNS = ("label", "labels", "labelname", "class", "classname", "category", "diagnosis", "target")
 _TELLING_COLUMNS = {*LABEL_COLUMNS, "findinglabels", "dx", "akiec", "lesionid"}
+# How pandas, R, databases and spreadsheets write a cell that has no value.
+_NO_VALUE = {"NA", "N/A", "n/a", "<NA>", "NaN", "nan", "NULL", "null", "#N/A", "#REF!", "#VALUE!", "#NAME?"}
 _DELIMITERS = ",;\t|"
 _HEAD_BYTES = 2**16
 _HEAD_ROWS = 50
@@ -29,11 +31,13 @@ class Row:
     cells: dict[str, str]
 
     def get(self, column: str | None) -> str:
-        return self.cells.get(column, "") if column else ""
+        value = self.cells.get(column, "") if column else ""
+        return "" if value in _NO_VALUE else value
 
     def need(self, column: str) -> str:
         if not (value := self.get(column)):
-            raise InputError(f'{self.place}: the "{column}" cell is empty. Fill it in, or remove the row.')
+            state = f'says "{mark}", which marks no value' if (mark := self.cells.get(column)) else "is empty"
+            raise InputError(f'{self.place}: the "{column}" cell {state}. Fill it in, or remove the row.')
         return value
 
 
