@@ -70,6 +70,9 @@ class Cache:
             scratch.write_text(json.dumps(seal))
         return path
 
+    def put_bytes(self, kind: str, name: str, content: bytes) -> Path:
+        return self.put(kind, name, lambda path: path.write_bytes(content))
+
     def fetch(self, kind: str, name: str, write: Callable[[Path], object]) -> Path:
         return self.find(kind, name) or self.put(kind, name, write)
 

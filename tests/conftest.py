@@ -39,3 +39,19 @@ def cli(workdir, monkeypatch, capsys):
         return (stop.value.code, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    """The folder of a 3-block ViT for 16-pixel images."""
+    from tests.tiny import save_tiny_model
+
+    return str(save_tiny_model(tmp_path_factory.mktemp("tiny")))
+
+
+@pytest.fixture
+def tiny_method(tiny_model, workdir):
+    from cdfsl_bench.records.method import Method
+    from cdfsl_bench.vit.library import resolve_backbone
+
+    return Method(backbone=resolve_backbone(tiny_model, None, 16, workdir), precision="fp32")

@@ -1,0 +1,1 @@
+"""Episodes, heads, fine-tuning and evaluation."""

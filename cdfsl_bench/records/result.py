@@ -1,10 +1,12 @@
 """A result: what one method scored under one protocol."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 import numpy as np
 
-from cdfsl_bench.records.base import key_of
+from cdfsl_bench.records.base import Record, key_of
+from cdfsl_bench.records.data import Data
 from cdfsl_bench.records.method import Method
 from cdfsl_bench.records.protocol import Protocol
 
@@ -36,6 +38,35 @@ class Result:
     @property
     def key(self) -> str:
         return result_key(self.method, self.protocol)
+
+
+class Entry(Record):
+    """What a sweep says about a result: two sweeps, or two rows of one, may name the same result."""
+
+    name: str
+    dataset: str
+    data: Data
+    role: Literal["target", "source"] = "target"
+    pool: Literal["all", "report"] = "all"
+    # A selection rule for a tuned method, or "not-held-out" where it is scored on images that it was tuned on.
+    selection: str | None = None
+    trial_id: int | None = None
+    # The method's assumptions, printed under the table.
+    note: str | None = None
+    data_notes: tuple[str, ...] = ()
+    # The benchmark sets of which the pool and the training data are whole, standard copies.
+    standard: str | None = None
+    standard_source: str | None = None
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """`content` may hold a "caption", and a "table": {"columns": [text], "rows": [[text, number or None]]}."""
+
+    kind: Literal["overlay", "analysis", "faithfulness"]
+    name: str
+    content: dict[str, Any] = field(default_factory=dict)
+    png: bytes | None = None
 
 
 def result_key(method: Method, protocol: Protocol) -> str:

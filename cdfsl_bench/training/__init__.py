@@ -1,0 +1,1 @@
+"""Source training with attention abandonment."""

@@ -1,0 +1,1 @@
+"""Load a ViT, control its attention, and read features out of it."""

@@ -1,0 +1,64 @@
+"""Cutting a set into pools. Every cut depends only on the images and a seed, and keeps groups whole."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cdfsl_bench.data.imageset import ImageSet
+from cdfsl_bench.records.base import seed_of
+
+
+@dataclass(frozen=True, eq=False)
+class Halves:
+    """The half that a search may look at, and the half that results are reported on."""
+
+    search: ImageSet
+    report: ImageSet
+
+
+def split_for_search(images: ImageSet, seed: int) -> Halves:
+    chosen = pick(images, images.counts // 2, seed_of("split", seed))
+    return Halves(images.subset(chosen), images.subset(~chosen))
+
+
+def cap(images: ImageSet, per_class: int | None, seed: int) -> np.ndarray:
+    """A mask of about `per_class` images of each class."""
+    if per_class is None:
+        return np.ones(len(images), bool)
+    return pick(images, np.minimum(images.counts, per_class), seed_of("cap", seed))
+
+
+def pick(images: ImageSet, wanted: np.ndarray, seed: int) -> np.ndarray:
+    """A random mask with `wanted[c]` images of class c, or as close to that as whole groups come."""
+    _, first, group_of, sizes = np.unique(
+        images.groups, return_index=True, return_inverse=True, return_counts=True
+    )
+    # A bit generator's raw stream is the one that NumPy promises never to change.
+    luck = np.random.PCG64(seed).random_raw(len(images))[first]
+    chosen = np.zeros(len(sizes), bool)
+    missing = np.array(wanted, dtype=np.int64)
+
+    # Groups of several images go first, each side taking its share of them; single images fill the gaps.
+    by_group, ends = np.argsort(group_of, kind="stable"), np.cumsum(sizes)
+    share = (missing / np.maximum(images.counts, 1)).tolist()
+    owed = [0.0] * len(missing)
+    labels = images.labels[by_group].tolist()
+    shared = np.flatnonzero(sizes > 1)
+    for group in shared[np.argsort(luck[shared])].tolist():
+        members = labels[ends[group] - sizes[group] : ends[group]]
+        for label in members:
+            owed[label] += share[label]
+        # Taking the group must bring its classes closer to their share than leaving it does.
+        gain = sum(2 * owed[label] - members.count(label) for label in members)
+        if gain > 0 or (gain == 0 and luck[group] & 1):
+            chosen[group] = True
+            for label in members:
+                owed[label] -= 1
+    missing -= np.bincount(images.labels[chosen[group_of]], minlength=len(missing))
+
+    single = np.flatnonzero(sizes == 1)
+    single = single[np.lexsort((luck[single], images.labels[first[single]]))]
+    single_labels = images.labels[first[single]]
+    rank = np.arange(len(single)) - np.searchsorted(single_labels, single_labels)
+    chosen[single[rank < missing[single_labels]]] = True
+    return chosen[group_of]

@@ -1,0 +1,116 @@
+"""Episodes as index tensors. They depend only on the pool's labels and the sampling settings."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cdfsl_bench.data.imageset import ImageSet
+from cdfsl_bench.records.base import key_of, seed_of
+from cdfsl_bench.records.errors import InputError
+from cdfsl_bench.records.protocol import Sampling
+
+CHUNK_CELLS = 1 << 17
+
+
+@dataclass(frozen=True, eq=False)
+class Episodes:
+    """Indices into a pool.
+
+    support: (episodes, ways, shots); query: (episodes, ways * queries)
+    answers: (episodes, ways * queries), each query's way
+    """
+
+    support: Tensor
+    query: Tensor
+    answers: Tensor
+
+    def __len__(self) -> int:
+        return len(self.support)
+
+    def __getitem__(self, part: slice) -> Self:
+        return type(self)(self.support[part], self.query[part], self.answers[part])
+
+    def digest(self, pool: ImageSet) -> str:
+        """Equal for two results exactly when they saw the same images in the same episodes."""
+        indices = hashlib.sha256()
+        for part in (self.support, self.query):
+            indices.update(np.ascontiguousarray(part.numpy(), dtype="<i4").data)
+        return key_of(pool.digests.tolist(), indices.hexdigest())[:16]
+
+
+def check_pool(pool: ImageSet, sampling: Sampling, *, part: str = "", flag: str = "--") -> None:
+    """`part` says which part of the set the pool is, and `flag` how the user spells the options."""
+    where = f"{part} of {pool.name}" if part else pool.name
+    if len(pool.classes) < sampling.ways:
+        way_out = f"Lower {flag}ways to {len(pool.classes)}, or add" if len(pool.classes) > 1 else "Add"
+        raise InputError(
+            f"{where} has {len(pool.classes)} classes; {sampling.ways} ways need {sampling.ways}. {way_out} classes."
+        )
+    smallest = int(pool.counts.min())
+    if smallest < sampling.images_needed:
+        queries = fitting_queries(smallest, sampling)
+        way_out = f"Lower {flag}queries to {queries}" if queries else f"Lower {flag}shots and {flag}queries"
+        raise InputError(
+            f'class "{pool.classes[pool.counts.argmin()]}" in {where} has {smallest} images; {sampling.shots} '
+            f"shots + {sampling.images_needed - sampling.shots} queries need {sampling.images_needed}.\n"
+            f"{way_out}, or add images. For a handful of images, use `cdfsl-bench fit --search`."
+        )
+
+
+def fitting_queries(class_size: int, sampling: Sampling) -> int:
+    """The sampling's queries, or as many as a class of this size can serve."""
+    per_query = sampling.ways if sampling.query_shares == "dirichlet" else 1
+    return max(min(sampling.queries, (class_size - sampling.shots) // per_query), 0)
+
+
+def draw_episodes(labels: np.ndarray, sampling: Sampling, stream: int = 0) -> Episodes:
+    """Fewer episodes are a prefix of more. Each `stream` is an independent draw."""
+    ways, shots, queries, taken = sampling.ways, sampling.shots, sampling.queries, sampling.images_needed
+    members = np.argsort(labels, kind="stable").astype(np.int32)
+    counts = np.unique(labels, return_counts=True)[1]
+    starts = (np.cumsum(counts) - counts).astype(np.int32)
+    # A bit generator's raw stream is the one that NumPy promises never to change.
+    bits = np.random.PCG64(seed_of("episodes", sampling.seed, stream, ways, shots, queries, taken))
+    support, query, answers = [], [], []
+    step = max(1, CHUNK_CELLS // (ways * taken))
+    for first in range(0, sampling.episodes, step):
+        size = min(step, sampling.episodes - first)
+        # For each way: one number for its class, two for its share of the queries, one for each image.
+        luck = (bits.random_raw((size, ways, 3 + taken)) >> 32).transpose(2, 0, 1)
+        classes = _distinct(luck[0].T, np.full(size, len(counts))).T
+        picked = members[_distinct(luck[3:], counts[classes]) + starts[classes]].transpose(1, 2, 0)
+        support.append(picked[..., :shots])
+        if sampling.query_shares == "balanced":
+            shares = np.full((size, ways), queries)
+            query.append(picked[..., shots:].reshape(size, -1))
+        else:
+            shares = _dirichlet_counts(luck[1], luck[2], ways * queries)
+            query.append(picked[..., shots:][np.arange(taken - shots) < shares[..., None]].reshape(size, -1))
+        answers.append(
+            np.repeat(np.tile(np.arange(ways, dtype=np.int16), size), shares.ravel()).reshape(size, -1)
+        )
+    return Episodes(*(torch.from_numpy(np.concatenate(part)) for part in (support, query, answers)))
+
+
+def _distinct(luck: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Ordered draws without replacement, at a cost that does not grow with the class.
+
+    luck: (draws, ...) of 32 random bits; sizes: (...); returns: (draws, ...), each below its size
+    """
+    left = sizes - np.arange(len(luck)).reshape(-1, *[1] * sizes.ndim)
+    drawn = ((luck * left.astype(np.uint64)) >> 32).astype(np.int32, order="C")
+    # Draw i counts among the items that earlier draws left, so it moves up past each of them.
+    for earlier in range(len(drawn) - 2, -1, -1):
+        drawn[earlier + 1 :] += drawn[earlier + 1 :] >= drawn[earlier]
+    return drawn
+
+
+def _dirichlet_counts(first: np.ndarray, second: np.ndarray, total: int) -> np.ndarray:
+    """Shares from Dirichlet(2) (Veilleux et al., 2021), rounded so that they add up to `total`."""
+    gammas = -np.log((first + 0.5) / 2**32) - np.log((second + 0.5) / 2**32)
+    edges = np.rint(gammas.cumsum(axis=1) / gammas.sum(axis=1, keepdims=True) * total).astype(np.int64)
+    return np.diff(edges, prepend=0)

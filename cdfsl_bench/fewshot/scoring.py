@@ -1,0 +1,108 @@
+"""Scoring episodes on a pool's features."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from cdfsl_bench.data.imageset import ImageSet
+from cdfsl_bench.data.pools import pick
+from cdfsl_bench.fewshot.episodes import Episodes, draw_episodes, fitting_queries
+from cdfsl_bench.fewshot.heads import Head, prototype
+from cdfsl_bench.records.base import seed_of
+from cdfsl_bench.records.errors import WorkError
+from cdfsl_bench.records.protocol import Sampling
+from cdfsl_bench.stats.intervals import EPISODES_PER_HALF, HALVES
+
+# Numbers in a chunk of episodes: it should fit a CPU's cache, or fill a GPU.
+CHUNK_CELLS = {"cpu": 1 << 21, "cuda": 1 << 27, "mps": 1 << 24}
+# Past this many images, look-ups in the Gram matrix miss the cache and lose their lead.
+GRAM_IMAGES = 3000
+
+
+def judge(features: Tensor, episodes: Episodes, head: Head) -> np.ndarray:
+    """Whether each query was labelled correctly: (episodes, ways * queries) bool."""
+    if not features.isfinite().all():
+        raise WorkError("the backbone gave features that are NaN or infinite.")
+    _, ways, shots = episodes.support.shape
+    images, queries = len(features), episodes.query.shape[1]
+    logits_of: Callable[[Tensor, Tensor], Tensor]
+    if head is prototype and images <= GRAM_IMAGES and images**2 < 100 * episodes.query.numel():
+        logits_of, cells = _prototype_by_gram(features), (queries + ways * shots) * ways * shots * 4
+    else:
+        cells = (queries + ways * shots) * features.shape[1]
+
+        def logits_of(support: Tensor, query: Tensor) -> Tensor:
+            return head(functional.embedding(support, features), functional.embedding(query, features))
+
+    step = max(1, CHUNK_CELLS[features.device.type] // cells)
+    support, query = episodes.support.to(features.device), episodes.query.to(features.device)
+    guesses, faults = [], []
+    for first in range(0, len(episodes), step):
+        part = slice(first, first + step)
+        logits = logits_of(support[part], query[part])
+        expected = (*query[part].shape, ways)
+        if not isinstance(logits, Tensor) or logits.shape != expected:
+            got = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
+            raise WorkError(f"the head must return (episodes, queries, ways) = {expected} logits, not {got}.")
+        best = logits.detach().max(dim=-1)
+        guesses.append(best.indices)
+        faults.append(best.values.isnan().any())
+    if torch.stack(faults).any():
+        raise WorkError("the head gave logits that are NaN.")
+    return (torch.cat(guesses).cpu() == episodes.answers).numpy()
+
+
+def percent(correct: np.ndarray) -> np.ndarray:
+    """Each episode's accuracy."""
+    return (correct.mean(axis=-1) * 100).astype(np.float32)
+
+
+def per_class_accuracy(correct: np.ndarray, episodes: Episodes, pool: ImageSet) -> dict[str, float]:
+    labels = pool.labels[episodes.query.numpy()].ravel()
+    asked = np.bincount(labels, minlength=len(pool.classes))
+    right = np.bincount(labels[correct.ravel()], minlength=len(pool.classes))
+    return {
+        name: float(100 * right[label] / asked[label])
+        for label, name in enumerate(pool.classes)
+        if asked[label]
+    }
+
+
+def half_pool_episodes(pool: ImageSet, sampling: Sampling) -> Episodes | None:
+    """Episodes on each of `HALVES` random half-pools in turn; None if a half leaves a class no query."""
+    halves = [
+        np.flatnonzero(pick(pool, pool.counts // 2, seed_of("half", sampling.seed, half)))
+        for half in range(HALVES)
+    ]
+    smallest = min(np.bincount(pool.labels[half], minlength=len(pool.classes)).min() for half in halves)
+    queries = fitting_queries(int(smallest), sampling)
+    if not queries:
+        return None
+    sampling = sampling.replace(queries=queries, episodes=EPISODES_PER_HALF)
+    support, query, answers = [], [], []
+    for stream, half in enumerate(halves, start=1):
+        drawn, members = draw_episodes(pool.labels[half], sampling, stream), torch.from_numpy(half).int()
+        support.append(members[drawn.support])
+        query.append(members[drawn.query])
+        answers.append(drawn.answers)
+    return Episodes(torch.cat(support), torch.cat(query), torch.cat(answers))
+
+
+def _prototype_by_gram(features: Tensor) -> Callable[[Tensor, Tensor], Tensor]:
+    """Prototype logits from look-ups in the pool's inner products, without touching a feature again."""
+    centred = features - features.mean(dim=0)  # Distances stay the same, and rounding shrinks.
+    gram = (centred @ centred.T).flatten()
+
+    def logits_of(support: Tensor, query: Tensor) -> Tensor:
+        rows = support[..., None] * len(features)  # (episodes, ways, shots, 1)
+
+        def look_up(columns: Tensor) -> Tensor:
+            cells = rows + columns
+            return gram.index_select(0, cells.flatten()).view(cells.shape).mean(dim=2)
+
+        return (2 * look_up(query[:, None, None]) - look_up(support[:, :, None]).mean(dim=2, keepdim=True)).mT
+
+    return logits_of

@@ -1,0 +1,70 @@
+"""Runs of sweeps, and their trials."""
+
+from typing import Any
+
+from sqlalchemy import func, select, update
+from sqlalchemy.orm import Session
+
+from cdfsl_bench.records.base import suggest
+from cdfsl_bench.records.errors import InputError
+from cdfsl_bench.store.tables import SweepRow, TrialRow, now
+
+EVALUATE = "evaluate"
+
+
+def find_run(session: Session, name: str, key: str) -> SweepRow | None:
+    return session.scalar(select(SweepRow).filter_by(name=name, key=key))
+
+
+def open_run(session: Session, name: str, key: str, **columns: Any) -> SweepRow:
+    """The run with this key, made under the name's next number if it is new."""
+    sweep = find_run(session, name, key)
+    if sweep is None:
+        last = session.scalar(select(func.max(SweepRow.run)).filter_by(name=name)) or 0
+        sweep = SweepRow(name=name, key=key, run=last + 1, **columns)
+        session.add(sweep)
+        session.flush()
+    update_run(session, sweep.id, **columns)
+    return sweep
+
+
+def update_run(session: Session, sweep_id: int, **columns: Any) -> None:
+    session.execute(update(SweepRow).filter_by(id=sweep_id).values(updated=now(), **columns))
+
+
+def find_sweep(session: Session, reference: str | None) -> SweepRow:
+    """`name` is its latest run, `name@run` that run, and nothing the sweep that last changed."""
+    if reference is None:
+        if latest := session.scalar(select(SweepRow).order_by(SweepRow.updated.desc()).limit(1)):
+            return latest
+        raise InputError(
+            "no results are stored yet. Run `cdfsl-bench sweep tau`, or check --workdir and --db."
+        )
+    name, _, number = reference.partition("@")
+    runs = session.scalars(select(SweepRow).filter_by(name=name).order_by(SweepRow.run)).all()
+    if not runs:
+        names = session.scalars(select(SweepRow.name).distinct()).all()
+        way_out = suggest(name, names) if names else "None is stored; check --workdir and --db."
+        raise InputError(f'no sweep is named "{name}". {way_out}')
+    for run in reversed(runs):
+        if number in ("", str(run.run)):
+            return run
+    raise InputError(f'"{name}" has no run {number}. Its runs are 1 to {runs[-1].run}.')
+
+
+def list_trials(session: Session, sweep_id: int) -> list[TrialRow]:
+    return list(
+        session.scalars(
+            select(TrialRow).filter_by(sweep_id=sweep_id).order_by(TrialRow.study, TrialRow.number)
+        )
+    )
+
+
+def save_trial(session: Session, sweep_id: int, study: str, number: int, **columns: Any) -> TrialRow:
+    place = {"sweep_id": sweep_id, "study": study, "number": number}
+    trial = session.scalar(select(TrialRow).filter_by(**place)) or TrialRow(**place)
+    for name, value in columns.items():
+        setattr(trial, name, value)
+    session.add(trial)
+    session.flush()
+    return trial

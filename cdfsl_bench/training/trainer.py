@@ -1,0 +1,101 @@
+"""The model, classifier and optimiser of one job, and one step with them."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from cdfsl_bench.records.errors import WorkError
+from cdfsl_bench.records.method import Adjustment, Precision, TrainingOptions
+from cdfsl_bench.vit.hardware import autocast, is_out_of_memory
+from cdfsl_bench.vit.model import Vit
+
+Loss = Callable[[Callable[[Tensor], Tensor], nn.Linear, Tensor, Tensor], Tensor]
+
+
+def cross_entropy(
+    backbone: Callable[[Tensor], Tensor], classifier: nn.Linear, images: Tensor, labels: Tensor
+) -> Tensor:
+    """The default loss. A user's own has the same arguments."""
+    return functional.cross_entropy(classifier(backbone(images)), labels)
+
+
+def draw_abandonment(depth: int, probability: float, generator: torch.Generator) -> Adjustment:
+    """Each block gets tau = 0 with this probability, else 1."""
+    abandoned = torch.rand(depth, generator=generator) < probability
+    return Adjustment(tau=dict.fromkeys(abandoned.nonzero()[:, 0].tolist(), 0.0))
+
+
+class Trainer:
+    def __init__(
+        self,
+        vit: Vit,
+        classes: int,
+        options: TrainingOptions,
+        precision: Precision,
+        loss: Loss = cross_entropy,
+    ) -> None:
+        self.vit = vit
+        self.classifier = nn.Linear(vit.dim, classes).to(vit.device)
+        self.precision = precision
+        self.loss = loss
+        self.chunk_size = options.batch_size
+        self.optimiser = torch.optim.AdamW(
+            [
+                {"params": vit.parameters(), "lr": options.backbone_lr},
+                {"params": self.classifier.parameters(), "lr": options.head_lr},
+            ],
+            weight_decay=options.weight_decay,
+            fused=True,
+        )
+
+    def step(self, images: Tensor, labels: Tensor, adjustment: Adjustment) -> Tensor:
+        """One update; returns the loss. A batch that does not fit in memory is taken in chunks."""
+        while True:
+            self.optimiser.zero_grad()
+            try:
+                loss = self._accumulate(images, labels, adjustment)
+            except (RuntimeError, MemoryError) as error:
+                if not is_out_of_memory(error):
+                    raise
+                if self.chunk_size == 1:
+                    raise WorkError(
+                        "one training image does not fit in memory. Lower the image size."
+                    ) from error
+                self.chunk_size = (min(self.chunk_size, len(images)) + 1) // 2
+            else:
+                self.optimiser.step()
+                return loss
+
+    def _accumulate(self, images: Tensor, labels: Tensor, adjustment: Adjustment) -> Tensor:
+        total = torch.zeros((), device=self.vit.device)
+        for chunk, answers in zip(images.split(self.chunk_size), labels.split(self.chunk_size), strict=True):
+            with autocast(self.vit.device, self.precision):
+                loss = self.loss(lambda pixels: self.vit(pixels, adjustment), self.classifier, chunk, answers)
+            loss = loss * (len(chunk) / len(images))
+            loss.backward()
+            total += loss.detach()
+        return total
+
+    def state(self) -> dict[str, Tensor]:
+        """Everything that the next step depends on, as flat tensors."""
+        state = {f"vit/{name}": each for name, each in self.vit.state_dict().items()}
+        state |= {f"classifier/{name}": each for name, each in self.classifier.state_dict().items()}
+        for index, moments in self.optimiser.state_dict()["state"].items():
+            state |= {f"optimiser/{index}/{name}": each for name, each in moments.items()}
+        return {name: each.cpu().contiguous() for name, each in state.items()}
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        def under(prefix: str) -> dict[str, Tensor]:
+            return {
+                name.removeprefix(prefix): each.clone()
+                for name, each in state.items()
+                if name.startswith(prefix)
+            }
+
+        self.vit.load_state_dict(under("vit/"))
+        self.classifier.load_state_dict(under("classifier/"))
+        indices = {int(name.split("/")[1]) for name in state if name.startswith("optimiser/")}
+        moments = {index: under(f"optimiser/{index}/") for index in indices}
+        self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": moments})

@@ -1,0 +1,43 @@
+"""Training augmentation for a whole batch at once, on the device that holds it."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+JITTER = 0.4
+LUMA = (0.299, 0.587, 0.114)
+
+
+def augment(
+    pixels: Tensor, size: int, generator: torch.Generator, *, flips: bool, min_area: float = 0.08
+) -> Tensor:
+    """Random resized crop, colour jitter and, if `flips`, a mirror image half of the time.
+
+    pixels: (batch, height, width, 3) uint8; returns: (batch, size, size, 3) fp32, from 0 to 255
+    The generator is a CPU one, so that every device sees the same crops.
+    """
+    luck = torch.rand(8, len(pixels), generator=generator).to(pixels.device, non_blocking=True)
+    area = min_area + (1 - min_area) * luck[0]
+    aspect = ((2 * luck[1] - 1) * math.log(4 / 3)).exp()
+    width, height = (area * aspect).sqrt().clamp(max=1), (area / aspect).sqrt().clamp(max=1)
+    left, top = (2 * luck[2] - 1) * (1 - width), (2 * luck[3] - 1) * (1 - height)
+    if flips:
+        width = torch.where(luck[4] < 0.5, -width, width)
+    zero = torch.zeros_like(width)
+    crops = torch.stack([width, zero, left, zero, height, top], dim=1).view(-1, 2, 3)
+    grid = functional.affine_grid(crops, [len(pixels), 3, size, size], align_corners=False)
+    images = functional.grid_sample(
+        pixels.permute(0, 3, 1, 2).float(), grid, padding_mode="border", align_corners=False
+    )
+
+    brightness, contrast, saturation = (1 + JITTER * (2 * luck[5:] - 1))[..., None, None, None]
+    images = (images * brightness).clamp_(0, 255)
+    images = _grey(images).mean(dim=(2, 3), keepdim=True).lerp(images, contrast).clamp_(0, 255)
+    return _grey(images).lerp(images, saturation).clamp_(0, 255).permute(0, 2, 3, 1)
+
+
+def _grey(images: Tensor) -> Tensor:
+    red, green, blue = images.split(1, dim=1)
+    return LUMA[0] * red + LUMA[1] * green + LUMA[2] * blue

@@ -1,0 +1,56 @@
+"""What to compute on, and in which precision."""
+
+import platform
+from importlib import metadata
+
+import torch
+
+from cdfsl_bench.records.errors import InputError
+from cdfsl_bench.records.method import Precision
+
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
+
+
+def pick_device(wanted: str = "auto") -> torch.device:
+    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    if wanted == "auto":
+        return torch.device("cuda" if present["cuda"] else "cpu")
+    if not present.get(wanted):
+        raise InputError(f'PyTorch finds no "{wanted}" device on this machine. Use --device auto or cpu.')
+    return torch.device(wanted)
+
+
+def pick_precision(wanted: str, device: torch.device) -> Precision:
+    """`auto` is bf16 only where the hardware has it: emulated, it is slower than fp32."""
+    if wanted != "auto":
+        return "bf16" if wanted == "bf16" else "fp32"
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return "bf16" if native else "fp32"
+
+
+def autocast(device: torch.device, precision: Precision) -> torch.autocast:
+    """For training: the weights stay in fp32, where a step of 1e-6 is not lost."""
+    return torch.autocast(device.type, torch.bfloat16, enabled=precision == "bf16")
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in str(error)
+
+
+def describe_environment(device: torch.device) -> dict[str, str]:
+    """What is recorded with a result, but left out of its key."""
+    name = torch.cuda.get_device_name(device) if device.type == "cuda" else platform.machine()
+    packages = {"cdfsl-bench", "torch", "timm", "numpy", "pillow"}
+    versions = {
+        found.name.lower(): found.version
+        for package in packages
+        for found in metadata.distributions(name=package)
+    }
+    return {
+        "device": f"{device.type} ({name})",
+        "python": platform.python_version(),
+        **dict(sorted(versions.items())),
+    }
