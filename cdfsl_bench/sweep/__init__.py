@@ -1,0 +1,1 @@
+"""A sweep: its file, its search, and the Ray jobs that carry it out."""
