@@ -11,6 +11,12 @@ from cdfsl_bench.records.method import Precision
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
 
 
+def prepare_process(threads: int | None = None) -> None:
+    """Settings for a whole process, so a command or worker calls this and the library never does."""
+    if threads is not None:
+        torch.set_num_threads(threads)
+
+
 def pick_device(wanted: str = "auto") -> torch.device:
     present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
     if wanted == "auto":
