@@ -1,5 +1,6 @@
 """What to compute on, and in which precision."""
 
+import ctypes
 import platform
 from importlib import metadata
 
@@ -9,12 +10,18 @@ from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.method import Precision
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
 def prepare_process(threads: int | None = None) -> None:
     """Settings for a whole process, so a command or worker calls this and the library never does."""
     if threads is not None:
         torch.set_num_threads(threads)
+    if platform.libc_ver()[0] == "glibc":
+        # By default, freed tensors go back to the kernel, and each batch pays to fault their pages in again.
+        libc = ctypes.CDLL(None)
+        libc.mallopt(M_MMAP_THRESHOLD, 32 << 20)
+        libc.mallopt(M_TRIM_THRESHOLD, 256 << 20)
 
 
 def pick_device(wanted: str = "auto") -> torch.device:
