@@ -1,0 +1,1 @@
+"""Looking inside a ViT: attention diagnostics, CKA, faithfulness, and their figures."""
