@@ -12,4 +12,4 @@ def closeness(points: Tensor, centres: Tensor) -> Tensor:
 
     points: (episodes, points, dim); centres: (episodes, ways, dim); returns: (episodes, points, ways)
     """
-    return 2 * points @ centres.mT - centres.square().sum(dim=-1)[:, None]
+    return points @ (2 * centres).mT - centres.square().sum(dim=-1)[:, None]

@@ -1,0 +1,41 @@
+"""Logistic regression on L2-normalised features: scikit-learn's objective at C = 1.
+
+The softmax's curvature never exceeds 1/2 (Böhning, 1992). With that bound in place of the Hessian,
+each Newton step is the same ridge regression, so one small inverse serves them all.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+CURVATURE = 0.5
+
+
+def logistic(support: Tensor, query: Tensor) -> Tensor:
+    _, ways, shots, _ = support.shape
+    count = ways * shots
+    # For two classes scikit-learn fits one weight vector, which is two opposite ones at twice the penalty.
+    penalty = 2 if ways == 2 else 1
+    points = normalize(support.flatten(1, 2), dim=-1)
+    centre = points.mean(dim=1, keepdim=True)
+    points = points - centre  # The intercept has no penalty, so it absorbs the shift.
+    gram = points @ points.mT
+    identity = torch.eye(count, dtype=gram.dtype, device=gram.device)
+    inverse = torch.linalg.inv_ex(CURVATURE * gram + penalty * identity).inverse
+    ridge = gram @ inverse + 1 / (CURVATURE * count)
+    truth = identity[:ways, :ways].repeat_interleave(shots, dim=1)
+
+    # The bound is loose where there are many classes, or enough shots to be sure. Momentum makes up for it.
+    slack = math.sqrt(max(ways / 2, shots / 4, 2))
+    momentum = (slack - 1) / (slack + 1)
+    logits = previous = gram.new_zeros(len(gram), ways, count)
+    for _ in range(math.ceil(9 * slack)):
+        ahead = logits.lerp(previous, -momentum)
+        response = (truth - ahead.softmax(dim=1)).add_(ahead, alpha=CURVATURE)
+        previous, logits = logits, response @ ridge
+
+    weights = response @ inverse @ points
+    intercept = response.mean(dim=2)[:, None] / CURVATURE - centre @ weights.mT
+    return query @ weights.mT / query.norm(dim=-1, keepdim=True).clamp_min(1e-12) + intercept
