@@ -6,7 +6,7 @@ from typing import NoReturn
 
 import typer
 
-from cdfsl_bench.cli import data
+from cdfsl_bench.cli import analyze, data, explain, model
 from cdfsl_bench.records.errors import InputError, WorkError
 
 app = typer.Typer(
@@ -17,6 +17,9 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.add_typer(data.app, name="data")
+app.command()(explain.explain)
+app.command()(analyze.analyze)
+app.command()(model.model)
 
 
 def main() -> None:

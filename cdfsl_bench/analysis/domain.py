@@ -1,0 +1,140 @@
+"""Everything that `analyze` measures on one data set."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated
+
+import numpy as np
+import torch
+from pydantic import Field, field_validator
+from torch import Tensor
+
+from cdfsl_bench.analysis.ablation import ablated_features
+from cdfsl_bench.analysis.measures import cls_weight, spread
+from cdfsl_bench.analysis.trace import batches, trace
+from cdfsl_bench.data import load_pixels
+from cdfsl_bench.data.imageset import ImageSet
+from cdfsl_bench.data.pools import pick
+from cdfsl_bench.fewshot.episodes import check_pool, draw_episodes, fitting_queries
+from cdfsl_bench.fewshot.evaluator import Evaluator
+from cdfsl_bench.fewshot.heads import find_head
+from cdfsl_bench.fewshot.scoring import half_pool_episodes, judge, percent
+from cdfsl_bench.records.base import Record, seed_of
+from cdfsl_bench.records.data import Preprocessing
+from cdfsl_bench.records.errors import InputError
+from cdfsl_bench.records.method import Method, Tau
+from cdfsl_bench.records.protocol import Sampling
+from cdfsl_bench.records.result import Scores
+from cdfsl_bench.stats.intervals import HALVES
+
+
+class Scope(Record):
+    """How much of each set to look at, and the temperatures that the curves pass through besides 1."""
+
+    sampling: Sampling = Sampling()
+    classes: Annotated[int, Field(ge=2)] = 10
+    images_per_class: Annotated[int, Field(ge=2)] = 20
+    curve_tau: Annotated[tuple[Tau, ...], Field(max_length=20, validate_default=True)] = (0, 0.5, 2)
+
+    @field_validator("curve_tau")
+    @classmethod
+    def _pass_through_one(cls, taus: tuple[float, ...]) -> tuple[float, ...]:
+        return tuple(sorted({*taus, 1.0}))
+
+
+@dataclass(frozen=True, eq=False)
+class Scored:
+    features: Tensor
+    scores: Scores
+
+
+@dataclass(frozen=True, eq=False)
+class Domain:
+    """by_block: for each measure, (blocks,) means. curves: scores by (block, tau)."""
+
+    name: str
+    pool: ImageSet
+    queries: int
+    by_block: dict[str, np.ndarray]
+    method: Scored
+    ablation: dict[str, Scored]
+    curves: dict[tuple[int, float], Scores]
+
+
+def choose_pool(images: ImageSet, scope: Scope) -> ImageSet:
+    """A seeded draw of classes and of their images, or an error if it could serve no episode."""
+    sampling = scope.sampling
+    if scope.classes < sampling.ways or scope.images_per_class <= sampling.shots:
+        raise InputError(
+            f"{sampling.ways}-way {sampling.shots}-shot episodes need --classes of at least {sampling.ways} "
+            f"and --images-per-class of at least {sampling.shots + 1}. Raise them, or lower --ways or --shots."
+        )
+    check_pool(images, sampling.replace(queries=1))
+    seed = seed_of("analysis", sampling.seed)
+    wanted = np.minimum(images.counts, scope.images_per_class)
+    wanted[np.random.PCG64(seed).random_raw(len(wanted)).argsort()[scope.classes :]] = 0
+    chosen = pick(images, wanted, seed) & (wanted[images.labels] > 0)
+    # Nothing is split here, so a class that whole groups left short takes single images.
+    for label in np.flatnonzero(wanted):
+        missing = wanted[label] - np.count_nonzero(chosen[images.labels == label])
+        chosen[np.flatnonzero(~chosen & (images.labels == label))[: max(missing, 0)]] = True
+    return images.subset(chosen)
+
+
+def pass_count(method: Method, scope: Scope) -> int:
+    """How many times `measure_domain` reports each image as done."""
+    taus = [method.adjustment.at(block)[0] for block in range(method.backbone.depth)]
+    return 2 + sum(tau != own for tau in scope.curve_tau for own in taus)
+
+
+def measure_domain(evaluator: Evaluator, method: Method, name: str, pool: ImageSet, scope: Scope) -> Domain:
+    sampling = scope.sampling.replace(queries=fitting_queries(int(pool.counts.min()), scope.sampling))
+    score = _scorer(method, pool, sampling)
+    by_block, ablated = _trace_pool(evaluator, method, pool)
+    blocks, adjustment = range(method.backbone.depth), method.adjustment
+    own = score(evaluator.trial_features(method, pool, keep=blocks))
+    curves = {}
+    for block in reversed(blocks):
+        for tau in scope.curve_tau:
+            changed = method.replace(adjustment=adjustment.replace(tau=adjustment.tau | {block: tau}))
+            scored = own if changed == method else score(evaluator.trial_features(changed, pool, [block]))
+            curves[block, tau] = scored.scores
+    ablation = {variant: score(features) for variant, features in ablated.items()}
+    return Domain(name, pool, sampling.queries, by_block, own, ablation, curves)
+
+
+def _trace_pool(
+    evaluator: Evaluator, method: Method, pool: ImageSet
+) -> tuple[dict[str, np.ndarray], dict[str, Tensor]]:
+    """Only sums and features outlive a batch."""
+    extractor = evaluator.extractor(method)
+    vit = extractor.vit
+    pixels = load_pixels(pool, Preprocessing(size=method.backbone.image_size), evaluator.workdir.cache)
+    means: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(vit.depth))
+    ablated = defaultdict(list)
+    for batch in batches(extractor, len(pool)):
+        for block, step in enumerate(trace(vit, pixels[batch], method.adjustment)):
+            for kind, rows in {
+                "attention": step.maps[:, :, 0],
+                "activation": step.activation[:, None],
+            }.items():
+                values = {"cls": cls_weight(rows), "spread": spread(rows, vit.prefix_tokens)}
+                for measure, each in values.items():
+                    means[f"{kind}-{measure}"][block] += each.mean(dim=1).sum().item() / len(pool)
+        for variant, features in ablated_features(vit, step.tokens, method.adjustment.at(block)[1]).items():
+            ablated[variant].append(features)
+        evaluator.advance(len(step.tokens))
+    return dict(means), {variant: torch.cat(parts) for variant, parts in ablated.items()}
+
+
+def _scorer(method: Method, pool: ImageSet, sampling: Sampling) -> Callable[[Tensor], Scored]:
+    """Every variant meets the same episodes and half-pools, so that differences are paired."""
+    head = find_head(method.head)
+    episodes, on_halves = draw_episodes(pool.labels, sampling), half_pool_episodes(pool, sampling)
+
+    def score(features: Tensor) -> Scored:
+        halves = None if on_halves is None else percent(judge(features, on_halves, head)).reshape(HALVES, -1)
+        return Scored(features, Scores(percent(judge(features, episodes, head)), halves))
+
+    return score

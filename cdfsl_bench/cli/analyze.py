@@ -1,0 +1,146 @@
+"""`analyze`: the paper's attention analysis, for any backbone and data."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from cdfsl_bench.cli.method import with_method
+from cdfsl_bench.cli.options import DEFAULT_WORKDIR, DbOption, RerootOption, SkipDamagedOption, WorkdirOption
+
+if TYPE_CHECKING:
+    from cdfsl_bench.analysis.findings import Finding
+    from cdfsl_bench.api.method import Origin
+    from cdfsl_bench.data import ImageSet
+
+FORMAT_VERSION = 1
+
+
+@with_method
+def analyze(
+    source: Annotated[str, typer.Argument(metavar="SOURCE", help="Data like the backbone's training data.")],
+    targets: Annotated[list[str], typer.Argument(metavar="TARGETS...", help="Data from other domains.")],
+    out: Annotated[
+        Path, typer.Option(metavar="DIR", file_okay=False, help="Where the figures and values go.")
+    ],
+    method: dict[str, Any],
+    classes: Annotated[int, typer.Option(metavar="N", help="The most classes to take from a set.")] = 10,
+    images_per_class: Annotated[int, typer.Option(metavar="N", help="The most to take from a class.")] = 20,
+    curve_tau: Annotated[
+        list[float] | None,
+        typer.Option(
+            metavar="VALUE", help="A point of the curves besides 1. Repeatable. [default: 0, 0.5, 2]"
+        ),
+    ] = None,
+    ways: Annotated[int, typer.Option(metavar="K")] = 5,
+    shots: Annotated[int, typer.Option(metavar="N")] = 5,
+    seed: Annotated[int, typer.Option(metavar="S", help="Draws the classes, images and episodes.")] = 0,
+    source_split: Annotated[
+        str | None, typer.Option(metavar="NAME", help="[default: test, where the source has one]")
+    ] = None,
+    reroot: RerootOption = None,
+    skip_damaged: SkipDamagedOption = False,
+    workdir: WorkdirOption = DEFAULT_WORKDIR,
+    db: DbOption = None,
+) -> None:
+    """Compare attention, activations and features between a source and its targets, block by block."""
+    from rich.progress import Progress
+
+    from cdfsl_bench.analysis.domain import Scope, choose_pool, measure_domain, pass_count
+    from cdfsl_bench.analysis.findings import findings
+    from cdfsl_bench.analysis.pictures import describe, render
+    from cdfsl_bench.api.method import MethodOptions, choose_method
+    from cdfsl_bench.cache import Workdir
+    from cdfsl_bench.cli.console import err
+    from cdfsl_bench.data import open_data
+    from cdfsl_bench.fewshot.evaluator import Evaluator
+    from cdfsl_bench.records.base import key_of
+    from cdfsl_bench.records.data import Data
+    from cdfsl_bench.records.protocol import Sampling
+    from cdfsl_bench.records.result import Artifact
+    from cdfsl_bench.store.database import Database
+    from cdfsl_bench.store.results import save_artifacts
+
+    sampling = Sampling.checked({"ways": ways, "shots": shots, "seed": seed})
+    scope = Scope.checked(
+        {"sampling": sampling, "classes": classes, "images_per_class": images_per_class}
+        | ({"curve_tau": curve_tau} if curve_tau else {})
+    )
+    folder, reading = Workdir(workdir), {"reroot": reroot, "skip_damaged": skip_damaged}
+    sets = [open_data(Data.checked({"data": source, "split": source_split, **reading}), folder)]
+    if source_split is None and "test" in sets[0].splits:
+        sets[0] = sets[0].subset(sets[0].splits == "test")
+    sets += [open_data(Data.checked({"data": each, **reading}), folder) for each in dict.fromkeys(targets)]
+    choice = choose_method(MethodOptions(**method), folder, db)
+    chosen = choice.method.replace(finetune=None)
+    pools = {name: choose_pool(each, scope) for name, each in _name_sets(sets, choice.origin).items()}
+    database = Database(folder.root, db)
+    out.mkdir(parents=True, exist_ok=True)
+
+    with Progress(console=err, transient=True, disable=not err.is_terminal) as bar:
+        task = bar.add_task("Analysing", total=pass_count(chosen, scope) * sum(map(len, pools.values())))
+        evaluator = Evaluator(folder, choice.device, advance=lambda images: bar.advance(task, images))
+        domains = []
+        for name, pool in pools.items():
+            err.print(f"{name}: {len(pool):,} images of {len(pool.classes)} classes")
+            domains.append(measure_domain(evaluator, chosen, name, pool, scope))
+
+    backbone = chosen.backbone
+    setting = (
+        f"{Path(backbone.checkpoint or backbone.model).name} at {backbone.image_size} pixels, "
+        f"{describe(chosen.options())}, {ways}-way {shots}-shot."
+    )
+    print(setting)
+    key = key_of(chosen.key, scope, [pool.key for pool in pools.values()])[:8]
+    artifacts, tables = [], {}
+    for finding in findings(domains):
+        _print(finding)
+        pictures = {kind: render(finding.figure, kind) for kind in ("png", "pdf")}
+        for kind, picture in pictures.items():
+            (out / f"{finding.name}.{kind}").write_bytes(picture)
+        tables[finding.name] = finding.content
+        content = finding.content | {"caption": f"{finding.caption} {setting}"}
+        artifacts.append(Artifact("analysis", f"{key}/{finding.name}", content, pictures["png"]))
+    values = {"method": chosen.model_dump(mode="json"), "scope": scope.model_dump(), "tables": tables}
+    (out / "analysis.json").write_text(json.dumps({"format": FORMAT_VERSION, **values}, indent=1))
+    sweep_id = choice.origin.sweep_id if choice.origin else None
+    database.write(lambda session: save_artifacts(session, sweep_id, artifacts))
+    err.print(f"The figures and analysis.json are in {typer.format_filename(out)}.", soft_wrap=True)
+
+
+def _name_sets(sets: list["ImageSet"], origin: "Origin | None") -> dict[str, "ImageSet"]:
+    """Under distinct labels. What a search saw is left out or, where it saw everything, marked."""
+    from cdfsl_bench.data.pools import split_for_search
+
+    named: dict[str, ImageSet] = {}
+    for images in sets:
+        name = images.name if named else f"{images.name} (source)"
+        if named and origin and images.fingerprint in origin.tuned_on_fingerprints:
+            if origin.selection == "held-out-images":
+                name, images = f"{name} (held out)", split_for_search(images, origin.split_seed).report
+            else:
+                name += " (tuned on)"
+        named[f"{name} ({len(named)})" if name in named else name] = images
+    return named
+
+
+def _print(finding: "Finding") -> None:
+    from rich.table import Table
+
+    from cdfsl_bench.cli.console import out
+
+    table = Table(box=None, pad_edge=False)
+    shown = []
+    for heading, cells in zip(finding.columns, zip(*finding.rows, strict=True), strict=True):
+        table.add_column(heading, justify="left" if isinstance(cells[0], str) else "right", overflow="fold")
+        digits = max(len(str(cell).partition(".")[2]) for cell in cells)
+        shown.append(
+            [
+                "-" if cell is None else f"{cell:.{digits}f}" if isinstance(cell, float) else str(cell)
+                for cell in cells
+            ]
+        )
+    for row in zip(*shown, strict=True):
+        table.add_row(*row)
+    out.print("", finding.caption, table, sep="\n")
