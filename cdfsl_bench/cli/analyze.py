@@ -61,7 +61,9 @@ def analyze(
     from cdfsl_bench.records.result import Artifact
     from cdfsl_bench.store.database import Database
     from cdfsl_bench.store.results import save_artifacts
+    from cdfsl_bench.vit.hardware import prepare_process
 
+    prepare_process()
     sampling = Sampling.checked({"ways": ways, "shots": shots, "seed": seed})
     scope = Scope.checked(
         {"sampling": sampling, "classes": classes, "images_per_class": images_per_class}

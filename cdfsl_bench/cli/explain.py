@@ -43,7 +43,9 @@ def explain(
     from cdfsl_bench.data import read_image
     from cdfsl_bench.fewshot.evaluator import Evaluator
     from cdfsl_bench.records.method import Adjustment
+    from cdfsl_bench.vit.hardware import prepare_process
 
+    prepare_process()
     names = _name_images(images)
     for path in names:
         read_image(path)  # A bad file stops the command before anything is written.
