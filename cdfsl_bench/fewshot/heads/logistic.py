@@ -28,10 +28,10 @@ def logistic(support: Tensor, query: Tensor) -> Tensor:
     truth = identity[:ways, :ways].repeat_interleave(shots, dim=1)
 
     # The bound is loose where there are many classes, or enough shots to be sure. Momentum makes up for it.
-    slack = math.sqrt(max(ways / 2, shots / 4, 2))
+    slack = math.sqrt(max(ways / 2, 1 + count / 5))
     momentum = (slack - 1) / (slack + 1)
     logits = previous = gram.new_zeros(len(gram), ways, count)
-    for _ in range(math.ceil(9 * slack)):
+    for _ in range(math.ceil(8 * slack)):
         ahead = logits.lerp(previous, -momentum)
         response = (truth - ahead.softmax(dim=1)).add_(ahead, alpha=CURVATURE)
         previous, logits = logits, response @ ridge

@@ -1,0 +1,152 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from cdfsl_bench.data import load_pixels, open_data
+from cdfsl_bench.fewshot import finetune
+from cdfsl_bench.fewshot.episodes import draw_episodes
+from cdfsl_bench.fewshot.evaluator import Evaluator, make_protocol
+from cdfsl_bench.fewshot.finetune import Tuner, finetune_episodes
+from cdfsl_bench.fewshot.heads import prototype
+from cdfsl_bench.fewshot.scoring import judge
+from cdfsl_bench.records.data import Data, Preprocessing
+from cdfsl_bench.records.errors import WorkError
+from cdfsl_bench.records.method import Adjustment, Finetune
+from cdfsl_bench.records.protocol import Sampling
+from cdfsl_bench.vit.library import method_weights
+from tests.fewshot.synthetic import save_tinted
+
+CPU = torch.device("cpu")
+SCOPES = ["all", "last", "tau"]
+ADJUSTED = Adjustment(tau={0: 0.3, 1: 0}, mask_cls_from=2)
+
+
+@pytest.fixture
+def pool(tmp_path, workdir):
+    return open_data(
+        Data(data=str(save_tinted(tmp_path / "set", dict.fromkeys("abc", 40), tint=15))), workdir
+    )
+
+
+@pytest.fixture
+def protocol(pool):
+    return make_protocol(pool, Sampling(ways=3, shots=3, queries=10, episodes=30), 16)
+
+
+@pytest.fixture
+def make_tuner(tiny_method, workdir):
+    def make(precision="fp32", **options):
+        method = tiny_method.replace(
+            finetune=Finetune(**{"steps": 3} | options), adjustment=ADJUSTED, precision=precision
+        )
+        return Tuner(method_weights(method, workdir).build(16), method)
+
+    return make
+
+
+@pytest.fixture
+def episode(pool, workdir):
+    pixels = torch.tensor(load_pixels(pool, Preprocessing(size=16), workdir.cache)).unflatten(0, (3, 40))
+    return pixels[:, :3], pixels[:, 3:8].flatten(0, 1)
+
+
+@pytest.mark.parametrize("scope", SCOPES)
+def test_without_learning_it_is_the_adjusted_prototype_head(scope, tiny_method, pool, protocol, workdir):
+    plain = tiny_method.replace(adjustment=ADJUSTED)
+    features = Evaluator(workdir, CPU).features(plain, pool, protocol.preprocessing)
+    expected = judge(features, draw_episodes(pool.labels, protocol)[2:8], prototype)
+    still = plain.replace(finetune=Finetune(scope=scope, steps=1, lr=0, head_lr=0))
+    np.testing.assert_array_equal(finetune_episodes(still, pool, protocol, 2, 8, workdir, CPU), expected)
+
+
+@pytest.mark.parametrize("scope", SCOPES)
+def test_chunks_of_episodes_change_nothing(scope, tiny_method, pool, protocol, workdir):
+    method = tiny_method.replace(finetune=Finetune(scope=scope, steps=3, lr=0.02))
+    whole, start, end = (
+        finetune_episodes(method, pool, protocol, *part, workdir, CPU) for part in [(0, 4), (0, 1), (1, 4)]
+    )
+    assert whole.shape == (4, 30) and whole.dtype == bool
+    np.testing.assert_array_equal(np.concatenate([start, end]), whole)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+@pytest.mark.parametrize(
+    ("options", "changed"),
+    [
+        ({"scope": "all"}, "cls_token pos_embed patch_embed.proj blocks.0 blocks.1 blocks.2 norm"),
+        ({"scope": "last", "blocks": 2}, "blocks.1 blocks.2 norm"),
+        ({"scope": "tau"}, ""),
+    ],
+)
+def test_a_scope_trains_its_own_weights_in_fp32(options, changed, precision, make_tuner, episode):
+    tuner = make_tuner(precision, lr=1e-6, **options)
+    before = {name: tensor.clone() for name, tensor in tuner.vit.net.state_dict().items()}
+    tuner.logits(*episode, 0, flips=True)
+    after = tuner.vit.net.state_dict()
+    moved = {".".join(name.split(".")[:2]) for name in before if not torch.equal(before[name], after[name])}
+    assert {name.removesuffix(".weight").removesuffix(".bias") for name in moved} == set(changed.split())
+    assert {tensor.dtype for tensor in after.values()} == {torch.float32}
+
+
+def test_tau_starts_from_the_adjustment_and_learns_a_value_for_each_head(make_tuner, episode):
+    tuner = make_tuner(scope="tau")
+    tuner.logits(*episode, 0, flips=True)
+    taus = tuner.head_taus.detach()
+    torch.testing.assert_close(taus, torch.tensor([[0.3], [0], [1]]).expand(3, 4), atol=0.04, rtol=0)
+    assert len(taus[0].unique()) == 4 and taus.min() >= 0
+
+
+def test_learning_lowers_the_loss_on_the_supports(make_tuner, episode):
+    support, labels = episode[0], torch.arange(3).repeat_interleave(3)
+    still, trained = (
+        make_tuner(steps=steps, lr=lr, head_lr=0).logits(support, support.flatten(0, 1), 0, flips=True)
+        for steps, lr in [(1, 0), (40, 1e-3)]
+    )
+    loss = torch.nn.functional.cross_entropy
+    assert loss(trained, labels) < 0.7 * loss(still, labels)
+
+
+def test_shuffled_labels_give_chance(tiny_method, pool, protocol, workdir):
+    method = tiny_method.replace(finetune=Finetune(steps=3, lr=1e-4))
+    shuffled = replace(pool, labels=np.random.default_rng(0).permutation(pool.labels))
+    assert finetune_episodes(method, pool, protocol, 0, 10, workdir, CPU).mean() > 0.5
+    chance = finetune_episodes(method, shuffled, protocol, 0, 30, workdir, CPU).mean()
+    assert chance == pytest.approx(1 / 3, abs=0.06)
+
+
+def test_a_set_without_flips_is_never_mirrored(tiny_method, pool, protocol, workdir, monkeypatch):
+    asked, augment = [], finetune.augment
+
+    def watched(*arguments, flips, **options):
+        asked.append(flips)
+        return augment(*arguments, flips=flips, **options)
+
+    monkeypatch.setattr(finetune, "augment", watched)
+    method = tiny_method.replace(finetune=Finetune(steps=1))
+    for flips in (False, True):
+        finetune_episodes(method, replace(pool, flips=flips), protocol, 0, 1, workdir, CPU)
+    assert asked == [False, True]
+
+
+def test_a_nan_loss_is_no_score(make_tuner, episode):
+    tuner = make_tuner(scope="last")
+    tuner.vit.net.blocks[0].mlp.fc1.bias[0] = torch.nan
+    with pytest.raises(WorkError, match="NaN"):
+        tuner.logits(*episode, 0, flips=True)
+
+
+def test_running_out_of_memory_accumulates_the_same_gradients(make_tuner, episode):
+    def short_of_memory(limit):
+        def check(_, arguments):
+            if len(arguments[0]) > limit and torch.is_grad_enabled():
+                raise torch.OutOfMemoryError
+
+        tuner = make_tuner(scope="tau")
+        tuner.vit.register_forward_pre_hook(check)
+        return tuner.logits(*episode, 0, flips=True)
+
+    torch.testing.assert_close(short_of_memory(2), short_of_memory(100), atol=1e-3, rtol=0)
+    with pytest.raises(WorkError, match="does not fit in memory"):
+        short_of_memory(0)

@@ -1,0 +1,116 @@
+import numpy as np
+import pytest
+import torch
+from easyfsl.methods import TIM, PrototypicalNetworks
+from scipy.spatial.distance import cdist
+from scipy.special import softmax
+from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import normalize
+
+from cdfsl_bench.fewshot.episodes import draw_episodes
+from cdfsl_bench.fewshot.heads import HEADS
+from cdfsl_bench.fewshot.scoring import judge
+from cdfsl_bench.records.method import INDUCTIVE_HEADS, TRANSDUCTIVE_HEADS
+from cdfsl_bench.records.protocol import Sampling
+from tests.fewshot.synthetic import make_features
+
+
+def episodes_of(ways=5, shots=5, **shape):
+    labels = np.repeat(np.arange(ways + 2), shots + 20)
+    features = make_features(labels, **shape)
+    drawn = draw_episodes(labels, Sampling(ways=ways, shots=shots, queries=6, episodes=3))
+    return features[drawn.support], features[drawn.query]
+
+
+def flat(support):
+    ways, shots, _ = support.shape
+    return support.flatten(0, 1), torch.arange(ways).repeat_interleave(shots)
+
+
+def test_every_named_head_exists():
+    assert tuple(HEADS) == INDUCTIVE_HEADS + TRANSDUCTIVE_HEADS
+
+
+@pytest.mark.parametrize(("ways", "shots"), [(2, 1), (2, 50), (3, 8), (5, 1), (5, 5), (5, 50), (20, 20)])
+@pytest.mark.parametrize(("signal", "offset", "dim"), [(0.5, 1, 32), (5, 0, 32), (1, 0, 3)])
+def test_logistic_agrees_with_scikit_learn(ways, shots, signal, offset, dim):
+    supports, queries = episodes_of(ways, shots, signal=signal, offset=offset, dim=dim)
+    for support, query, ours in zip(supports, queries, HEADS["logistic"](supports, queries), strict=True):
+        points, labels = flat(support.double())
+        model = LogisticRegression(C=1, solver="newton-cholesky", tol=1e-10).fit(normalize(points), labels)
+        expected = model.predict_proba(normalize(query.double()))
+        np.testing.assert_allclose(ours.softmax(dim=-1), expected, atol=2e-4)
+
+
+@pytest.mark.parametrize("shots", [1, 5])
+@pytest.mark.parametrize("head", ["prototype", "cosine", "simpleshot"])
+def test_nearest_mean_heads_agree_with_easyfsl(head, shots):
+    supports, queries = episodes_of(shots=shots)
+    for support, query, ours in zip(supports, queries, HEADS[head](supports, queries), strict=True):
+        reference = PrototypicalNetworks(
+            feature_centering=support.mean(dim=(0, 1)) if head == "simpleshot" else None,
+            feature_normalization=None if head == "prototype" else 2,
+        )
+        reference.process_support_set(*flat(support))
+        expected = (-reference(query).square()).log_softmax(dim=-1)
+        torch.testing.assert_close(ours.log_softmax(dim=-1), expected, atol=2e-4, rtol=0)
+
+
+@pytest.mark.parametrize("shots", [1, 5])
+def test_tim_agrees_with_easyfsl(shots):
+    supports, queries = (part.double() for part in episodes_of(shots=shots))
+    for support, query, ours in zip(supports, queries, HEADS["tim"](supports, queries), strict=True):
+        reference = TIM(fine_tuning_lr=1e-3, conditional_entropy_weight=0.5, feature_normalization=2)
+        reference.process_support_set(*flat(support))
+        torch.testing.assert_close(ours, 10 * reference(query), atol=1e-6, rtol=0)
+
+
+@pytest.mark.parametrize(("head", "rounds", "sharpness"), [("centered", 0, 1), ("soft-kmeans", 30, 20)])
+def test_centred_heads_follow_their_definition(head, rounds, sharpness):
+    supports, queries = (part.double() for part in episodes_of())
+    for support, query, ours in zip(supports, queries, HEADS[head](supports, queries), strict=True):
+        centre = normalize(query).mean(axis=0)
+        classes = [normalize(normalize(shots) - centre) for shots in support]
+        points = normalize(normalize(query) - centre)
+        shares = np.zeros((len(points), len(classes)))
+        for _ in range(rounds + 1):
+            means = [
+                np.average([*shots, *points], axis=0, weights=[*[1] * len(shots), *share])
+                for shots, share in zip(classes, shares.T, strict=True)
+            ]
+            shares = softmax(-sharpness * cdist(points, means, "sqeuclidean"), axis=1)
+        np.testing.assert_allclose(ours.softmax(dim=-1), shares, atol=1e-8)
+
+
+@pytest.mark.parametrize("head", HEADS)
+def test_only_transductive_heads_look_at_other_queries(head):
+    support, query = episodes_of()
+    alone, together = HEADS[head](support, query[:, :1]), HEADS[head](support, query)[:, :1]
+    assert torch.allclose(alone, together, atol=1e-4) == (head in INDUCTIVE_HEADS)
+
+
+@pytest.mark.parametrize("head", HEADS)
+def test_episodes_of_a_batch_do_not_touch_each_other_or_their_input(head):
+    support, query = episodes_of()
+    before = support.clone(), query.clone()
+    together = HEADS[head](support, query)
+    torch.testing.assert_close(HEADS[head](support[1:2], query[1:2]), together[1:2], atol=1e-3, rtol=0)
+    assert torch.equal(support, before[0]) and torch.equal(query, before[1])
+
+
+@pytest.mark.parametrize("head", HEADS)
+@pytest.mark.parametrize("value", [0.0, 1.0])
+def test_identical_features_give_finite_logits(head, value):
+    assert HEADS[head](torch.full((2, 3, 2, 8), value), torch.full((2, 4, 8), value)).isfinite().all()
+
+
+@pytest.mark.parametrize("head", HEADS)
+@pytest.mark.parametrize("shares", ["balanced", "dirichlet"])
+def test_shuffled_labels_give_chance(head, shares):
+    labels = np.repeat(np.arange(6), 1000)
+    features, sampling = make_features(labels), Sampling(episodes=200, query_shares=shares)
+    shuffled = np.random.default_rng(0).permutation(labels)
+    assert judge(features, draw_episodes(labels, sampling), HEADS[head]).mean() > 0.7
+    assert judge(features, draw_episodes(shuffled, sampling), HEADS[head]).mean() == pytest.approx(
+        0.2, abs=0.015
+    )
