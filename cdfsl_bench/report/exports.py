@@ -1,0 +1,98 @@
+"""A leaderboard as JSON, CSV, Markdown or LaTeX."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from cdfsl_bench.records.base import suggest
+from cdfsl_bench.records.errors import InputError
+from cdfsl_bench.report.board import Leaderboard
+from cdfsl_bench.report.latex import to_latex
+from cdfsl_bench.report.notes import notes, verdicts
+from cdfsl_bench.report.panels import LEGEND, Value, panels, plain
+
+
+def render(board: Leaderboard, format: str) -> str:
+    """`format` is one of `FORMATS`."""
+    if format not in _WRITERS:
+        raise InputError(f'"{format}" is no export format. {suggest(format, FORMATS)}')
+    return _WRITERS[format](board)
+
+
+def _records(board: Leaderboard) -> list[dict[str, Any]]:
+    """A faithfulness sweep has no accuracies, so the rows of its tables stand in."""
+    return board.records() or [
+        {"table": each.name} | dict(zip(each.content["table"]["columns"], row, strict=True))
+        for each in board.faithfulness
+        for row in each.content["table"]["rows"]
+    ]
+
+
+def _to_json(board: Leaderboard) -> str:
+    return json.dumps(_records(board), indent=2) + "\n"
+
+
+def _to_csv(board: Leaderboard) -> str:
+    records, text = _records(board), io.StringIO()
+    names = list(dict.fromkeys(name for record in records for name in record))
+    lines = [names, *([record.get(name) for name in names] for record in records)] if records else []
+    csv.writer(text).writerows(map(_csv_value, line) for line in lines)
+    return text.getvalue()
+
+
+def _csv_value(value: Any) -> Any:
+    if isinstance(value, dict):
+        return json.dumps(value, ensure_ascii=False)
+    # A spreadsheet would run such text as a formula.
+    return f"'{value}" if isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value) else value
+
+
+def _to_markdown(board: Leaderboard) -> str:
+    blocks = []
+    for panel in panels(board):
+        rows = []
+        for kind, lines in panel.sections.items():
+            if list(panel.sections) != ["inductive"]:
+                rows.append([f"*{kind}*"] + [""] * len(panel.headings))
+            for line in lines:
+                rows.append([_escape(line.label), *map(_markdown_value, line.values)])
+                rows += [[f"&emsp;{name}", *map(_markdown_value, each)] for name, each in line.below.items()]
+        blocks += [f"### {_escape(panel.caption)}", _markdown_table(["method", *panel.headings], rows)]
+    for artifact in board.faithfulness:
+        table = artifact.content["table"]
+        rows = [[_escape(plain(value)) for value in row] for row in table["rows"]]
+        blocks += [
+            f"### {_escape(f'{board.title}: {artifact.name}')}",
+            _markdown_table(table["columns"], rows),
+        ]
+        blocks.append(_escape(artifact.content.get("caption", "")))
+    sentences = [LEGEND] * bool(board.cells) + notes(board) + verdicts(board)
+    blocks.append("\n".join(f"- {_escape(sentence)}" for sentence in sentences))
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _markdown_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [list(map(_escape, headings)), [":--"] + ["--:"] * (len(headings) - 1), *rows]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _markdown_value(value: Value) -> str:
+    return f"{f'**{value.number}**' if value.bold else value.number} {value.spread}".strip()
+
+
+def _escape(text: str) -> str:
+    text = re.sub(r"[\\`*_\[\]<>|&~$#]", r"\\\g<0>", " ".join(text.split()))
+    # At the start of a note, these would open a list of their own.
+    return re.sub(r"^(\d+(?=[.)] )|(?=[-+] ))", r"\1\\", text)
+
+
+_WRITERS: dict[str, Callable[[Leaderboard], str]] = {
+    "json": _to_json,
+    "csv": _to_csv,
+    "markdown": _to_markdown,
+    "latex": to_latex,
+}
+FORMATS = tuple(_WRITERS)

@@ -1,0 +1,163 @@
+"""booktabs tables to `\\input` into a paper. They are plain ASCII, so any engine and font encoding will do."""
+
+import re
+import textwrap
+import unicodedata
+from collections.abc import Iterator, Sequence
+
+from cdfsl_bench.report.board import Leaderboard
+from cdfsl_bench.report.notes import notes, verdicts
+from cdfsl_bench.report.panels import LEGEND, Panel, Value, panels, plain
+
+HEADER = r"% Needs \usepackage{booktabs}. With \usepackage{graphicx}, a wide table shrinks to fit the line."
+COLUMNS_PER_TABULAR = 6
+# In characters. A longer name is set as a paragraph.
+LONGEST_LABEL = 24
+LONGEST_HEADING = 13
+
+_SYMBOLS = {
+    **{char: f"\\{char}" for char in "&%$#_{}"},
+    # After a row's end, these would be read as its options.
+    **{char: f"{{{char}}}" for char in "[]*"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    '"': "''",
+    "`": "{`}",
+    "±": r"$\pm$",
+    "×": r"$\times$",
+    "−": "$-$",
+    "†": r"$^\dagger$",
+    "‡": r"$^\ddagger$",
+    "–": "--",
+    "—": "---",
+    "‘": "{`}",
+    "’": "'",
+    "“": "{``}",
+    "”": "''",
+    **{
+        char: f"\\{name}{{}}"
+        for char, name in zip("ßæÆøØłŁ", ["ss", "ae", "AE", "o", "O", "l", "L"], strict=True)
+    },
+    **{
+        char: f"$\\{unicodedata.name(char).split()[-1].lower().replace('lamda', 'lambda')}$"
+        for char in "αβγδεζηθικλμνξπρστυφχψω"
+    },
+    "Δ": r"$\Delta$",
+}
+_ACCENTS = dict(
+    zip(
+        "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327",
+        "`'^~=u.\"rHvc",
+        strict=True,
+    )
+)
+
+
+def to_latex(board: Leaderboard) -> str:
+    blocks = [HEADER]
+    for panel in panels(board):
+        starts = range(0, len(panel.headings), COLUMNS_PER_TABULAR)
+        tabulars = [_panel_tabular(panel, slice(start, start + COLUMNS_PER_TABULAR)) for start in starts]
+        blocks.append(_table(f"{panel.caption}. {LEGEND}", tabulars))
+    for artifact in board.faithfulness:
+        table = artifact.content["table"]
+        body = [_row([escape(plain(value)) for value in row]) for row in table["rows"]]
+        caption = f"{board.title}: {artifact.name}. {artifact.content.get('caption', '')}"
+        blocks.append(_table(caption, [_tabular("l", table["columns"], body)]))
+    # Outside the floats, which cannot break across pages.
+    if sentences := notes(board) + verdicts(board):
+        lines = [rf"\noindent {escape(sentence)}\par" for sentence in sentences]
+        blocks.append("\n".join([r"{\footnotesize\raggedright", *lines, "}"]))
+    return "\n\n".join(blocks) + "\n"
+
+
+def escape(text: str) -> str:
+    """Users' text as text. A character that pdfLaTeX has no glyph for is written as its code point."""
+    text = unicodedata.normalize("NFC", " ".join(text.split()))
+    # Two hyphens would join into a dash.
+    return "{}".join("".join(map(_character, part)) for part in re.split("(?<=-)(?=-)", text))
+
+
+def _character(char: str) -> str:
+    if char in _SYMBOLS:
+        return _SYMBOLS[char]
+    if char.isascii() and char.isprintable():
+        return char
+    letter, *accents = unicodedata.normalize("NFD", char)
+    if letter.isascii() and letter.isalpha() and len(accents) == 1 and accents[0] in _ACCENTS:
+        return f"\\{_ACCENTS[accents[0]]}{{{letter}}}"
+    return f"{{[}}U+{ord(char):04X}{{]}}"
+
+
+def _table(caption: str, tabulars: Sequence[str]) -> str:
+    return "\n".join(
+        [
+            r"\begin{table}[!htbp]",
+            r"\centering\footnotesize\setlength{\tabcolsep}{3pt}",
+            rf"\caption{{{escape(caption)}}}",
+            r"\smallskip",
+            "\n\\par\\medskip\n".join(tabulars),
+            r"\end{table}",
+        ]
+    )
+
+
+def _tabular(first_column: str, headings: Sequence[str], body: Sequence[str]) -> str:
+    return "\n".join(
+        [
+            rf"\sbox0{{\begin{{tabular}}{{{first_column}{'r' * (len(headings) - 1)}}}",
+            r"\toprule",
+            _row([_heading(heading) for heading in headings]),
+            r"\midrule",
+            *body,
+            r"\bottomrule",
+            r"\end{tabular}}",
+            r"\ifdefined\resizebox\ifdim\wd0>\linewidth\sbox0{\resizebox{\linewidth}{!}{\usebox0}}\fi\fi",
+            r"\makebox[\linewidth]{\usebox0}",
+        ]
+    )
+
+
+def _panel_tabular(panel: Panel, part: slice) -> str:
+    longest = max(len(line.label) for lines in panel.sections.values() for line in lines)
+    first_column = "l" if longest <= LONGEST_LABEL else "p{12em}"
+    return _tabular(first_column, ["method", *panel.headings[part]], list(_body(panel, part)))
+
+
+def _body(panel: Panel, part: slice) -> Iterator[str]:
+    for index, (kind, lines) in enumerate(panel.sections.items()):
+        if index:
+            yield r"\midrule"
+        if list(panel.sections) != ["inductive"]:
+            yield _row([rf"\textit{{{kind}}}"] + [""] * len(panel.headings[part]))
+        for line in lines:
+            label = escape(line.label)
+            yield _row(
+                [
+                    label if len(line.label) <= LONGEST_LABEL else rf"\raggedright {label}",
+                    *map(_value, line.values[part]),
+                ]
+            )
+            for name, values in line.below.items():
+                yield _row([rf"\quad {escape(name)}", *map(_value, values[part])])
+
+
+def _heading(text: str) -> str:
+    if len(text) <= LONGEST_HEADING:
+        return escape(text)
+    lines = textwrap.wrap(text, LONGEST_HEADING + 3)
+    return r"\shortstack[r]{" + r"\\ ".join(map(escape, lines)) + "}"
+
+
+def _value(value: Value) -> str:
+    number = re.sub("^[-+]", r"$\g<0>$", value.number)
+    number = rf"\textbf{{{number}}}" if value.bold else number
+    return rf"{number}\,{{\tiny {escape(value.spread)}}}" if value.spread else number
+
+
+def _row(cells: Sequence[str]) -> str:
+    return " & ".join(cells) + r" \\"

@@ -1,0 +1,227 @@
+"""Synthetic sweeps in a store, for tests of whatever reads one. No model is run."""
+
+import numpy as np
+from scipy import special
+
+from cdfsl_bench.records.base import key_of, seed_of
+from cdfsl_bench.records.data import Data, Preprocessing
+from cdfsl_bench.records.method import (
+    Adjustment,
+    Backbone,
+    Finetune,
+    Method,
+    Readout,
+    Training,
+    paper_adjustment,
+)
+from cdfsl_bench.records.protocol import Protocol
+from cdfsl_bench.records.result import Artifact, Entry, Result, Scores
+from cdfsl_bench.stats.intervals import EPISODES_PER_HALF, HALVES
+from cdfsl_bench.store.results import link_results, save_artifacts, save_result
+from cdfsl_bench.store.sweeps import open_run, save_trial
+
+CLASSES = ("forest", "river", "road", "field", "town")
+
+
+def make_method(model="facebook/dinov2-small", image_size=112, checkpoint=None, **fields):
+    backbone = Backbone(
+        model=model, checkpoint=checkpoint, digest=key_of(model, checkpoint), depth=12, image_size=image_size
+    )
+    return Method(backbone=backbone, **{"precision": "bf16"} | fields)
+
+
+def make_protocol(dataset, pool="all", image_size=112, **sampling):
+    return Protocol(
+        fingerprint=key_of(dataset),
+        pool=key_of(dataset, pool),
+        images=500 if pool == "report" else 1000,
+        preprocessing=Preprocessing(size=image_size),
+        **sampling,
+    )
+
+
+def make_result(method, protocol, accuracy):
+    """Scores near `accuracy`. Within a protocol, all methods share hard episodes and lucky half-pools."""
+    shared, own = (np.random.default_rng(seed_of(protocol.key, key)) for key in ("", method.key))
+    asked = protocol.ways * protocol.queries
+
+    def draw(*shape, luck=0):
+        odds = special.logit(accuracy / 100) + luck + shared.normal(0, 0.3, shape)
+        return (own.binomial(asked, special.expit(odds)) / asked * 100).astype(np.float32)
+
+    episodes = draw(protocol.episodes)
+    luck = shared.normal(0, 0.04, (HALVES, 1)) + own.normal(0, 0.015, (HALVES, 1))
+    scores = Scores(episodes, draw(HALVES, EPISODES_PER_HALF, luck=luck))
+    if method.finetune:
+        scores = Scores(episodes[: method.finetune.episodes])
+    return Result(
+        method,
+        protocol,
+        scores,
+        episodes_hash=key_of(protocol.key, len(scores.episodes)),
+        per_class={name: float(np.clip(accuracy + own.normal(0, 5), 0, 100)) for name in CLASSES},
+        environment={"torch": "2.9.0", "device": "cpu"},
+        no_halves_reason="fine-tuning on every half-pool would cost too much." if method.finetune else None,
+    )
+
+
+def make_entry(name, dataset, **fields):
+    return Entry(name=name, dataset=dataset, data=Data(data=f"/data/{dataset}"), **fields)
+
+
+def store_results(database, name, pairs, *, spec=None, key=None, replace=False):
+    """Store (entry, result) pairs in the sweep's run. Returns the entries' ids."""
+
+    def change(session):
+        sweep = open_run(session, name, key or key_of(name), spec=spec or {}, status="finished")
+        return _link(session, sweep.id, pairs, replace)
+
+    return database.write(change)
+
+
+def store_sweep(
+    database,
+    name="demo",
+    *,
+    targets=("eurosat", "isic"),
+    source="glyphs",
+    shots=(1, 5),
+    seeds=(0,),
+    episodes=2000,
+    trials=12,
+    selection="held-out-images",
+    extra=None,
+    model="facebook/dinov2-small",
+    image_size=112,
+    standard=False,
+):
+    """A finished search with its trials and the built-in rows, plus `tim` and `fine-tuned`. Returns its SweepRow.
+
+    `tuned` gains about 5 points on the first target and nothing on the others. `extra` maps further
+    rows' names to their gain in points. `source=None` gives a frozen backbone. With `standard`, the
+    source and targets count as whole copies of the benchmark sets of their names.
+    """
+    pool = "report" if selection == "held-out-images" else "all"
+    space = {"tau": {"blocks": [9, 10, 11], "low": 0, "high": 2}, "discard_ratio": {"low": 0, "high": 0.95}}
+    space |= {"readout_weight": {"low": 0, "high": 1}} | ({"abandonment": [0, 0.2, 0.8]} if source else {})
+    spec = {
+        "name": name,
+        "backbone": {"model": model, "image_size": image_size},
+        "targets": [{"data": f"/data/{target}"} for target in targets],
+        "protocol": {"shots": list(shots), "episodes": episodes},
+        "search": {"trials": trials, "selection": selection, "space": space},
+    } | ({"source": {"data": {"data": source}, "epochs": 2, "seeds": list(seeds)}} if source else {})
+
+    def methods(abandonment=None, **fields):
+        trainings = [
+            Training(
+                source=Data(data=source), pool=key_of(source), epochs=2, abandonment=abandonment, seed=seed
+            )
+            for seed in (seeds if source and abandonment is not None else ())
+        ]
+        return [make_method(model, image_size, training=each, **fields) for each in trainings or [None]]
+
+    rows = {"pretrained": (0, methods())} | ({"source-baseline": (1.5, methods(0))} if source else {})
+    rows |= {
+        "target-baseline": (1.6, methods(head="logistic")),
+        "paper": (-6, methods(0.8, adjustment=paper_adjustment(12))),
+        "tim": (8, methods(0, head="tim")),
+        "fine-tuned": (4, methods(0, finetune=Finetune(episodes=min(200, episodes)))),
+    }
+    for index, (row, gain) in enumerate((extra or {}).items()):
+        rows[row] = (gain, methods(0, adjustment=Adjustment(tau={3: index / 1000})))
+    notes = {"paper": "Our reading of the published recipe."}
+
+    def change(session):
+        sweep = open_run(
+            session,
+            name,
+            key_of(spec),
+            spec=spec,
+            status="finished",
+            trials=trials * len(targets),
+            precision="bf16",
+        )
+        pairs = []
+        for place, dataset in enumerate([*targets, *([source] if source else [])]):
+            is_target = place < len(targets)
+            fields = {"pool": pool} if is_target else {"role": "source"}
+            if standard:
+                fields |= {"standard_source": source, "standard": dataset if pool == "all" else None}
+            elif dataset == "isic":
+                fields["data_notes"] = ("640 images, where the standard copy has 10,015.",)
+            named = [
+                (make_entry(row, dataset, note=notes.get(row), **fields), *each) for row, each in rows.items()
+            ]
+            if is_target:
+                trial = _search(session, sweep.id, dataset, trials, space)
+                params = trial.params
+                winner = methods(
+                    params.get("abandonment"),
+                    adjustment=Adjustment(tau={block: params[f"tau.{block}"] for block in (9, 10, 11)}),
+                    readout=Readout(weight=params["readout_weight"], discard_ratio=params["discard_ratio"]),
+                )
+                entry = make_entry("tuned", dataset, selection=selection, trial_id=trial.id, **fields)
+                named.append((entry, (1.5 if source else 0) + (5 if place == 0 else 0), winner))
+            for count in shots:
+                protocol = make_protocol(
+                    dataset, fields.get("pool", "all"), image_size, shots=count, episodes=episodes
+                )
+                level = (62, 34, 50, 25)[place % 4] + (14 if count > 1 else 0)
+                pairs += [
+                    (entry, make_result(method, protocol, level + gain + 0.4 * index))
+                    for entry, gain, each in named
+                    for index, method in enumerate(each)
+                ]
+        _link(session, sweep.id, pairs, True)
+        return sweep
+
+    return database.write(change)
+
+
+def store_faithfulness(database, name="rollout"):
+    """A sweep that has a table of faithfulness and no entries. Returns its SweepRow."""
+    table = {
+        "columns": ["order", "discard ratio", "faithfulness", "±"],
+        "rows": [
+            ["min fusion", 0.9, 0.312, 0.04],
+            ["mean fusion", 0.0, 0.25, 0.05],
+            ["random", None, 0.141, 0.03],
+        ],
+    }
+
+    def change(session):
+        sweep = open_run(session, name, key_of(name), spec={"name": name}, status="finished")
+        content = {"caption": "Insertion minus deletion area.", "table": table}
+        save_artifacts(session, sweep.id, [Artifact("faithfulness", "digits", content)])
+        return sweep
+
+    return database.write(change)
+
+
+def _link(session, sweep_id, pairs, replace):
+    for _, result in pairs:
+        save_result(session, result)
+    return link_results(session, sweep_id, [(entry, result.key) for entry, result in pairs], replace=replace)
+
+
+def _search(session, sweep_id, study, trials, space):
+    """Store a study in which trial 3 fails and trial 5 is pruned, and return its best trial."""
+    random = np.random.default_rng(seed_of(study))
+    complete = []
+    for number in range(trials):
+        params = {f"tau.{block}": round(random.uniform(0, 2), 2) for block in (9, 10, 11)}
+        params |= {name: round(random.uniform(0.05, 0.95), 2) for name in ("discard_ratio", "readout_weight")}
+        if "abandonment" in space:
+            params["abandonment"] = float(random.choice(space["abandonment"]))
+        score = 74 - 3 * params["tau.11"] - 2 * params["discard_ratio"] + random.normal(0, 0.5)
+        outcome = {
+            3: {"state": "failed", "error": "the backbone gave features that are NaN or infinite."},
+            5: {"state": "pruned", "early_score": score - 8},
+        }.get(number, {"state": "complete", "score": score})
+        trial = save_trial(
+            session, sweep_id, study, number, params=params, node="localhost", seconds=2.5, **outcome
+        )
+        if trial.state == "complete":
+            complete.append(trial)
+    return max(complete, key=lambda trial: trial.score)
