@@ -1,5 +1,6 @@
 """Cutting a set into pools. Every cut depends only on the images and a seed, and keeps groups whole."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,10 +23,15 @@ def split_for_search(images: ImageSet, seed: int) -> Halves:
 
 
 def cap(images: ImageSet, per_class: int | None, seed: int) -> np.ndarray:
-    """A mask of about `per_class` images of each class."""
+    """A mask of about `per_class` images of each class, and never of none."""
     if per_class is None:
         return np.ones(len(images), bool)
-    return pick(images, np.minimum(images.counts, per_class), seed_of("cap", seed))
+    chosen = pick(images, np.minimum(images.counts, per_class), seed_of("cap", seed))
+    # A class whose groups are all far above the cap would vanish, so it keeps its smallest group.
+    for label in np.setdiff1d(images.labels, images.labels[chosen]):
+        groups, sizes = np.unique(images.groups[images.labels == label], return_counts=True)
+        chosen |= images.groups == groups[sizes.argmin()]
+    return chosen
 
 
 def pick(images: ImageSet, wanted: np.ndarray, seed: int) -> np.ndarray:
@@ -45,15 +51,15 @@ def pick(images: ImageSet, wanted: np.ndarray, seed: int) -> np.ndarray:
     labels = images.labels[by_group].tolist()
     shared = np.flatnonzero(sizes > 1)
     for group in shared[np.argsort(luck[shared])].tolist():
-        members = labels[ends[group] - sizes[group] : ends[group]]
-        for label in members:
-            owed[label] += share[label]
+        members = Counter(labels[ends[group] - sizes[group] : ends[group]]).items()
+        for label, count in members:
+            owed[label] += count * share[label]
         # Taking the group must bring its classes closer to their share than leaving it does.
-        gain = sum(2 * owed[label] - members.count(label) for label in members)
+        gain = sum(count * (2 * owed[label] - count) for label, count in members)
         if gain > 0 or (gain == 0 and luck[group] & 1):
             chosen[group] = True
-            for label in members:
-                owed[label] -= 1
+            for label, count in members:
+                owed[label] -= count
     missing -= np.bincount(images.labels[chosen[group_of]], minlength=len(missing))
 
     single = np.flatnonzero(sizes == 1)

@@ -10,6 +10,8 @@ from cdfsl_bench.records.result import Scores
 
 HALVES = 24
 EPISODES_PER_HALF = 400
+# Points. Averaging over seeds leaves equal scores this far apart at most.
+ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,7 @@ class Estimate:
     @property
     def sign(self) -> int:
         """For a difference: 1 for a gain, -1 for a loss, 0 where `ci_data` covers zero or is unknown."""
-        if self.ci_data is None or abs(self.mean) <= self.ci_data:
+        if self.ci_data is None or abs(self.mean) <= self.ci_data + ROUNDING:
             return 0
         return 1 if self.mean > 0 else -1
 

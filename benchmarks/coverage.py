@@ -1,0 +1,96 @@
+"""Whether `ci_data` and `delta_ci` mean what they say, on pools drawn from a known population.
+
+Run as `python -m benchmarks.coverage`.
+"""
+
+import argparse
+import sys
+
+import numpy as np
+import torch
+
+from cdfsl_bench.data import ImageSet
+from cdfsl_bench.fewshot.episodes import draw_episodes
+from cdfsl_bench.fewshot.heads import prototype
+from cdfsl_bench.fewshot.scoring import half_pool_episodes, judge, percent
+from cdfsl_bench.records.protocol import Sampling
+from cdfsl_bench.records.result import Scores
+from cdfsl_bench.stats.intervals import HALVES, difference, estimate
+
+CLASSES, MODES, DIM = 10, 3, 32
+POPULATION_FACTOR = 100
+TRUTH_EPISODES = 200_000
+MIN_COVERAGE, MAX_WIDTH_RATIO, MAX_FALSE_ALARMS = 0.90, 1.3, 0.08
+
+
+def make_population(per_class: int, random: np.random.Generator) -> torch.Tensor:
+    """Two independent, equally strong noisings of one population: (2, classes, per_class, dim).
+
+    As in real data, a class has several looks, and some images are much harder than others.
+    """
+    centres = 0.6 * random.normal(size=(CLASSES, 1, DIM)) + 0.4 * random.normal(size=(CLASSES, MODES, DIM))
+    difficulty = random.lognormal(0, 0.3, size=(CLASSES, per_class, 1))
+    clean = centres[:, np.arange(per_class) % MODES] + difficulty * random.normal(
+        size=(CLASSES, per_class, DIM)
+    )
+    return torch.tensor(clean + 0.5 * random.normal(size=(2, *clean.shape)), dtype=torch.float32)
+
+
+def make_pool(per_class: int) -> ImageSet:
+    labels = np.repeat(np.arange(CLASSES), per_class)
+    numbers = np.arange(len(labels))
+    names, classes = numbers.astype(str), tuple(map(str, range(CLASSES)))
+    return ImageSet("synthetic", "", "", classes, labels, names, numbers, np.full(len(labels), ""), names)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--pools", type=int, default=500)
+    parser.add_argument("--images-per-class", type=int, default=60)
+    parser.add_argument("--shots", type=int, default=5)
+    options = parser.parse_args()
+    size, random = options.images_per_class, np.random.default_rng(0)
+
+    population = make_population(POPULATION_FACTOR * size, random)
+    sampling = Sampling(shots=options.shots, episodes=TRUTH_EPISODES, seed=options.pools)
+    everywhere = draw_episodes(make_pool(POPULATION_FACTOR * size).labels, sampling)
+    truth = 100 * judge(population[0].flatten(0, 1), everywhere, prototype).mean()
+
+    pool, accuracies, differences = make_pool(size), [], []
+    for seed in range(options.pools):
+        members = np.stack([random.choice(population.shape[2], size, replace=False) for _ in range(CLASSES)])
+        sampling = Sampling(shots=options.shots, seed=seed)
+        whole, halves = draw_episodes(pool.labels, sampling), half_pool_episodes(pool, sampling)
+        first, second = (
+            Scores(
+                percent(judge(features, whole, prototype)),
+                percent(judge(features, halves, prototype)).reshape(HALVES, -1),
+            )
+            for features in population[:, np.arange(CLASSES)[:, None], members].flatten(1, 2)
+        )
+        accuracies.append(estimate(first))
+        differences.append(estimate(difference(first, second)))
+
+    errors = np.array([abs(each.mean - truth) for each in accuracies])
+    needed = np.quantile(errors, 0.95)
+    print(f"{options.pools} pools of {size} images a class; population accuracy {truth:.2f}")
+    print(f"half-width that 95% coverage needs: {needed:.2f}")
+    figures = {}
+    for name in ("ci_episodes", "ci_data"):
+        widths = np.array([getattr(each, name) for each in accuracies])
+        alarms = np.mean([abs(each.mean) > getattr(each, name) for each in differences])
+        figures[name] = coverage, ratio, _ = np.mean(errors <= widths), widths.mean() / needed, alarms
+        print(
+            f"{name:<12} half-width {widths.mean():.2f} ({ratio:.2f} of needed), covers {coverage:.1%}, "
+            f"calls equal methods different in {alarms:.1%}"
+        )
+    coverage, ratio, alarms = figures["ci_data"]
+    if coverage < MIN_COVERAGE or ratio > MAX_WIDTH_RATIO or alarms > MAX_FALSE_ALARMS:
+        sys.exit(
+            f"ci_data must cover {MIN_COVERAGE:.0%}, at {MAX_WIDTH_RATIO} of the needed width at most, "
+            f"with false differences in {MAX_FALSE_ALARMS:.0%} at most."
+        )
+
+
+if __name__ == "__main__":
+    main()

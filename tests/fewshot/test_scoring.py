@@ -1,0 +1,71 @@
+import numpy as np
+import pytest
+import torch
+from scipy.spatial.distance import cdist
+
+from cdfsl_bench.fewshot import scoring
+from cdfsl_bench.fewshot.episodes import draw_episodes
+from cdfsl_bench.fewshot.heads import prototype
+from cdfsl_bench.fewshot.scoring import half_pool_episodes, judge, per_class_accuracy
+from cdfsl_bench.records.errors import WorkError
+from cdfsl_bench.records.protocol import Sampling
+from cdfsl_bench.stats.intervals import HALVES
+from tests.fewshot.synthetic import make_features, make_pool
+
+POOL = make_pool([80] * 6)
+FEATURES = make_features(POOL.labels)
+EPISODES = draw_episodes(POOL.labels, Sampling(episodes=60))
+
+
+@pytest.mark.parametrize("shots", [1, 5])
+@pytest.mark.parametrize("gram_images", [0, 3000])
+def test_gram_and_plain_paths_equal_a_float64_loop(gram_images, shots, monkeypatch):
+    monkeypatch.setattr(scoring, "GRAM_IMAGES", gram_images)
+    monkeypatch.setitem(scoring.CHUNK_CELLS, "cpu", 50_000)
+    drawn = draw_episodes(POOL.labels, Sampling(shots=shots, episodes=60, query_shares="dirichlet"))
+    exact = FEATURES.double()
+    expected = [
+        cdist(exact[query], exact[support].mean(dim=1)).argmin(axis=1) == answers.numpy()
+        for support, query, answers in zip(drawn.support, drawn.query, drawn.answers, strict=True)
+    ]
+    np.testing.assert_array_equal(judge(FEATURES, drawn, prototype), expected)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda logits: logits.mT, r"\(60, 75, 5\) logits, not \(60, 5, 75\)"),
+        (lambda logits: logits.numpy(), "not ndarray"),
+        (lambda logits: None, "not NoneType"),
+        (lambda logits: logits.index_fill(2, torch.tensor([3]), torch.nan), "NaN"),
+    ],
+)
+def test_bad_logits_never_become_a_score(spoil, message):
+    with pytest.raises(WorkError, match=message):
+        judge(FEATURES, EPISODES, lambda support, query: spoil(prototype(support, query)))
+
+
+@pytest.mark.parametrize("value", [torch.nan, torch.inf])
+def test_bad_features_never_become_a_score(value):
+    with pytest.raises(WorkError, match="NaN or infinite"):
+        judge(FEATURES.index_fill(0, torch.tensor([7]), value), EPISODES, prototype)
+
+
+def test_per_class_accuracy_counts_each_query_for_its_true_class():
+    correct = POOL.labels[EPISODES.query] % 2 == 0
+    assert per_class_accuracy(correct, EPISODES, POOL) == dict(zip(POOL.classes, [100, 0] * 3, strict=True))
+
+
+def test_each_half_pool_is_another_half_of_whole_groups():
+    pool = make_pool([20] * 5, groups=np.arange(100) // 2)
+    drawn = half_pool_episodes(pool, Sampling())
+    assert drawn.query.shape[1] == 5 * 5  # Ten images a class leave five queries.
+    halves = {tuple(half.unique().tolist()) for half in drawn.query.view(HALVES, -1)}
+    assert len(halves) == HALVES
+    for half in map(list, halves):
+        assert np.bincount(pool.labels[half]).tolist() == [10] * 5
+        assert len(set(pool.groups[half])) == 25
+
+
+def test_no_half_pools_where_a_half_leaves_no_query():
+    assert half_pool_episodes(make_pool([11, 40, 40, 40, 40]), Sampling(queries=5)) is None
