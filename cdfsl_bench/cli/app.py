@@ -6,7 +6,7 @@ from typing import NoReturn
 
 import typer
 
-from cdfsl_bench.cli import analyze, data, explain, model
+from cdfsl_bench.cli import analyze, data, explain, model, serve
 from cdfsl_bench.records.errors import InputError, WorkError
 
 app = typer.Typer(
@@ -20,6 +20,7 @@ app.add_typer(data.app, name="data")
 app.command()(explain.explain)
 app.command()(analyze.analyze)
 app.command()(model.model)
+app.command()(serve.serve)
 
 
 def main() -> None:

@@ -1,0 +1,1 @@
+"""The dashboard: pages rendered on the server, and a read-only JSON API."""

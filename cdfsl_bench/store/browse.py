@@ -1,0 +1,166 @@
+"""The dashboard's read queries. None loads a whole search's parameters, which would be slow."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Any, NamedTuple
+
+from sqlalchemy import Select, func, select
+from sqlalchemy.orm import Session, defer, joinedload
+
+from cdfsl_bench.store.sweeps import EVALUATE
+from cdfsl_bench.store.tables import (
+    ArtifactRow,
+    EntryRow,
+    MethodRow,
+    ProtocolRow,
+    ResultRow,
+    SweepRow,
+    TrialRow,
+    now,
+)
+
+# A live driver moves `updated` at least every 15 seconds.
+STALLED_AFTER = timedelta(minutes=2)
+
+
+class Failure(NamedTuple):
+    error: str | None
+    trials: int
+    first: int
+    last: int
+
+
+def status_of(sweep: SweepRow) -> str:
+    """The stored status, or `stalled` for a sweep whose driver died without saying so."""
+    still = sweep.status == "running" and sweep.name != EVALUATE and now() - sweep.updated > STALLED_AFTER
+    return "stalled" if still else sweep.status
+
+
+def reference_of(sweep: SweepRow) -> str:
+    return f"{sweep.name}@{sweep.run}"
+
+
+def page_of(session: Session, query: Select[Any], limit: int, offset: int) -> tuple[Sequence[Any], int]:
+    """Some of a query's rows, and how many it has in all."""
+    total = session.scalar(select(func.count()).select_from(query.order_by(None).subquery())) or 0
+    return session.execute(query.limit(limit).offset(offset)).all(), total
+
+
+def sweeps_query() -> Select[Any]:
+    return select(SweepRow).options(defer(SweepRow.spec)).order_by(SweepRow.id.desc())
+
+
+def trials_query(sweep_id: int) -> Select[Any]:
+    return select(TrialRow).filter_by(sweep_id=sweep_id).order_by(TrialRow.study, TrialRow.number)
+
+
+def artifacts_query() -> Select[Any]:
+    """Rows of (artifact, whether it has a picture)."""
+    return select(ArtifactRow, ArtifactRow.png.is_not(None))
+
+
+def sweeps_with_results(session: Session) -> Sequence[SweepRow]:
+    """The one that last changed comes first."""
+    has_results = select(EntryRow.id).where(EntryRow.sweep_id == SweepRow.id, EntryRow.current).exists()
+    return session.scalars(
+        sweeps_query().where(has_results).order_by(None).order_by(SweepRow.updated.desc())
+    ).all()
+
+
+def count_results(session: Session, sweep_ids: Sequence[int]) -> Counter[int]:
+    query = select(EntryRow.sweep_id, func.count()).where(EntryRow.sweep_id.in_(sweep_ids), EntryRow.current)
+    return Counter(
+        {sweep_id: count for sweep_id, count in session.execute(query.group_by(EntryRow.sweep_id))}
+    )
+
+
+def count_trials(session: Session, sweep_ids: Sequence[int]) -> dict[int, Counter[str]]:
+    """For each sweep, its number of trials in each state."""
+    counts: dict[int, Counter[str]] = {sweep_id: Counter() for sweep_id in sweep_ids}
+    place = (TrialRow.sweep_id, TrialRow.state)
+    query = select(*place, func.count()).where(TrialRow.sweep_id.in_(sweep_ids)).group_by(*place)
+    for sweep_id, state, count in session.execute(query):
+        counts[sweep_id][state] = count
+    return counts
+
+
+def list_studies(session: Session, sweep_id: int) -> Sequence[str]:
+    return session.scalars(
+        select(TrialRow.study).filter_by(sweep_id=sweep_id).distinct().order_by(TrialRow.study)
+    ).all()
+
+
+def trial_scores(session: Session, sweep_id: int, study: str) -> list[tuple[int, float]]:
+    """The number and score of every complete trial, in order."""
+    query = select(TrialRow.number, TrialRow.score).where(TrialRow.score.is_not(None))
+    query = query.filter_by(sweep_id=sweep_id, study=study, state="complete").order_by(TrialRow.number)
+    # The connection skips the ORM's work for each row.
+    return list(map(tuple, session.connection().execute(query).all()))  # type: ignore[arg-type]
+
+
+def trial_params(
+    session: Session, sweep_id: int, study: str, numbers: Sequence[int]
+) -> dict[int, dict[str, Any]]:
+    query = select(TrialRow.number, TrialRow.params).filter_by(sweep_id=sweep_id, study=study)
+    return {number: params for number, params in session.execute(query.where(TrialRow.number.in_(numbers)))}
+
+
+def list_failures(session: Session, sweep_id: int, study: str, limit: int) -> list[Failure]:
+    """Failed trials by cause, the commonest first."""
+    query = (
+        select(TrialRow.error, func.count(), func.min(TrialRow.number), func.max(TrialRow.number))
+        .filter_by(sweep_id=sweep_id, study=study, state="failed")
+        .group_by(TrialRow.error)
+        .order_by(func.count().desc(), func.min(TrialRow.number))
+    )
+    return [Failure(*row) for row in session.execute(query.limit(limit))]
+
+
+def list_winners(session: Session, sweep_id: int) -> dict[tuple[TrialRow, str], list[EntryRow]]:
+    """For each winning trial and data set, its entries: one for each number of shots and training seed."""
+    query = (
+        select(EntryRow, TrialRow)
+        .join(TrialRow, EntryRow.trial_id == TrialRow.id)
+        .where(EntryRow.sweep_id == sweep_id, EntryRow.current)
+        .options(joinedload(EntryRow.result).joinedload(ResultRow.protocol))
+        .order_by(EntryRow.id)
+    )
+    winners = defaultdict(list)
+    for entry, trial in session.execute(query):
+        winners[trial, entry.dataset].append(entry)
+    return dict(winners)
+
+
+def comparable_entries(session: Session, entry: EntryRow) -> Sequence[Any]:
+    """The id, name, training seed, accuracy, sweep and run of the protocol's other entries, its own sweep's first."""
+    return session.execute(
+        select(
+            EntryRow.id,
+            EntryRow.name,
+            MethodRow.definition["training", "seed"].as_string().label("seed"),
+            ResultRow.accuracy,
+            SweepRow.name.label("sweep"),
+            SweepRow.run,
+        )
+        .join(EntryRow.result)
+        .join(ResultRow.method)
+        .join(EntryRow.sweep)
+        .where(ResultRow.protocol_key == entry.result.protocol_key, EntryRow.id != entry.id, EntryRow.current)
+        .order_by(SweepRow.id != entry.sweep_id, SweepRow.id.desc(), ResultRow.accuracy.desc())
+    ).all()
+
+
+def count_methods_named(session: Session, entry: EntryRow) -> int:
+    """How many methods share the entry's row: one for each training seed, and each data set if it is tuned."""
+    query = select(func.count(ResultRow.method_key.distinct())).select_from(EntryRow).join(EntryRow.result)
+    same = (EntryRow.sweep_id == entry.sweep_id, EntryRow.name == entry.name, EntryRow.current)
+    return session.scalar(query.where(*same)) or 0
+
+
+def outline_entries(session: Session, sweep_id: int) -> Sequence[Any]:
+    """The id, name, data set, ways and shots of each current entry: what a leaderboard can be filtered by."""
+    shape = (ProtocolRow.definition[name].as_integer().label(name) for name in ("ways", "shots"))
+    query = select(EntryRow.id, EntryRow.name, EntryRow.dataset, *shape).join(EntryRow.result)
+    query = query.join(ResultRow.protocol).where(EntryRow.sweep_id == sweep_id, EntryRow.current)
+    return session.execute(query.order_by(EntryRow.id)).all()

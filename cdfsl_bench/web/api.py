@@ -1,0 +1,163 @@
+"""The read-only JSON API, and the health route."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal, TypeVar
+
+from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
+from pydantic import BaseModel, ConfigDict, Field
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from cdfsl_bench.records.errors import InputError
+from cdfsl_bench.report import load_leaderboard
+from cdfsl_bench.store import browse
+from cdfsl_bench.store.sweeps import find_sweep
+from cdfsl_bench.store.tables import SweepRow
+from cdfsl_bench.web.pages import MAX_ID, Store
+
+MAX_LIMIT = 1000
+
+T = TypeVar("T")
+SweepName = Annotated[
+    str | None, Query(description="`name` or `name@run`. By default, the sweep that last changed.")
+]
+
+router = APIRouter()
+
+
+class ResultRecord(BaseModel):
+    """As `cdfsl-bench results --format json` prints it. Accuracy is in percent, intervals are 95% half-widths."""
+
+    model_config = ConfigDict(extra="allow")
+
+    method: str
+    dataset: str
+    ways: int
+    shots: int
+    queries: int
+    episodes: int
+    episodes_hash: str
+    accuracy: float
+    ci_episodes: float
+    ci_data: float | None
+    selection: str | None
+    delta: float | None
+    delta_ci: float | None
+    delta_ci_episodes: float | None
+
+
+class SweepRecord(BaseModel):
+    name: str
+    run: int
+    status: str = Field(description="running, stalled, finished, interrupted or failed.")
+    trials: int = Field(description="Trials asked for, over all studies.")
+    created: datetime
+    updated: datetime
+
+
+class TrialRecord(BaseModel):
+    model_config = ConfigDict(from_attributes=True)
+
+    study: str
+    number: int
+    state: str
+    params: dict[str, Any]
+    score: float | None = Field(description="On the search pool.")
+    early_score: float | None = Field(description="On the part of the search pool that pruning looks at.")
+    final_score: float | None = Field(description="On the finalists' fresh images.")
+    error: str | None
+    seconds: float | None
+
+
+@dataclass
+class Paging:
+    request: Request
+    response: Response
+    limit: Annotated[int, Query(ge=1, le=MAX_LIMIT)] = MAX_LIMIT
+    offset: Annotated[int, Query(ge=0, le=MAX_ID)] = 0
+
+    def answer(self, items: Sequence[T], total: int) -> Sequence[T]:
+        self.response.headers["X-Total-Count"] = str(total)
+        if self.offset + self.limit < total:
+            following = self.request.url.include_query_params(offset=self.offset + self.limit)
+            self.response.headers["Link"] = f'<{following}>; rel="next"'
+        return items
+
+
+Page = Annotated[Paging, Depends()]
+PAGED: dict[int | str, dict[str, Any]] = {
+    200: {
+        "headers": {
+            "X-Total-Count": {"description": "Records on all pages.", "schema": {"type": "integer"}},
+            "Link": {"description": "The next page, if there is one.", "schema": {"type": "string"}},
+        }
+    }
+}
+
+
+@router.get("/api/v1/results", response_model=list[ResultRecord], responses=PAGED)
+def results(
+    session: Store,
+    page: Page,
+    sweep: SweepName = None,
+    against: Annotated[str | None, Query(description="The row that `delta` is against.")] = None,
+) -> Any:
+    """A sweep's leaderboard: a record for each method, data set and protocol."""
+    run = _named(session, sweep)
+    records = load_leaderboard(session, run, against=against).records() if run else []
+    return page.answer(records[page.offset : page.offset + page.limit], len(records))
+
+
+@router.get("/api/v1/sweeps", responses=PAGED)
+def sweeps(session: Store, page: Page) -> Sequence[SweepRecord]:
+    """Every run of every sweep, the newest first."""
+    rows, total = browse.page_of(session, browse.sweeps_query(), page.limit, page.offset)
+    records = [
+        SweepRecord(
+            name=run.name,
+            run=run.run,
+            status=browse.status_of(run),
+            trials=run.trials,
+            created=run.created.replace(tzinfo=UTC),
+            updated=run.updated.replace(tzinfo=UTC),
+        )
+        for (run,) in rows
+    ]
+    return page.answer(records, total)
+
+
+@router.get("/api/v1/trials", responses=PAGED)
+def trials(
+    session: Store,
+    page: Page,
+    sweep: SweepName = None,
+    state: Literal["running", "complete", "pruned", "failed"] | None = None,
+) -> Sequence[TrialRecord]:
+    """A sweep's trials, by study and number."""
+    run = _named(session, sweep)
+    if run is None:
+        return page.answer([], 0)
+    query = browse.trials_query(run.id)
+    rows, total = browse.page_of(
+        session, query.filter_by(state=state) if state else query, page.limit, page.offset
+    )
+    return page.answer([TrialRecord.model_validate(trial) for (trial,) in rows], total)
+
+
+@router.get("/health")
+def health(session: Store) -> dict[str, str]:
+    """200 while the database answers, else 503."""
+    session.execute(select(SweepRow.id).limit(1))
+    return {"status": "ok"}
+
+
+def _named(session: Session, reference: str | None) -> SweepRow | None:
+    """None for an empty store."""
+    try:
+        return find_sweep(session, reference)
+    except InputError as error:
+        if reference is None:
+            return None
+        raise HTTPException(404, str(error)) from None

@@ -1,0 +1,92 @@
+"""What every route shares: the store, the templates and their filters."""
+
+from collections.abc import Iterator, Mapping
+from datetime import datetime
+from importlib import resources
+from typing import Annotated, Any, TypeVar
+
+import jinja2
+from fastapi import Depends, HTTPException, Path, Query, Request
+from fastapi.responses import HTMLResponse
+from sqlalchemy.orm import Session
+
+from cdfsl_bench.store import browse
+
+FILES = resources.files("cdfsl_bench.dashboards")
+# The largest whole number that every database takes.
+MAX_ID = 2**31 - 1
+
+T = TypeVar("T")
+
+
+def _session(request: Request) -> Iterator[Session]:
+    with request.app.state.database.read() as session:
+        yield session
+
+
+Store = Annotated[Session, Depends(_session)]
+Id = Annotated[int, Path(ge=0, le=MAX_ID)]
+PageNumber = Annotated[int, Query(ge=1, le=1_000_000)]
+
+
+def found(row: T | None, what: str) -> T:
+    if row is None:
+        raise HTTPException(404, f"{what} was not found.")
+    return row
+
+
+def plain(value: Any) -> str:
+    """A stored value as a reader would write it."""
+    match value:
+        case None | {} if not value:
+            return "none"
+        case bool():
+            return "yes" if value else "no"
+        case int():
+            return f"{value:,}"
+        case float():
+            return f"{value:,.6g}"
+        case datetime():
+            return f"{value:%Y-%m-%d %H:%M} UTC"
+        case list() | tuple():
+            return f"[{', '.join(map(plain, value))}]"
+        case Mapping():
+            return "{" + ", ".join(f"{name}: {plain(each)}" for name, each in value.items()) + "}"
+    return str(value)
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in values.items():
+        if isinstance(value, Mapping) and value:
+            yield from flatten(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", value
+
+
+@jinja2.pass_context
+def _without_database(context: jinja2.runtime.Context, message: str) -> str:
+    """A driver's error may name the database, which a page's readers need not know."""
+    return message.replace(str(context["request"].app.state.database), "the database")
+
+
+_templates = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(str(FILES / "templates")),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.filters |= {
+    "plain": plain,
+    "signed": lambda value: f"{value:+z.2f}".replace("-", "−"),
+    "spread": lambda half_width: "±n/a" if half_width is None else f"±{half_width:.2f}",
+    "verdict": lambda difference: {1: "gain", 0: "tie", -1: "loss"}[difference.sign],
+    "flatten": flatten,
+    "without_database": _without_database,
+    "status": browse.status_of,
+    "reference": browse.reference_of,
+}
+
+
+def render_page(request: Request, template: str, status_code: int = 200, **values: Any) -> HTMLResponse:
+    return HTMLResponse(_templates.get_template(template).render(request=request, **values), status_code)
