@@ -6,7 +6,7 @@ from typing import NoReturn
 
 import typer
 
-from cdfsl_bench.cli import analyze, data, explain, model, serve
+from cdfsl_bench.cli import analyze, data, explain, model, results, serve
 from cdfsl_bench.records.errors import InputError, WorkError
 
 app = typer.Typer(
@@ -17,6 +17,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.add_typer(data.app, name="data")
+app.command()(results.results)
 app.command()(explain.explain)
 app.command()(analyze.analyze)
 app.command()(model.model)

@@ -9,6 +9,7 @@ from cdfsl_bench.records.method import Method
 from cdfsl_bench.records.protocol import Protocol
 from cdfsl_bench.records.result import Artifact, Scores
 from cdfsl_bench.stats.intervals import Estimate
+from cdfsl_bench.store.sweeps import EVALUATE
 
 Kind = Literal["inductive", "transductive", "fine-tuned"]
 KINDS: tuple[Kind, ...] = ("inductive", "transductive", "fine-tuned")
@@ -69,6 +70,11 @@ class Cell:
     group: int = 1
     # In group 1, with a rival to be compared with and an interval to compare by.
     best: bool = False
+
+    @property
+    def compared(self) -> bool:
+        """Whether `delta` is to another row. The baseline's own is zero."""
+        return self.baseline not in (None, self.row.label)
 
     @property
     def seed_sd(self) -> float | None:
@@ -134,7 +140,7 @@ class Leaderboard:
 
     @property
     def title(self) -> str:
-        return f"{self.name}@{self.run}"
+        return self.name if self.name == EVALUATE else f"{self.name}@{self.run}"
 
     def cell(self, row: Row, column: Column) -> Cell | None:
         return self._places.get((row, column))

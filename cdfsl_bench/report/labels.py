@@ -1,8 +1,9 @@
 """Words for protocols and methods, and labels that tell namesakes apart."""
 
 import json
+import re
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from pathlib import PurePath
 from typing import Any, TypeVar
 
@@ -38,6 +39,12 @@ def method_facts(method: Method) -> list[str]:
     ]
 
 
+def backbone_name(method: Method) -> str:
+    backbone = method.backbone
+    weights = f" with {PurePath(backbone.checkpoint).name}" if backbone.checkpoint else ""
+    return f"{backbone.model}{weights}, in {method.precision}"
+
+
 def settings(method: Method) -> str:
     """The options as a sweep file spells them, to four digits."""
     return _flow(method.options())[1:-1]
@@ -51,8 +58,21 @@ def _flow(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value)
 
 
+def file_stems(names: Iterable[str]) -> list[str]:
+    """Distinct names that any file system takes, also one that ignores case."""
+    stems: dict[str, str] = {}
+    for name in names:
+        stem = base = re.sub(r"[^\w-]+", "-", name).strip("-").encode()[:90].decode(errors="ignore")
+        copies = 1
+        while stem.lower() in stems:
+            copies += 1
+            stem = f"{base}-{copies}"
+        stems[stem.lower()] = stem
+    return list(stems.values())
+
+
 def tell_apart(things: Mapping[K, tuple[str, Hashable, Sequence[str], str]]) -> dict[K, str]:
-    """Label each (name, scope, facts, key): the name, with the facts in which it differs from a namesake in its scope."""
+    """Label each (name, scope, facts, key) by its name and the facts that differ among its scope's namesakes."""
     namesakes: dict[Hashable, list[K]] = defaultdict(list)
     for thing, (name, scope, _, _) in things.items():
         namesakes[name, scope].append(thing)

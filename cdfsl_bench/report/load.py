@@ -60,11 +60,14 @@ def load_leaderboard(
             by_name[name, slot.first.protocol_key].append(slot)
     rivals: dict[_Slot, dict[str, _Slot]] = {}
     for slot in shown:
+        namesakes = dict.fromkeys(each.row.label for each in by_name[baseline, slot.first.protocol_key])
+        if len(namesakes) > 1 and baseline not in (default, *namesakes):
+            raise InputError(f'"{baseline}" names several rows. Choose from: {"; ".join(namesakes)}.')
         judged = slot.first.selection and slot.first.role == "target"
         rivals[slot] = {
             name: rival
             for name in ([baseline, default, "pretrained", "untuned"] if judged else [baseline])
-            if (rival := _rival(slot, by_name[name, slot.first.protocol_key], mixed and name != against))
+            if (rival := _rival(slot, by_name[name, slot.first.protocol_key], mixed and name == default))
         }
 
     needed = {*shown, *(rival for each in rivals.values() for rival in each.values())}

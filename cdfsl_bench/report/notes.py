@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from cdfsl_bench.report.board import Cell, Leaderboard
-from cdfsl_bench.report.labels import settings
+from cdfsl_bench.report.labels import backbone_name, settings
 from cdfsl_bench.stats.intervals import Estimate
+from cdfsl_bench.store.sweeps import EVALUATE
 
 SELECTIONS = {
     "held-out-images": "uses target labels: tuned on one part of the target, scored on the other images",
@@ -28,7 +29,7 @@ def mark(cells: Iterable[Cell]) -> str:
 def notes(board: Leaderboard) -> list[str]:
     """Plain sentences, without the verdicts."""
     lines = []
-    if board.status != "finished":
+    if board.status != "finished" and board.name != EVALUATE:
         lines.append(f"This run's status is {board.status}, so rows may be missing.")
     if board.cells:
         lines += [*_reading(board), *_selection(board), *_assumptions(board)]
@@ -59,8 +60,10 @@ def _outcome(rival: str, gap: Estimate) -> str:
 
 def _reading(board: Leaderboard) -> Iterator[str]:
     yield INTERVALS
-    if any(cell.delta for cell in board.cells):
+    if any(cell.compared for cell in board.cells):
         yield f"Δ is the paired difference to {board.baseline}, in points, on the same episodes."
+    if unpaired := [cell for cell in board.cells if cell.delta is None]:
+        yield f"No Δ for {_where(unpaired, board)}: no comparable result of {board.baseline} is stored."
     if len(board.rows) > 1:
         apart = len({row.kind for row in board.rows}) > 1
         yield "A tie group is the rows that the paired ±data cannot separate from the group's best." + (
@@ -87,7 +90,13 @@ def _selection(board: Leaderboard) -> Iterator[str]:
         subject = "report pool of {} has" if len(pools) == 1 else "report pools of {} have each"
         count = "once." if times == 1 else f"{times} times. Picking the best of those looks flatters it."
         yield f"The {subject.format(', '.join(pools))} been consulted {count}"
-    tuned = [cell for cell in board.cells if cell.selection and cell.column.role == "target"]
+    # A sweep file states its other rows' settings; nothing does for `evaluate`.
+    tuned = [
+        cell
+        for cell in board.cells
+        if (cell.selection and cell.column.role == "target")
+        or (board.name == EVALUATE and cell.method.options())
+    ]
     for chosen, cells in _by((settings(cell.method) or "the untouched backbone", cell) for cell in tuned):
         for label, same in _by((cell.row.label, cell) for cell in cells):
             datasets = ", ".join(dict.fromkeys(cell.column.dataset for cell in same))
@@ -95,6 +104,9 @@ def _selection(board: Leaderboard) -> Iterator[str]:
 
 
 def _assumptions(board: Leaderboard) -> Iterator[str]:
+    backbones = list(_by((backbone_name(cell.method), cell) for cell in board.cells))
+    for backbone, cells in backbones:
+        yield f"Backbone{f' of {_where(cells, board)}' if len(backbones) > 1 else ''}: {backbone}."
     for cell in board.cells:
         if cell.note:
             yield f"{cell.row.label}: {_sentence(cell.note)}"

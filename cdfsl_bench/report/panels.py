@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from cdfsl_bench.report.board import Average, Cell, Column, Leaderboard, Row
 from cdfsl_bench.report.labels import protocol_facts
@@ -41,7 +40,7 @@ class Panel:
 
 def panels(board: Leaderboard) -> Iterator[Panel]:
     """One for each shape of episode."""
-    shapes: dict[tuple[Any, ...], list[Column]] = defaultdict(list)
+    shapes: dict[tuple[int, int], list[Column]] = defaultdict(list)
     for column in board.columns:
         protocol = column.protocol
         shapes[protocol.ways, protocol.shots].append(column)
@@ -95,7 +94,7 @@ def _panel(board: Leaderboard, ways: int, shots: int, columns: Sequence[Column])
 def _line(row: Row, found: Sequence[Cell | Average | None]) -> Line:
     cells = [each if isinstance(each, Cell) else None for each in found]
     below = {}
-    if any(cell and cell.baseline not in (None, row.label) for cell in cells):
+    if any(cell and cell.compared for cell in cells):
         below["Δ"] = [_value(each.delta, "+") if each and each.delta else Value() for each in found]
     spreads = [cell.seed_sd if cell else None for cell in cells]
     if any(spread is not None for spread in spreads):

@@ -62,7 +62,7 @@ def _print_rows(console: Console, title: str, results: Sequence[Cell | Average])
             kind = each.row.kind
             rows.append(([f"{kind}:"] + [""] * (len(headings) - 1), "italic"))
         cells = each.cells if isinstance(each, Average) else [each]
-        delta = None if cells[0].baseline == each.row.label else each.delta
+        delta = each.delta if cells[0].compared else None
         texts = [each.row.label + mark(cells), *_numbers(each.accuracy), *_numbers(delta, "+"), "", ""]
         if isinstance(each, Cell):
             texts[-2] = "" if each.seed_sd is None else f"{each.seed_sd:.2f}"

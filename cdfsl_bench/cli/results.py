@@ -1,0 +1,79 @@
+"""`results`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cdfsl_bench.cli.options import DEFAULT_WORKDIR, DbOption, WorkdirOption
+
+
+def results(
+    sweep: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[SWEEP]", help="name, name@run or `evaluate`. [default: the sweep that last changed]"
+        ),
+    ] = None,
+    methods: Annotated[
+        str | None, typer.Option(metavar="A,B", help="Show only these rows, in this order.")
+    ] = None,
+    against: Annotated[
+        str | None,
+        typer.Option(
+            metavar="A", help="The row that differences are against. [default: source-baseline or pretrained]"
+        ),
+    ] = None,
+    format: Annotated[
+        str, typer.Option(metavar="NAME", help="table, json, csv, markdown or latex.")
+    ] = "table",
+    figures: Annotated[
+        Path | None, typer.Option(metavar="DIR", file_okay=False, help="Also write figures here, as PDF.")
+    ] = None,
+    winner: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR", file_okay=False, help="Also write each target's winner here, as a sweep file."
+        ),
+    ] = None,
+    workdir: WorkdirOption = DEFAULT_WORKDIR,
+    db: DbOption = None,
+) -> None:
+    """Print or export a stored leaderboard."""
+    from cdfsl_bench.cli.console import out
+    from cdfsl_bench.records.base import suggest
+    from cdfsl_bench.records.errors import InputError
+    from cdfsl_bench.report import FORMATS, load_leaderboard, print_table, render
+    from cdfsl_bench.report.winner import winner_files
+    from cdfsl_bench.store.database import Database
+    from cdfsl_bench.store.sweeps import find_sweep
+
+    if format not in ("table", *FORMATS):
+        raise InputError(f'--format cannot be "{format}". {suggest(format, ("table", *FORMATS))}')
+    names = [name.strip() for name in (methods or "").split(",") if name.strip()]
+    with Database(workdir, db).read() as session:
+        run = find_sweep(session, sweep)
+        board = load_leaderboard(session, run, methods=names, against=against)
+        files = (
+            {winner / name: text.encode() for name, text in winner_files(session, run).items()}
+            if winner
+            else {}
+        )
+    if figures:
+        from cdfsl_bench.report.figures import figure_files
+
+        drawn = figure_files(board)
+        if not drawn:
+            raise InputError(
+                f"{board.title} has nothing to draw. --figures needs a row that can be compared with {board.baseline}."
+            )
+        files |= {figures / name: content for name, content in drawn.items()}
+    for path, content in files.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+        print(f"Wrote {path}", file=sys.stderr)
+    if format == "table":
+        print_table(board, out)
+    else:
+        sys.stdout.buffer.write(render(board, format).encode())

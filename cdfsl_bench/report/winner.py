@@ -1,0 +1,68 @@
+"""A search's winners as sweep files that score them again, without the search."""
+
+import io
+from typing import Any
+
+from ruamel.yaml import YAML
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from cdfsl_bench.records.data import Data
+from cdfsl_bench.records.errors import InputError
+from cdfsl_bench.records.method import Method, Plugin
+from cdfsl_bench.records.spec import MethodSpec
+from cdfsl_bench.report.labels import file_stems
+from cdfsl_bench.report.notes import SELECTIONS
+from cdfsl_bench.store.tables import EntryRow, SweepRow
+
+# What a search can change, and `Method.options` leaves out at its default.
+_SEARCHED = ("mask_cls_from", "mask_mode", "readout_weight", "discard_ratio", "fusion", "head")
+
+
+def winner_files(session: Session, sweep: SweepRow) -> dict[str, str]:
+    """For each target, a file name and its YAML."""
+    tuned = select(EntryRow).filter_by(sweep_id=sweep.id, name="tuned", role="target", current=True)
+    winners = {entry.dataset: entry for entry in session.scalars(tuned.order_by(EntryRow.id))}
+    if not winners or not sweep.spec:
+        raise InputError(
+            f'"{sweep.name}" has no winner to write. --winner needs a sweep whose search for accuracy has ended.'
+        )
+    stems = file_stems(f"{sweep.name[:40]}-winner-{dataset}" for dataset in winners)
+    return {
+        f"{stem}.yaml": _sweep_file(stem, sweep, entry)
+        for stem, entry in zip(stems, winners.values(), strict=True)
+    }
+
+
+def _sweep_file(name: str, sweep: SweepRow, entry: EntryRow) -> str:
+    method, spec = Method.model_validate(entry.result.method.definition), sweep.spec
+    note = (
+        f"the winner of {sweep.name}@{sweep.run}, by {entry.selection} ({SELECTIONS[entry.selection or '']})."
+    )
+    values = {
+        "name": name,
+        "backbone": spec.get("backbone", {}) | {"precision": method.precision},
+        "source": spec.get("source"),
+        "targets": [Data.model_validate(entry.data).model_dump(exclude_defaults=True)],
+        "protocol": spec.get("protocol", {}) | ({"pool": "report"} if entry.pool == "report" else {}),
+        "method": spec.get("method"),
+        "methods": {"winner": _overrides(method, spec.get("method") or {}) | {"note": note}},
+        "resources": spec.get("resources"),
+    }
+    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
+    for plugin in (method.head, method.training and method.training.loss):
+        if isinstance(plugin, Plugin):
+            text.write(
+                f"# {plugin.name!r} is in {plugin.folder!r}. Move this file there, or set PYTHONPATH.\n"
+            )
+    yaml.dump({key: value for key, value in values.items() if value}, text)
+    return text.getvalue()
+
+
+def _overrides(method: Method, fixed: dict[str, Any]) -> dict[str, Any]:
+    """A named method starts from the sweep's `method`, so what the search set back to a default must be said."""
+    options = {name: getattr(MethodSpec(), name) for name in _SEARCHED if name in fixed} | method.options()
+    if fixed.get("tau"):
+        options["tau"] = {"all": 1} | method.adjustment.tau
+    return options
