@@ -70,11 +70,11 @@ def tau_chart(taus: Sequence[float], changes: Mapping[str, Sequence[Sequence[Est
     columns = min(depth, 4)
     rows = math.ceil(depth / columns)
     figure = Figure(figsize=(PAGE_INCHES, 1 + 1.45 * rows), layout="constrained")
+    # Each data set stands a little aside, so that no interval hides another.
+    places = np.array(taus) + np.linspace(-0.03, 0.03, len(changes))[:, None] * np.ptp(taus)
     for block in range(depth):
         axes = figure.add_subplot(rows, columns, block + 1, title=f"Block {block}")
-        handles = _draw_changes(
-            axes, np.tile(taus, (len(changes), 1)), [each[block] for each in changes.values()]
-        )
+        handles = _draw_changes(axes, places, [each[block] for each in changes.values()])
     figure.supxlabel("Temperature τ of that block", fontsize="medium")
     figure.supylabel("Change in accuracy (points)", fontsize="medium")
     _legend(figure, handles, list(changes), 5)

@@ -145,7 +145,7 @@ def _attention_panels(vit: Vit, view: View, focus: Focus) -> list[list[Panel]]:
         if focus.attention_head in (None, head):
             note = f"on CLS {row[0]:.0%}"
             if vit.prefix_tokens > 1:
-                note += f", extra tokens {row[1 : vit.prefix_tokens].sum():.0%}"
+                note += f"\non extra tokens {row[1 : vit.prefix_tokens].sum():.0%}"
             panels.append(Panel(f"head {head}", on_grid(row, vit), note=note))
     return _wrap(panels)
 
@@ -154,7 +154,7 @@ def _activation_panels(vit: Vit, view: View, _focus: Focus) -> list[list[Panel]]
     return _wrap(
         [
             Panel(
-                f"block {block}", on_grid(row, vit), signed=True, note=f"CLS {row[0]:.2g}, {_reach(row, vit)}"
+                f"block {block}", on_grid(row, vit), signed=True, note=f"CLS {row[0]:.2g}\n{_reach(row, vit)}"
             )
             for block, row in enumerate(view.activation)
         ]

@@ -48,13 +48,13 @@ def sheet(rows: Sequence[Row], title: str = "", dpi: int = 130) -> bytes:
     columns = max(len(row.panels) for row in rows)
     aspect = min(max(rows[0].photo.height / rows[0].photo.width, 0.6), 1.6)
     # Fixed margins in inches: a layout engine would take longer than the network does.
-    left, top, side, gap = 0.35, 0.35 if title else 0.05, 0.08, 0.38
+    left, top, side, gap = 0.35, 0.35 if title else 0.05, 0.08, 0.48
     width = left + columns * (PANEL_INCHES + side)
     height = top + len(rows) * (PANEL_INCHES * aspect + gap)
     figure = Figure(figsize=(width, height))
     figure.text(left / width, 1 - 0.1 / height, title, va="top", fontweight="bold")
     for down, row in enumerate(rows):
-        bottom = height - top - (down + 1) * (PANEL_INCHES * aspect + gap) + gap / 2 - 0.02
+        bottom = height - top - (down + 1) * (PANEL_INCHES * aspect + gap) + 0.28
         middle = (bottom + PANEL_INCHES * aspect / 2) / height
         figure.text(left / 2 / width, middle, row.label, rotation=90, ha="center", va="center")
         photo = row.photo.copy()
