@@ -6,7 +6,7 @@ from typing import NoReturn
 
 import typer
 
-from cdfsl_bench.cli import analyze, data, explain, model, results, serve
+from cdfsl_bench.cli import analyze, data, explain, fit, model, predict, results, serve
 from cdfsl_bench.records.errors import InputError, WorkError
 
 app = typer.Typer(
@@ -18,6 +18,8 @@ app = typer.Typer(
 )
 app.add_typer(data.app, name="data")
 app.command()(results.results)
+app.command()(fit.fit)
+app.command()(predict.predict)
 app.command()(explain.explain)
 app.command()(analyze.analyze)
 app.command()(model.model)

@@ -12,19 +12,25 @@ SCALE = 10
 STEPS = 50
 RATE, BETA_1, BETA_2, EPSILON = 1e-3, 0.9, 0.999, 1e-8
 CONDITIONAL_WEIGHT = 0.5
+# Every feature is read twice a step, so a CPU takes only as many episodes at once as stay in its cache.
+CPU_CELLS = 1 << 19
 
 
 def tim(support: Tensor, query: Tensor) -> Tensor:
+    size = max(1, CPU_CELLS // query[0].numel()) if query.is_cpu else len(query)
+    return torch.cat(list(map(_fit, support.split(size), query.split(size))))
+
+
+def _fit(support: Tensor, query: Tensor) -> Tensor:
     _, ways, shots, _ = support.shape
     count = ways * shots
     points = normalize(torch.cat([support.flatten(1, 2), query], dim=1), dim=-1)
-    columns = points.mT.contiguous()
     truth = torch.eye(ways, dtype=points.dtype, device=points.device).repeat_interleave(shots, dim=1)
     weights = points[:, :count].unflatten(1, (ways, shots)).mean(dim=2)
     mean, square = torch.zeros_like(weights), torch.zeros_like(weights)
     for step in range(1, STEPS + 1):
         length = weights.norm(dim=-1, keepdim=True).clamp_min(1e-12)
-        logits = weights @ columns * (SCALE / length)
+        logits = weights @ points.mT * (SCALE / length)
         slope = _loss_slope(logits, truth)
         # A logit does not change with its weight vector's length, so that part of the gradient goes.
         radial = (slope * logits).sum(dim=2, keepdim=True) / length.square()
