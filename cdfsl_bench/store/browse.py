@@ -70,9 +70,7 @@ def sweeps_with_results(session: Session) -> Sequence[SweepRow]:
 
 def count_results(session: Session, sweep_ids: Sequence[int]) -> Counter[int]:
     query = select(EntryRow.sweep_id, func.count()).where(EntryRow.sweep_id.in_(sweep_ids), EntryRow.current)
-    return Counter(
-        {sweep_id: count for sweep_id, count in session.execute(query.group_by(EntryRow.sweep_id))}
-    )
+    return Counter(dict(session.execute(query.group_by(EntryRow.sweep_id)).all()))
 
 
 def count_trials(session: Session, sweep_ids: Sequence[int]) -> dict[int, Counter[str]]:
@@ -103,7 +101,7 @@ def trial_params(
     session: Session, sweep_id: int, study: str, numbers: Sequence[int]
 ) -> dict[int, dict[str, Any]]:
     query = select(TrialRow.number, TrialRow.params).filter_by(sweep_id=sweep_id, study=study)
-    return {number: params for number, params in session.execute(query.where(TrialRow.number.in_(numbers)))}
+    return dict(session.execute(query.where(TrialRow.number.in_(numbers))).all())
 
 
 def list_failures(session: Session, sweep_id: int, study: str, limit: int) -> list[Failure]:
@@ -122,7 +120,7 @@ def list_winners(session: Session, sweep_id: int) -> dict[tuple[TrialRow, str], 
     query = (
         select(EntryRow, TrialRow)
         .join(TrialRow, EntryRow.trial_id == TrialRow.id)
-        .where(EntryRow.sweep_id == sweep_id, EntryRow.current)
+        .where(EntryRow.sweep_id == sweep_id, TrialRow.sweep_id == sweep_id, EntryRow.current)
         .options(joinedload(EntryRow.result).joinedload(ResultRow.protocol))
         .order_by(EntryRow.id)
     )

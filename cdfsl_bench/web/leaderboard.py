@@ -87,9 +87,12 @@ def download(session: Store, format: str, view: Annotated[View, Query()]) -> Res
     _, suffix, media_type = found(DOWNLOADS.get(format), f'the format "{format}"')
     sweep = find_sweep(session, view.sweep or None)
     ids = [each.id for each in _filtered(browse.outline_entries(session, sweep.id), view)]
+    board = load_leaderboard(
+        session, sweep, methods=view.methods, against=view.against or None, entry_ids=ids
+    )
     name = quote(f"{sweep.name}-{sweep.run}.{suffix}", safe="")
     return Response(
-        render(load_leaderboard(session, sweep, against=view.against or None, entry_ids=ids), format),
+        render(board, format),
         media_type=media_type,
         headers={"Content-Disposition": f"attachment; filename*=utf-8''{name}"},
     )

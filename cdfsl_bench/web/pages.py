@@ -10,6 +10,7 @@ from fastapi import Depends, HTTPException, Path, Query, Request
 from fastapi.responses import HTMLResponse
 from sqlalchemy.orm import Session
 
+from cdfsl_bench.report.notes import SELECTIONS
 from cdfsl_bench.store import browse
 
 FILES = resources.files("cdfsl_bench.dashboards")
@@ -42,10 +43,8 @@ def plain(value: Any) -> str:
             return "none"
         case bool():
             return "yes" if value else "no"
-        case int():
-            return f"{value:,}"
         case float():
-            return f"{value:,.6g}"
+            return f"{value:.10g}"
         case datetime():
             return f"{value:%Y-%m-%d %H:%M} UTC"
         case list() | tuple():
@@ -81,6 +80,8 @@ _templates.filters |= {
     "signed": lambda value: f"{value:+z.2f}".replace("-", "−"),
     "spread": lambda half_width: "±n/a" if half_width is None else f"±{half_width:.2f}",
     "verdict": lambda difference: {1: "gain", 0: "tie", -1: "loss"}[difference.sign],
+    "thousands": "{:,}".format,
+    "explain_selection": SELECTIONS.__getitem__,
     "flatten": flatten,
     "without_database": _without_database,
     "status": browse.status_of,

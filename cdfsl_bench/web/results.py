@@ -45,7 +45,7 @@ def result_page(
         result=entry.result,
         method=method,
         protocol=protocol,
-        command=shlex.join(_command(entry, method, protocol, several)),
+        command=map(shlex.quote, _command(entry, method, protocol, several)),
         per_class=dict(sorted(entry.result.per_class.items(), key=lambda item: item[1])),
         others=others,
         comparison=comparison,

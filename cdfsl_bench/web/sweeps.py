@@ -86,7 +86,7 @@ def sweep_page(request: Request, session: Store, sweep_id: Id, study: str | None
         and _leader(summary, next((each for each in winners if each.trial.study == name), None)),
         failures=browse.list_failures(session, sweep_id, name, MAX_FAILURES),
         max_failures=MAX_FAILURES,
-        artifacts=session.execute(artifacts.order_by(ArtifactRow.kind.desc(), ArtifactRow.id)).all(),
+        artifacts=session.execute(artifacts.order_by(ArtifactRow.id)).all(),
     )
 
 

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from dataclasses import dataclass
+from statistics import fmean
 
 from cdfsl_bench.report import Average, Cell, Column, Leaderboard, Row, published_rows
 from cdfsl_bench.report.labels import protocol_facts
@@ -91,7 +92,8 @@ def lay_out(board: Leaderboard, sort: str | None, ascending: bool) -> Table:
     ends = [
         each.mean + side * max(each.ci_data or 0, each.ci_episodes) for each in deltas for side in (-1, 1)
     ]
-    has_trade = 0 < targets < len(board.columns) and (targets == 1 or board.averages)
+    # The source comes last. The trade is with the target that is sorted by.
+    traded = keys.index(chosen) if chosen in keys[:-1] else overall
     return Table(
         facts=shared,
         headings=headings,
@@ -99,7 +101,9 @@ def lay_out(board: Leaderboard, sort: str | None, ascending: bool) -> Table:
         sections=sections,
         published=dict(published),
         differences=axis_over([0, *ends]) if ends else None,
-        trade=_trade(lines, headings, overall) if has_trade else None,
+        trade=_trade(lines, headings[-1], traded, headings[traded])
+        if 0 < targets < len(board.columns)
+        else None,
     )
 
 
@@ -118,15 +122,20 @@ def _line(board: Leaderboard, row: Row, headings: list[Heading]) -> Line:
     return Line(row, mark(cells), sorted({cell.selection for cell in cells if cell.selection}), values)
 
 
-def _trade(lines: list[Line], headings: list[Heading], overall: int) -> Trade | None:
-    """The source is the last column."""
-    points = [
-        (line.row.label + line.mark, source.accuracy.mean, target.accuracy.mean)
-        for line in lines
-        if (source := line.values[-1]) and (target := line.values[overall])
-    ]
+def _trade(lines: list[Line], source: Heading, place: int, target: Heading) -> Trade | None:
+    """Where each target has a winner of its own, the winners' source accuracies stand in other rows."""
+    on_source = [value for line in lines if isinstance(value := line.values[-1], Cell)]
+    winners = {cell.trial_id: cell for cell in on_source if cell.trial_id is not None}
+    points = []
+    for line in lines:
+        if value := line.values[place]:
+            cells = value.cells if isinstance(value, Average) else [value]
+            sources = [line.values[-1] or winners.get(cell.trial_id or -1) for cell in cells]
+            if all(sources):
+                accuracy = fmean(each.accuracy.mean for each in sources if each)
+                points.append((line.row.label + line.mark, accuracy, value.accuracy.mean))
     if not points:
         return None
-    x, y = (axis_over(float(point[place]) for point in points) for place in (1, 2))
-    target_label = headings[overall].label if headings[overall].column else "target average"
-    return Trade(headings[-1].label, target_label, x, y, points)
+    x, y = axis_over(point[1] for point in points), axis_over(point[2] for point in points)
+    points.sort(key=lambda point: -point[2])
+    return Trade(source.label, target.label if target.column else "target average", x, y, points)

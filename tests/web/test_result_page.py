@@ -1,0 +1,90 @@
+import shlex
+
+import numpy as np
+
+from cdfsl_bench.records.data import Data
+from cdfsl_bench.records.method import Training
+from cdfsl_bench.records.result import Entry
+from tests.stored import make_entry, make_method, make_protocol, make_result, store_results
+from tests.web.reading import part
+
+
+def trained(seed, **fields):
+    return make_method(training=Training(source=Data(data="glyphs"), pool="pool", seed=seed), **fields)
+
+
+def test_a_plain_result_gets_a_plain_command(client, database):
+    entry = Entry(name="pretrained", dataset="digits", data=Data(data="digits"))
+    store_results(database, "tau", [(entry, make_result(make_method(), make_protocol("digits"), 70))])
+    assert part(client.get("/results/1"), "pre", "command") == (
+        "cdfsl-bench evaluate digits --from tau@1:pretrained --ways 5 --shots 5 --queries 15 --episodes 2000 --seed 0"
+    )
+
+
+def test_the_command_carries_every_option_and_survives_a_shell(client, database):
+    data = Data(data="/my images/it's; $HOME.json", split="test", reroot="/a b=/c", skip_damaged=True)
+    entry = Entry(name="a `b`", dataset="mine", data=data, pool="report")
+    protocol = make_protocol("mine", "report", ways=3, shots=2, episodes=10, seed=7, query_shares="dirichlet")
+    store_results(database, "my run", [(entry, make_result(trained(seed), protocol, 70)) for seed in (4, 9)])
+    assert shlex.split(part(client.get("/results/2"), "pre", "command")) == [
+        *(
+            "cdfsl-bench",
+            "evaluate",
+            data.data,
+            "--from",
+            "my run@1:a `b`/mine",
+            "--ways",
+            "3",
+            "--shots",
+            "2",
+        ),
+        *("--queries", "15", "--episodes", "10", "--seed", "7", "--name", "mine", "--pool", "report"),
+        *("--query-shares", "dirichlet", "--split", "test", "--reroot", "/a b=/c", "--training-seed", "9"),
+        "--skip-damaged",
+    ]
+
+
+def test_a_replaced_winner_gets_no_command_since_it_would_score_the_new_one(client, database):
+    for head in ("cosine", "logistic"):
+        result = make_result(make_method(head=head), make_protocol("digits", episodes=10), 70)
+        store_results(database, "tau", [(make_entry("tuned", "digits"), result)], replace=True)
+    assert part(client.get("/results/1"), "pre", "command") is None
+    assert "--from tau@1:tuned " in part(client.get("/results/2"), "pre", "command")
+
+
+def test_a_comparison_is_paired_and_reaches_other_sweeps(client, database):
+    protocol = make_protocol("digits")
+    ours, theirs = (
+        make_result(make_method(head="tim"), protocol, 75),
+        make_result(make_method(), protocol, 70),
+    )
+    store_results(database, "ours", [(make_entry("new", "digits"), ours)])
+    store_results(database, "theirs", [(make_entry("old", "digits"), theirs)])
+    gaps = ours.scores.episodes.astype(float) - theirs.scores.episodes
+    comparison = part(client.get("/results/1?against=2"), "section", "comparison")
+    assert f"+{gaps.mean():.2f} points" in comparison
+    assert f"± {1.96 * gaps.std(ddof=1) / np.sqrt(len(gaps)):.2f} episodes" in comparison
+    assert "new is better than old" in comparison
+    assert "ranks them apart" in comparison
+
+
+def test_the_default_comparison_is_the_baseline_of_the_same_seed(client, database):
+    protocol = make_protocol("digits", episodes=10)
+    pairs = [
+        (make_entry(name, "digits"), make_result(trained(seed, head=head), protocol, 90 - 30 * seed))
+        for name, head in (("source-baseline", "prototype"), ("mine", "cosine"))
+        for seed in (0, 1)
+    ]
+    store_results(database, "seeds", pairs)
+    page = client.get("/results/4")
+    assert '<option value="2" selected>source-baseline, seed 1' in page.text
+    assert part(page, "p", "seeds").endswith("others: seed 0.")
+
+
+def test_results_of_different_protocols_are_not_compared(client, database):
+    results = [make_result(make_method(), make_protocol("digits", shots=n, episodes=10), 70) for n in (1, 5)]
+    store_results(database, "tau", [(make_entry("pretrained", "digits"), each) for each in results])
+    assert "No other result" in client.get("/results/1").text
+    refusal = client.get("/results/1?against=2")
+    assert refusal.status_code == 400
+    assert "different protocols" in refusal.text
