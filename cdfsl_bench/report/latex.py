@@ -10,9 +10,11 @@ from cdfsl_bench.report.notes import notes, verdicts
 from cdfsl_bench.report.panels import LEGEND, Panel, Value, panels, plain
 
 HEADER = r"% Needs \usepackage{booktabs}. With \usepackage{graphicx}, a wide table shrinks to fit the line."
-COLUMNS_PER_TABULAR = 6
-# In characters. A longer name is set as a paragraph.
-LONGEST_LABEL = 24
+# A float cannot break across pages, so a larger table becomes several.
+COLUMNS_PER_TABLE = 6
+LINES_PER_TABLE = 46
+# In characters. A longer name is folded.
+LONGEST_LABEL = 20
 LONGEST_HEADING = 13
 
 _SYMBOLS = {
@@ -60,14 +62,17 @@ _ACCENTS = dict(
 def to_latex(board: Leaderboard) -> str:
     blocks = [HEADER]
     for panel in panels(board):
-        starts = range(0, len(panel.headings), COLUMNS_PER_TABULAR)
-        tabulars = [_panel_tabular(panel, slice(start, start + COLUMNS_PER_TABULAR)) for start in starts]
-        blocks.append(_table(f"{panel.caption}. {LEGEND}", tabulars))
+        for start in range(0, len(panel.headings), COLUMNS_PER_TABLE):
+            part = slice(start, start + COLUMNS_PER_TABLE)
+            blocks += [
+                _table(f"{panel.caption}. {LEGEND}", ["method", *panel.headings[part]], body)
+                for body in _bodies(panel, part)
+            ]
     for artifact in board.faithfulness:
         table = artifact.content["table"]
         body = [_row([escape(plain(value)) for value in row]) for row in table["rows"]]
         caption = f"{board.title}: {artifact.name}. {artifact.content.get('caption', '')}"
-        blocks.append(_table(caption, [_tabular("l", table["columns"], body)]))
+        blocks.append(_table(caption, table["columns"], body))
     # Outside the floats, which cannot break across pages.
     if sentences := notes(board) + verdicts(board):
         lines = [rf"\noindent {escape(sentence)}\par" for sentence in sentences]
@@ -93,64 +98,54 @@ def _character(char: str) -> str:
     return f"{{[}}U+{ord(char):04X}{{]}}"
 
 
-def _table(caption: str, tabulars: Sequence[str]) -> str:
+def _table(caption: str, headings: Sequence[str], body: Sequence[str]) -> str:
     return "\n".join(
         [
             r"\begin{table}[!htbp]",
             r"\centering\footnotesize\setlength{\tabcolsep}{3pt}",
             rf"\caption{{{escape(caption)}}}",
             r"\smallskip",
-            "\n\\par\\medskip\n".join(tabulars),
-            r"\end{table}",
-        ]
-    )
-
-
-def _tabular(first_column: str, headings: Sequence[str], body: Sequence[str]) -> str:
-    return "\n".join(
-        [
-            rf"\sbox0{{\begin{{tabular}}{{{first_column}{'r' * (len(headings) - 1)}}}",
+            rf"\sbox0{{\begin{{tabular}}{{{'l' * len(headings)}}}",
             r"\toprule",
-            _row([_heading(heading) for heading in headings]),
+            _row([_folded(heading, LONGEST_HEADING, "b") for heading in headings]),
             r"\midrule",
             *body,
             r"\bottomrule",
             r"\end{tabular}}",
             r"\ifdefined\resizebox\ifdim\wd0>\linewidth\sbox0{\resizebox{\linewidth}{!}{\usebox0}}\fi\fi",
             r"\makebox[\linewidth]{\usebox0}",
+            r"\end{table}",
         ]
     )
 
 
-def _panel_tabular(panel: Panel, part: slice) -> str:
-    longest = max(len(line.label) for lines in panel.sections.values() for line in lines)
-    first_column = "l" if longest <= LONGEST_LABEL else "p{12em}"
-    return _tabular(first_column, ["method", *panel.headings[part]], list(_body(panel, part)))
-
-
-def _body(panel: Panel, part: slice) -> Iterator[str]:
-    for index, (kind, lines) in enumerate(panel.sections.items()):
-        if index:
-            yield r"\midrule"
-        if list(panel.sections) != ["inductive"]:
-            yield _row([rf"\textit{{{kind}}}"] + [""] * len(panel.headings[part]))
-        for line in lines:
-            label = escape(line.label)
-            yield _row(
-                [
-                    label if len(line.label) <= LONGEST_LABEL else rf"\raggedright {label}",
-                    *map(_value, line.values[part]),
-                ]
-            )
+def _bodies(panel: Panel, part: slice) -> Iterator[list[str]]:
+    body: list[str] = []
+    height = 0
+    for kind, lines in panel.sections.items():
+        for index, line in enumerate(
+            line for line in lines if any(each.number for each in line.values[part])
+        ):
+            needed = len(textwrap.wrap(line.label, LONGEST_LABEL)) + len(line.below)
+            if body and height + needed > LINES_PER_TABLE:
+                yield body
+                body, height = [], 0
+            if list(panel.sections) != ["inductive"] and not (index and body):
+                body += [r"\midrule"] * bool(body)
+                body.append(_row([rf"\textit{{{kind}}}"] + [""] * len(panel.headings[part])))
+                height += 1
+            body.append(_row([_folded(line.label, LONGEST_LABEL, "t"), *map(_value, line.values[part])]))
             for name, values in line.below.items():
-                yield _row([rf"\quad {escape(name)}", *map(_value, values[part])])
+                body.append(_row([rf"\quad {escape(name)}", *map(_value, values[part])]))
+            height += needed
+    yield body
 
 
-def _heading(text: str) -> str:
-    if len(text) <= LONGEST_HEADING:
+def _folded(text: str, width: int, align: str) -> str:
+    if len(text) <= width:
         return escape(text)
-    lines = textwrap.wrap(text, LONGEST_HEADING + 3)
-    return r"\shortstack[r]{" + r"\\ ".join(map(escape, lines)) + "}"
+    lines = r"\\ ".join(map(escape, textwrap.wrap(text, width)))
+    return rf"\begin{{tabular}}[{align}]{{@{{}}l@{{}}}}{lines}\end{{tabular}}"
 
 
 def _value(value: Value) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from cdfsl_bench.report.board import Cell, Leaderboard
 from cdfsl_bench.report.labels import backbone_name, settings
+from cdfsl_bench.report.published import published_rows
 from cdfsl_bench.stats.intervals import Estimate
 from cdfsl_bench.store.sweeps import EVALUATE
 
@@ -113,6 +114,9 @@ def _assumptions(board: Leaderboard) -> Iterator[str]:
     for column in board.columns:
         for note in column.data_notes:
             yield f"{column.dataset}: {_sentence(note)}"
+    for column in board.columns:
+        for each in published_rows(board, column):
+            yield f"{each.name}: published, not rerun here. Source: {each.source}."
 
 
 def _by(pairs: Iterable[tuple[str | None, Cell]]) -> Iterable[tuple[str, list[Cell]]]:

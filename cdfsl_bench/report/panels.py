@@ -81,7 +81,7 @@ def _panel(board: Leaderboard, ways: int, shots: int, columns: Sequence[Column])
     published: dict[str, list[Value]] = defaultdict(lambda: [Value()] * len(places))
     for index, place in enumerate(places):
         for each in published_rows(board, place) if place else ():
-            published[f"{each.name} ({each.source})"][index] = Value(f"{each.accuracy:.2f}")
+            published[each.name][index] = Value(f"{each.accuracy:.2f}")
     if published:
         sections["published"] = [Line(label, values, {}) for label, values in published.items()]
     return Panel(

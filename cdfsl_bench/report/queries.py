@@ -1,6 +1,7 @@
 """What a leaderboard reads from the store, in a number of queries that does not grow with its rows."""
 
 from collections.abc import Collection, Sequence
+from functools import lru_cache
 from typing import Any
 
 from sqlalchemy import Select, func, select
@@ -14,6 +15,9 @@ from cdfsl_bench.store.tables import ArtifactRow, EntryRow, MethodRow, ProtocolR
 
 # Below every database's limit on a statement's parameters.
 KEYS_PER_QUERY = 10_000
+# Unpacking is half of a load, and a server loads the same results again and again.
+_unpack_again = lru_cache(maxsize=512)(unpack_scores)
+LARGEST_KEPT_BYTES = 64 * 1024
 
 
 def entries(session: Session, sweep_id: int) -> Sequence[Any]:
@@ -50,7 +54,7 @@ def details(session: Session, result_keys: Collection[str]) -> dict[str, tuple[S
     for first in range(0, len(keys), KEYS_PER_QUERY):
         wanted = ResultRow.key.in_(keys[first : first + KEYS_PER_QUERY])
         rows = session.execute(select(ResultRow.key, ResultRow.scores, ResultRow.per_class).where(wanted))
-        found |= {key: (unpack_scores(scores), per_class) for key, scores, per_class in rows}
+        found |= {key: (_unpack(scores), per_class) for key, scores, per_class in rows}
     return found
 
 
@@ -76,6 +80,10 @@ def faithfulness(session: Session, sweep_id: int) -> list[Artifact]:
         .order_by(ArtifactRow.id)
     )
     return [Artifact("faithfulness", name, content) for name, content in rows if "table" in content]
+
+
+def _unpack(content: bytes) -> Scores:
+    return _unpack_again(content) if len(content) <= LARGEST_KEPT_BYTES else unpack_scores(content)
 
 
 def _of_sweep(sweep_id: int, *columns: Any) -> Select[Any]:

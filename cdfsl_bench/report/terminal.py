@@ -51,7 +51,7 @@ def _print_column(board: Leaderboard, column: Column, console: Console) -> None:
     cells = [cell for row in board.rows if (cell := board.cell(row, column))]
     _print_rows(console, f"{name}, {protocol.ways}-way {protocol.shots}-shot\n{facts}", cells)
     for each in published_rows(board, column):
-        _say(console, f"Published: {each.name} {each.accuracy:.2f} ({each.source})")
+        _say(console, f"Published: {each.name} {each.accuracy:.2f}")
 
 
 def _print_rows(console: Console, title: str, results: Sequence[Cell | Average]) -> None:

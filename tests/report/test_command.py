@@ -1,0 +1,122 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from ruamel.yaml import YAML
+
+from cdfsl_bench.records.method import Adjustment, Readout
+from cdfsl_bench.records.spec import SweepSpec
+from cdfsl_bench.report.figures import forest_plot, tau_by_block, trade_off
+from cdfsl_bench.sweep.methods import apply_options
+from tests.stored import (
+    make_entry,
+    make_method,
+    make_protocol,
+    make_result,
+    store_faithfulness,
+    store_results,
+    store_sweep,
+)
+
+
+def test_results_prints_the_same_table_each_time(cli, database):
+    store_sweep(database)
+    status, table, _ = cli("results")
+    assert status == 0 and cli("results", "demo@1")[1] == table
+    words = " ".join(table.split())
+    for fact in (
+        "tuned†",
+        "uses target labels",
+        "consulted once",
+        "Our reading",
+        "standard copy has",
+        "tau: {9: ",
+    ):
+        assert fact in words
+    records = json.loads(
+        cli("results", "--format", "json", "--methods", "paper, tuned,", "--against", "tim")[1]
+    )
+    assert {(each["method"], each["baseline"]) for each in records} == {("paper", "tim"), ("tuned", "tim")}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["dmeo"], 'Did you mean "demo"'),
+        (["demo", "--methods", "tunde"], 'no row "tunde". Did you mean "tuned"'),
+        (["demo", "--against", "zzz"], "Choose from: pretrained"),
+        (["--format", "tex"], 'Did you mean "latex"'),
+        (["rollout", "--winner", "out"], "no winner"),
+        (["rollout", "--figures", "out"], "nothing to draw"),
+    ],
+)
+def test_a_mistake_names_the_way_out(cli, database, tmp_path, monkeypatch, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    store_sweep(database, targets=("eurosat",), shots=(5,), source=None)
+    store_faithfulness(database)
+    status, out, err = cli("results", *arguments)
+    assert (status, out) == (2, "") and message in err
+    assert not (tmp_path / "out").exists()
+
+
+def test_results_needs_no_torch(database, workdir):
+    store_faithfulness(database)
+    blocked = "import sys; sys.modules['torch'] = None; from cdfsl_bench.cli import main; main()"
+    done = subprocess.run(
+        [sys.executable, "-c", blocked, "results", "--workdir", workdir.root], capture_output=True
+    )
+    assert b"min fusion" in done.stdout, done.stderr
+
+
+def test_figures_draw_the_stored_numbers(cli, database, load, tmp_path):
+    store_sweep(database, targets=("eurosat",), shots=(5,), extra={"$\\bad{$ 猫": 1})
+    assert cli("results", "--figures", tmp_path / "new")[0] == 0
+    written = {path.name: path.read_bytes()[:4] for path in (tmp_path / "new").iterdir()}
+    assert written == dict.fromkeys(["differences.pdf", "source-target.pdf", "tau.pdf"], b"%PDF")
+
+    board = load(methods=["paper", "tuned"])
+    paper, on_source, tuned = board.cells
+    marks = [line.get_xdata()[0] for line in forest_plot(board).axes[0].lines if line.get_marker() == "|"]
+    assert marks == [paper.delta.mean, tuned.delta.mean]
+    point = trade_off(board).axes[0].lines[0].get_xydata()
+    assert point.tolist() == [[on_source.accuracy.mean, paper.accuracy.mean]]
+    assert list(tau_by_block(board).axes[0].lines[-1].get_ydata()) == [1] * 9 + [
+        *tuned.method.adjustment.tau.values()
+    ]
+
+
+def test_a_winner_file_undoes_the_fixed_options_that_the_search_changed(cli, database, tmp_path):
+    fixed = {
+        "tau": {"all": 0.5},
+        "mask_cls_from": 5,
+        "head": "cosine",
+        "readout_weight": 0.5,
+        "fusion": "min",
+    }
+    winners = {
+        "../a": make_method(adjustment=Adjustment(tau={11: 1 / 3})),
+        "A": make_method(readout=Readout(weight=0.25, discard_ratio=1e-7), head="logistic"),
+    }
+    marks = {"selection": "held-out-images", "pool": "report"}
+    pairs = [
+        (make_entry("tuned", dataset, **marks), make_result(method, make_protocol(dataset, "report"), 70))
+        for dataset, method in winners.items()
+    ]
+    stored = {"name": "x/y", "method": fixed, "protocol": {"seed": 7}, "search": {}, "methods": {"other": {}}}
+    store_results(database, "x/y", pairs, spec=stored)
+    status, _, err = cli("results", "--winner", tmp_path / "out")
+    paths = [Path(line.removeprefix("Wrote ")) for line in err.splitlines()]
+    assert status == 0 and len({path.name.lower() for path in paths}) == 2
+    for path, (dataset, method) in zip(paths, winners.items(), strict=True):
+        spec = SweepSpec.checked(YAML(typ="safe").load(path))
+        assert path.parent == tmp_path / "out"
+        assert (spec.search, list(spec.methods), spec.backbone.precision) == (None, ["winner"], "bf16")
+        assert (spec.protocol.pool, spec.protocol.seed) == ("report", 7)
+        assert [target.data for target in spec.targets] == [f"/data/{dataset}"]
+        assert "held-out-images" in spec.methods["winner"].note
+        assert (
+            apply_options(make_method(), spec.method.given() | spec.methods["winner"].given(), tmp_path)
+            == method
+        )

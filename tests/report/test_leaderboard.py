@@ -1,0 +1,194 @@
+import itertools
+
+import numpy as np
+import pytest
+from sqlalchemy import event
+
+from cdfsl_bench.records.data import Data
+from cdfsl_bench.records.errors import InputError
+from cdfsl_bench.records.method import Adjustment, Training
+from cdfsl_bench.report import load_leaderboard, notes, published_rows, verdicts
+from cdfsl_bench.report.ranking import all_pairs, paired
+from cdfsl_bench.store.sweeps import find_sweep, list_trials
+from tests.stored import make_entry, make_method, make_protocol, make_result, store_results, store_sweep
+
+PROTOCOL = make_protocol("leaves")
+DINO = "vit_small_patch16_224.dino"
+
+
+def scored(name, accuracy, protocol=PROTOCOL, *, dataset="leaves", entry=None, **method):
+    return make_entry(name, dataset, **entry or {}), make_result(make_method(**method), protocol, accuracy)
+
+
+def by_row(board, dataset, shots=5):
+    return {
+        each["method"]: each
+        for each in board.records()
+        if (each["dataset"], each["shots"]) == (dataset, shots)
+    }
+
+
+def test_a_cell_is_the_mean_of_its_seeds_paired_with_the_baseline(database, load):
+    base = scored("pretrained", 60)
+    seeds = [
+        scored("mine", 62 + 2 * seed, training=Training(source=Data(data="s"), pool="p", seed=seed))
+        for seed in range(3)
+    ]
+    ids = store_results(database, "run", [base, *seeds])
+    board = load()
+    runs = np.array([result.scores.episodes for _, result in seeds], float)
+    gaps = runs.mean(axis=0) - base[1].scores.episodes
+    baseline, mine = board.records()
+    assert (baseline["delta"], baseline["seed_sd"]) == (0, None)
+    assert mine["accuracy"] == pytest.approx(runs.mean())
+    assert mine["seed_sd"] == pytest.approx(runs.mean(axis=1).std(ddof=1))
+    assert mine["delta"] == pytest.approx(gaps.mean())
+    assert mine["delta_ci_episodes"] == pytest.approx(1.96 * gaps.std(ddof=1) / 2000**0.5)
+    assert mine["delta_ci_episodes"] < mine["delta_ci"] < mine["ci_data"]
+    assert mine["per_class"]["road"] == pytest.approx(
+        np.mean([result.per_class["road"] for _, result in seeds])
+    )
+    assert board.cells[1].entry_ids == tuple(ids[1:])
+
+
+def test_kinds_are_ranked_apart_and_fine_tuning_has_no_data_interval(database, load):
+    store_sweep(database, shots=(5,))
+    board = load()
+    rows = by_row(board, "eurosat")
+    assert {name: row["tie_group"] for name, row in rows.items()} == {
+        "tuned": 1,
+        "source-baseline": 2,
+        "target-baseline": 2,
+        "pretrained": 3,
+        "paper": 4,
+        "tim": 1,
+        "fine-tuned": 1,
+    }
+    assert [cell.row.name for cell in board.cells if cell.best and cell.column.dataset == "eurosat"] == [
+        "tuned"
+    ]
+    assert [rows["fine-tuned"][key] for key in ("episodes", "ci_data", "delta_ci")] == [200, None, None]
+    assert "No ±data for fine-tuned: fine-tuning on every half-pool would cost too much." in notes(board)
+
+
+def test_all_pairs_at_once_equal_each_pair_alone():
+    runs = [scored("", 50 + block, adjustment=Adjustment(tau={block: 0}))[1].scores for block in range(4)]
+    compare = all_pairs(runs)
+    for a, b in itertools.product(range(4), repeat=2):
+        assert vars(compare(a, b)) == pytest.approx(vars(paired(runs[a], runs[b])), abs=1e-6)
+
+
+def test_the_average_covers_targets_only(database, load):
+    store_sweep(database)
+    board = load()
+    assert [column.role for column in board.columns] == ["target"] * 4 + ["source"] * 2
+    assert len(board.averages) == 2 * len(board.rows)
+    for each in board.averages:
+        parts = [by_row(board, dataset, each.shots)[each.row.name] for dataset in ("eurosat", "isic")]
+        assert each.accuracy.mean == pytest.approx(np.mean([part["accuracy"] for part in parts]))
+        assert each.delta.mean == pytest.approx(np.mean([part["delta"] for part in parts]))
+
+
+def test_the_baseline_need_not_be_shown(database, load):
+    store_sweep(database, shots=(5,))
+    whole = by_row(load(), "eurosat")
+    cut = by_row(load(methods=["tuned", "paper"]), "eurosat")
+    assert list(cut) == ["tuned", "paper"]
+    assert cut["tuned"]["delta"] == whole["tuned"]["delta"]
+    against = by_row(load(methods=["tuned"], against="paper"), "eurosat")["tuned"]
+    assert against["delta"] == pytest.approx(whole["tuned"]["accuracy"] - whole["paper"]["accuracy"])
+
+
+def test_evaluate_keeps_backbones_and_protocols_apart(database, load):
+    pairs = [
+        scored("pretrained", 60),
+        scored("pretrained", 40, model="other"),
+        scored("pretrained", 30, make_protocol("leaves", seed=1)),
+        scored("adjusted", 45, model="other", head="cosine"),
+        scored("adjusted", 70, model="third", head="cosine"),
+        scored("adjusted", 70, make_protocol("leaves", ways=3), head="cosine"),
+    ]
+    ids = store_results(database, "evaluate", pairs)
+    board = load()
+    assert [cell.delta and round(cell.delta.mean) for cell in board.cells] == [0, 0, 0, 5, None, None]
+    assert [column.label for column in board.columns] == ["leaves (seed 0)", "leaves (seed 1)", "leaves"]
+    assert len({row.label for row in board.rows}) == 5
+    assert not board.averages
+    (only,) = load(entry_ids=[ids[3]]).cells
+    assert (only.baseline, only.delta) == ("pretrained (other)", board.cells[3].delta)
+    with pytest.raises(InputError, match=r"several rows.*adjusted \(third\)"):
+        load(against="adjusted")
+    assert round(load(against="adjusted (third)").cells[0].delta.mean) == -10
+
+
+def test_verdicts_name_every_baseline(database, load):
+    store_sweep(database, shots=(5,), extra={"untuned": 12})
+    eurosat, isic = verdicts(load(methods=["tuned"]))
+    assert eurosat.startswith("eurosat, 5-way 5-shot: tuned beats source-baseline beyond")
+    assert "; beats pretrained" in eurosat and "; is worse than untuned" in eurosat
+    assert "tuned does not beat source-baseline" in isic
+    assert "no paired interval against fine-tuned, so no win" in verdicts(load(against="fine-tuned"))[0]
+
+
+def test_no_win_is_declared_on_the_images_that_were_tuned_on(database, load):
+    leaked = scored("tuned", 80, head="cosine", entry={"selection": "not-held-out"})
+    store_results(database, "evaluate", [scored("pretrained", 60), leaked])
+    assert verdicts(load())[0].endswith("no win is declared.")
+    assert any(note.startswith("‡ Selection for tuned: not-held-out") for note in notes(load()))
+
+
+def test_past_winners_and_other_sweeps_count_as_looks_at_the_pool(database, load):
+    first = store_sweep(database, "first", targets=("eurosat",), seeds=(0, 1))
+    assert "The report pool of eurosat has been consulted once." in notes(load("first"))
+    store_sweep(database, "second")
+    store_sweep(database, "whole", selection="source-validation")
+    with database.read() as session:
+        trial = list_trials(session, first.id)[3]
+    marks = {"selection": "held-out-images", "trial_id": trial.id, "pool": "report"}
+    later = scored("tuned", 80, make_protocol("eurosat", "report"), dataset="eurosat", entry=marks)
+    store_results(database, "first", [later], key=first.key, replace=True)
+    assert len(load("first").cells) == 1
+    looks = {column.dataset: column.consulted for column in load("second").columns}
+    assert looks == {"eurosat": 3, "isic": 1, "glyphs": 0}
+
+
+@pytest.mark.parametrize(
+    ("method", "protocol", "entry"),
+    [
+        ({}, {}, {}),
+        ({"model": "facebook/dinov2-small"}, {}, {}),
+        ({"checkpoint": "theirs.tar"}, {}, {}),
+        ({"image_size": 112}, {"image_size": 112}, {}),
+        ({}, {"ways": 4}, {}),
+        ({}, {"shots": 20}, {}),
+        ({}, {}, {"standard_source": None}),
+        ({}, {}, {"standard": None}),
+        ({}, {}, {"pool": "report"}),
+    ],
+)
+def test_published_rows_need_the_whole_set_up_to_match(database, load, method, protocol, entry):
+    pair = scored(
+        "mine",
+        50,
+        make_protocol("isic", **{"image_size": 224} | protocol),
+        entry={"standard": "isic", "standard_source": "miniimagenet"} | entry,
+        **{"model": DINO, "image_size": 224} | method,
+    )
+    store_results(database, "run", [pair])
+    board = load()
+    expected = [] if method or protocol or entry else [50.12, 47.73, 51.23, 54.91]
+    assert [each.accuracy for each in published_rows(board, board.columns[0])] == expected
+
+
+def test_more_rows_need_no_more_queries(database):
+    store_sweep(database, "small", targets=("eurosat",), shots=(5,), source=None)
+    store_sweep(database, "large", seeds=(0, 1))
+    statements, counts = [], []
+    event.listen(database.engine, "before_cursor_execute", lambda *call: statements.append(call))
+    for name in ("small", "large"):
+        with database.read() as session:
+            sweep = find_sweep(session, name)
+            statements.clear()
+            load_leaderboard(session, sweep)
+            counts.append(len(statements))
+    assert counts[0] == counts[1]
