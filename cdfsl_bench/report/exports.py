@@ -38,8 +38,10 @@ def _to_json(board: Leaderboard) -> str:
 def _to_csv(board: Leaderboard) -> str:
     records, text = _records(board), io.StringIO()
     names = list(dict.fromkeys(name for record in records for name in record))
-    lines = [names, *([record.get(name) for name in names] for record in records)] if records else []
-    csv.writer(text).writerows(map(_csv_value, line) for line in lines)
+    if records:
+        writer = csv.writer(text)
+        writer.writerow(map(_csv_value, names))
+        writer.writerows([_csv_value(record.get(name)) for name in names] for record in records)
     return text.getvalue()
 
 

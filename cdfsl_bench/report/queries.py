@@ -50,7 +50,8 @@ def protocols(session: Session, sweep_id: int) -> dict[str, Protocol]:
 
 def details(session: Session, result_keys: Collection[str]) -> dict[str, tuple[Scores, dict[str, float]]]:
     """Each result's scores and per-class accuracy."""
-    keys, found = list(result_keys), {}
+    keys = list(result_keys)
+    found: dict[str, tuple[Scores, dict[str, float]]] = {}
     for first in range(0, len(keys), KEYS_PER_QUERY):
         wanted = ResultRow.key.in_(keys[first : first + KEYS_PER_QUERY])
         rows = session.execute(select(ResultRow.key, ResultRow.scores, ResultRow.per_class).where(wanted))
