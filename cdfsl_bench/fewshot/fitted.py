@@ -117,7 +117,7 @@ def check_destination(path: Path) -> None:
 
 
 def _read_metadata(path: Path) -> dict[str, str]:
-    metadata = {}
+    metadata: dict[str, str] = {}
     if path.is_file():
         path.open("rb").close()  # safetensors reports a file that may not be read as missing.
         try:

@@ -12,7 +12,8 @@ from sklearn.model_selection import StratifiedGroupKFold
 from cdfsl_bench.fewshot.linear import fit_head
 
 FOLDS = 5
-SIGNIFICANCE = 0.05
+# One-sided. Folds share their training images, which about doubles the rate of false gains.
+SIGNIFICANCE = 0.025
 
 Fold = tuple[np.ndarray, np.ndarray]
 

@@ -55,7 +55,7 @@ def trials_query(sweep_id: int) -> Select[Any]:
     return select(TrialRow).filter_by(sweep_id=sweep_id).order_by(TrialRow.study, TrialRow.number)
 
 
-def artifacts_query() -> Select[Any]:
+def artifacts_query() -> Any:
     """Rows of (artifact, whether it has a picture)."""
     return select(ArtifactRow, ArtifactRow.png.is_not(None))
 

@@ -55,6 +55,8 @@ def create_app(database: Database, hosts: Sequence[str] = ("*",)) -> FastAPI:
 def _explain(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         status, message = error.status_code, error.detail
+        if message == HTTPStatus.NOT_FOUND.phrase:
+            message = "nothing is served at this address."
     elif isinstance(error, RequestValidationError):
         status, message = 422, " ".join(f"{each['loc'][-1]}: {each['msg']}." for each in error.errors())
     elif isinstance(error, InputError):

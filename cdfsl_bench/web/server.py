@@ -1,5 +1,6 @@
 """Listening on a port."""
 
+import gc
 import ipaddress
 import socket
 import sys
@@ -23,6 +24,8 @@ def run_server(database: Database, host: str, port: int) -> None:
             f"cannot listen on {host}, port {port}: {error}. Choose another --port or --host."
         ) from None
     with listener:
+        # Connections inherit this. Without it, each answer waits 40 ms for an acknowledgement.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         address, port = listener.getsockname()[:2]
         name = f"[{address}]" if ":" in address else address
         private = ipaddress.ip_address(address).is_loopback
@@ -30,5 +33,7 @@ def run_server(database: Database, host: str, port: int) -> None:
             print("There is no login: anyone who can reach this port can read the results.", file=sys.stderr)
         # On loopback, other names are refused, or any web site could point its own name here and read the pages.
         app = create_app(database, ("localhost", "127.0.0.1", name, host) if private else ("*",))
+        # A full collection that walks every imported object would double the time of some pages.
+        gc.freeze()
         print(f"Serving on http://{name}:{port} (Ctrl-C stops)", flush=True)
         uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])

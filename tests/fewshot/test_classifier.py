@@ -22,9 +22,15 @@ from cdfsl_bench.api.method import Origin
 from cdfsl_bench.data import open_data
 from cdfsl_bench.data.pools import split_for_search
 from cdfsl_bench.fewshot import fitted, fitting
+from cdfsl_bench.fewshot.evaluator import Evaluator, make_protocol
 from cdfsl_bench.records.data import Data
 from cdfsl_bench.records.errors import InputError
-from cdfsl_bench.records.method import DEFAULT_MODEL, Adjustment, Finetune
+from cdfsl_bench.records.method import DEFAULT_MODEL, Adjustment, Finetune, Readout
+from cdfsl_bench.records.protocol import Sampling
+from cdfsl_bench.records.result import Entry
+from cdfsl_bench.store.database import Database
+from cdfsl_bench.store.results import link_results, save_result
+from cdfsl_bench.store.sweeps import open_run
 from cdfsl_bench.vit.library import read_weights
 from tests.fewshot.synthetic import save_tinted
 
@@ -95,7 +101,8 @@ def test_five_eurosat_images_a_class_label_500_others_as_the_method_does(cli, sa
             ]
             for folder, part in [("known", slice(5)), ("unknown", slice(5, 55))]
         )
-    assert cli("fit", tmp_path / "known", "--image-size", 112, "--tau", "11=0", "--out", model_file)[0] == 0
+    options = ["--image-size", 112, "--tau", "11=0", "--precision", "fp32"]
+    assert cli("fit", tmp_path / "known", *options, "--out", model_file)[0] == 0
     records = json.loads(cli("predict", model_file, *unknown, "--format", "json")[1])
     examples, features = (
         direct_features(DEFAULT_MODEL, 112, each, Adjustment(tau={11: 0})) for each in (known, unknown)
@@ -105,8 +112,8 @@ def test_five_eurosat_images_a_class_label_500_others_as_the_method_does(cli, sa
     accuracy, direct = np.mean(labels == truth), np.mean(expected == truth)
     confidence = np.mean([each["probability"] for each in records])
     print(f"{accuracy=:.3f} {direct=:.3f} {confidence=:.3f} same={np.mean(labels == expected):.3f}")
-    assert len(labels) == 500 and np.mean(labels == expected) > 0.98
-    assert accuracy == pytest.approx(direct, abs=0.01) and confidence == pytest.approx(accuracy, abs=0.1)
+    assert len(labels) == 500 and np.mean(labels == expected) > 0.995
+    assert accuracy == pytest.approx(direct, abs=0.003) and confidence == pytest.approx(accuracy, abs=0.1)
 
 
 def test_fit_prints_accuracy_with_an_interval_and_the_confusion_matrix(fit):
@@ -188,14 +195,14 @@ def test_a_search_without_a_real_gain_keeps_the_plain_method(fit):
 
 def test_a_search_with_a_real_gain_saves_its_choice(fit, cli, new, model_file, monkeypatch):
     """Every preset but one is given noise for features."""
-    features = fitting.Evaluator.features
+    features = Evaluator.features
 
     def spoilt(self, method, *arguments):
         found = features(self, method, *arguments)
         noise = torch.randn(found.shape, generator=torch.Generator().manual_seed(0))
         return found if method.adjustment.tau == {2: 0} else noise
 
-    monkeypatch.setattr(fitting.Evaluator, "features", spoilt)
+    monkeypatch.setattr(Evaluator, "features", spoilt)
     assert "its choice is used" in fit("--search")[1]
     classifier = Classifier.load(model_file)
     assert classifier.method.adjustment.tau == {2: 0}
@@ -292,3 +299,24 @@ def test_neither_command_imports_ray(tiny_model, labelled, model_file, workdir):
     script = f"import sys; from cdfsl_bench.cli.app import app; {calls}; print('ray' in sys.modules)"
     output = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     assert "nearest_label" in output and output.endswith("False\n")
+
+
+def test_fit_from_a_sweep_takes_its_method_and_says_what_it_was_tuned_on(
+    cli, tiny_method, labelled, new, workdir, model_file
+):
+    data = Data(data=str(labelled))
+    pool = split_for_search(open_data(data, workdir), 0).report
+    method = tiny_method.replace(
+        adjustment=Adjustment(tau={2: 0}), readout=Readout(weight=0.5), head="cosine"
+    )
+    protocol = make_protocol(pool, Sampling(ways=2, shots=1, queries=1, episodes=2), 16)
+    result = Evaluator(workdir, torch.device("cpu")).evaluate(method, pool, protocol)
+    entry = Entry(name="tuned", dataset="labelled", data=data, pool="report", selection="held-out-images")
+    with Database(workdir.root).write() as session:
+        save_result(session, result)
+        link_results(session, open_run(session, "mine", "key").id, [(entry, result.key)], replace=True)
+    assert "mine@1:tuned was tuned on these" in cli("fit", labelled, "--from", "mine", "--out", model_file)[1]
+    assert "tuned on" not in cli("fit", new, "--from", "mine", "--out", model_file)[1]
+    classifier = Classifier.load(model_file)
+    assert classifier.method == method
+    assert all(each.image.endswith(each.nearest) for each in classifier.predict(new))
