@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from cdfsl_bench.records.errors import WorkError
 from cdfsl_bench.records.method import Adjustment, Precision, TrainingOptions
-from cdfsl_bench.vit.hardware import autocast, is_out_of_memory
+from cdfsl_bench.vit.hardware import autocast, is_out_of_memory, pick_batch_size
 from cdfsl_bench.vit.model import Vit
 
 Loss = Callable[[Callable[[Tensor], Tensor], nn.Linear, Tensor, Tensor], Tensor]
@@ -41,6 +41,9 @@ class Trainer:
         self.precision = precision
         self.loss = loss
         self.chunk_size = options.batch_size
+        if loss is cross_entropy and vit.device.type == "cpu":
+            # Chunks are faster and far smaller here. A user's loss may compare images, so it gets them all.
+            self.chunk_size = min(self.chunk_size, 2 * pick_batch_size(vit.device, vit.token_count))
         self.optimiser = torch.optim.AdamW(
             [
                 {"params": vit.parameters(), "lr": options.backbone_lr},
@@ -73,6 +76,11 @@ class Trainer:
         for chunk, answers in zip(images.split(self.chunk_size), labels.split(self.chunk_size), strict=True):
             with autocast(self.vit.device, self.precision):
                 loss = self.loss(lambda pixels: self.vit(pixels, adjustment), self.classifier, chunk, answers)
+            if not (isinstance(loss, Tensor) and loss.ndim == 0 and loss.requires_grad):
+                raise WorkError(
+                    "the training loss must return one number, as a tensor with a gradient, "
+                    f"not {loss!r:.80}."
+                )
             loss = loss * (len(chunk) / len(images))
             loss.backward()
             total += loss.detach()

@@ -11,12 +11,10 @@ from cdfsl_bench.records.errors import WorkError
 from cdfsl_bench.records.method import Adjustment, Readout
 from cdfsl_bench.vit.activations import Activations
 from cdfsl_bench.vit.blocks import run_block
-from cdfsl_bench.vit.hardware import is_out_of_memory
+from cdfsl_bench.vit.hardware import is_out_of_memory, pick_batch_size
 from cdfsl_bench.vit.model import Vit
 from cdfsl_bench.vit.rollout import fuse_heads
 
-# Tokens in a batch. On a CPU a batch should stay in the processor's cache; a GPU wants to be filled.
-BATCH_TOKENS = {"cpu": 1100, "cuda": 65_536, "mps": 8192}
 # A last-block trial has so little to do for each image that only larger batches hide Python's overhead.
 LAST_BLOCK_FACTOR = 8
 
@@ -48,7 +46,7 @@ class Extractor:
     def __init__(self, vit: Vit, device: torch.device, dtype: torch.dtype) -> None:
         _fold_layer_scale(vit)
         self.vit = vit.to(device, dtype).eval().requires_grad_(False)
-        self.batch_size = max(1, BATCH_TOKENS[device.type] // vit.token_count)
+        self.batch_size = pick_batch_size(device, vit.token_count)
 
     @torch.no_grad()
     def features(
@@ -66,12 +64,14 @@ class Extractor:
             except (RuntimeError, MemoryError) as error:
                 if not is_out_of_memory(error):
                     raise
-                if self.batch_size == 1:
+                if self.batch_size == 1 and reuse is None:
                     raise WorkError("one image does not fit in memory. Lower the image size.") from error
-            self.batch_size //= 2
             if reuse:
                 reuse.activations.clear()
                 reuse.activations.budget_bytes //= 2
+            if self.batch_size == 1:
+                reuse = None  # The last try keeps nothing.
+            self.batch_size = max(1, self.batch_size // 2)
 
     def _pass(
         self,

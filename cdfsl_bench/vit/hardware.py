@@ -11,6 +11,7 @@ from cdfsl_bench.records.method import Precision
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+BATCH_TOKENS = {"cpu": 1100, "cuda": 65_536, "mps": 8192}
 
 
 def prepare_process(threads: int | None = None) -> None:
@@ -49,8 +50,18 @@ def autocast(device: torch.device, precision: Precision) -> torch.autocast:
     return torch.autocast(device.type, torch.bfloat16, enabled=precision == "bf16")
 
 
+def pick_batch_size(device: torch.device, token_count: int) -> int:
+    """On a CPU, each thread's share of a batch should stay in its cache; a GPU wants to be filled."""
+    threads = min(torch.get_num_threads(), 8) if device.type == "cpu" else 1
+    return max(1, BATCH_TOKENS[device.type] * threads // token_count)
+
+
 def is_out_of_memory(error: BaseException) -> bool:
-    return isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in str(error)
+    """Only CUDA has an exception of its own; the other allocators raise a RuntimeError."""
+    phrases = ("can't allocate memory", "not enough memory", "out of memory", "bad_alloc")
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(
+        phrase in str(error) for phrase in phrases
+    )
 
 
 def describe_environment(device: torch.device) -> dict[str, str]:

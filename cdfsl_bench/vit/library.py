@@ -11,7 +11,7 @@ from cdfsl_bench.records.method import Backbone, Method
 from cdfsl_bench.vit import transformers_format
 from cdfsl_bench.vit.foreign import import_checkpoint
 from cdfsl_bench.vit.hub import model_file
-from cdfsl_bench.vit.weights import Architecture, Weights, read_header
+from cdfsl_bench.vit.weights import Architecture, Weights, stored_architecture
 
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 
@@ -31,9 +31,8 @@ def read_weights(model: str, checkpoint: str | None = None) -> Weights:
         path = Path(checkpoint)
         if not path.is_file():
             raise InputError(f"the checkpoint {checkpoint} does not exist.")
-        if path.suffix.lower() == ".safetensors" and read_header(path):
-            return Weights.load(path)
-        return import_checkpoint(path, read_architecture(model))
+        own = stored_architecture(path) if path.suffix.lower() == ".safetensors" else None
+        return import_checkpoint(path, own or read_architecture(model))
     architecture = read_architecture(model)
     architecture.create(device="meta")  # Refuses what we cannot control before anything large is downloaded.
     repository = model

@@ -95,13 +95,10 @@ class Weights:
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        header = read_header(path)
-        if header is None:
+        architecture = stored_architecture(path)
+        if architecture is None:
             raise InputError(f"{path} is not a cdfsl-bench checkpoint.")
-        return cls(
-            Architecture.checked(header["architecture"], f"{path}: "),
-            safetensors.torch.load(path.read_bytes()),
-        )
+        return cls(architecture, safetensors.torch.load(path.read_bytes()))
 
     def save(self, path: Path) -> None:
         header = {"format": FORMAT_VERSION, "architecture": self.architecture.model_dump()}
@@ -130,17 +127,20 @@ class Weights:
         return Vit(net, self.architecture.mean, self.architecture.std).eval()
 
 
-def read_header(path: Path) -> dict[str, Any] | None:
+def stored_architecture(path: Path) -> Architecture | None:
     """What we wrote into a safetensors file, or None if someone else wrote it."""
     try:
         with safetensors.safe_open(path, "pt") as file:
             text = (file.metadata() or {}).get(METADATA_KEY)
-        header = json.loads(text) if text else None
-    except (safetensors.SafetensorError, ValueError) as error:
+        if text is None:
+            return None
+        header = json.loads(text)
+        values = header["architecture"] if header["format"] <= FORMAT_VERSION else None
+    except (safetensors.SafetensorError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"{path} is damaged ({error}). Copy or download it again.") from None
-    if header and header["format"] > FORMAT_VERSION:
+    if values is None:
         raise InputError(f"{path} was written by a newer cdfsl-bench. Upgrade to read it.")
-    return header
+    return Architecture.checked(values, f"{path}: ")
 
 
 def _check_controllable(net: nn.Module, name: str) -> None:
