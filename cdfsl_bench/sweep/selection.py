@@ -1,0 +1,107 @@
+"""Selection rules: which images a search sees, and which ones its winner is reported on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from cdfsl_bench.data import ImageSet
+from cdfsl_bench.data.pools import cap, pick, split_for_search
+from cdfsl_bench.fewshot.episodes import check_pool, fitting_queries
+from cdfsl_bench.records.base import seed_of
+from cdfsl_bench.records.errors import InputError
+from cdfsl_bench.records.protocol import Sampling
+from cdfsl_bench.records.spec import SearchSpec
+
+ALL_TARGETS = "all"
+
+
+@dataclass(frozen=True, eq=False)
+class SearchPool:
+    """Images that trials are scored on, with one sampling for each shot count."""
+
+    images: ImageSet
+    samplings: tuple[Sampling, ...]
+    # The third of them that is scored first where trials can be pruned.
+    early: np.ndarray | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    name: str
+    pools: tuple[SearchPool, ...]
+    # Images that only the finalists meet.
+    fresh: tuple[SearchPool, ...]
+    # The targets on which the winner is reported.
+    reported_on: tuple[str, ...]
+
+
+def build_studies(search: SearchSpec, samplings: Sequence[Sampling], targets: Sequence[ImageSet], source: ImageSet | None) -> list[Study]:
+    names = tuple(target.name for target in targets)
+
+    def study(name: str, seen: Sequence[ImageSet], reported_on: tuple[str, ...]) -> Study:
+        cuts = [_cut(images, search, samplings) for images in seen]
+        return Study(name, tuple(pool for pool, _ in cuts), tuple(fresh for _, fresh in cuts if fresh), reported_on)
+
+    if search.selection == "held-out-images":
+        halves = [split_for_search(target, samplings[0].seed).search for target in targets]
+        return [study(half.name, [half], (half.name,)) for half in halves]
+    if search.selection == "leave-one-domain-out":
+        if len(targets) < 2:
+            raise InputError(
+                "leave-one-domain-out searches on the other targets, and there is only one. "
+                "Add a target, or use selection: held-out-images or source-validation."
+            )
+        for target in targets:
+            for other in targets:
+                if other is not target:
+                    check_disjoint(target, other, "the search for one would see images of the other")
+        return [study(each.name, [other for other in targets if other is not each], (each.name,)) for each in targets]
+    if source is None or "val" not in source.splits:
+        raise InputError(
+            "source-validation searches on the source's `val` split, and this sweep has none. "
+            "Add such a source, or use selection: held-out-images or leave-one-domain-out."
+        )
+    validation = source.subset(source.splits == "val")
+    for target in targets:
+        check_disjoint(target, validation, "the search would see images that it is reported on")
+    return [study(ALL_TARGETS, [validation], names)]
+
+
+def check_disjoint(target: ImageSet, seen: ImageSet, harm: str) -> None:
+    if shared := len(np.intersect1d(target.digests, seen.digests)):
+        raise InputError(f"{target.name} shares {shared} images with {seen.name}, so {harm}. Give it a `split`, or other images.")
+
+
+def fit_samplings(images: ImageSet, samplings: Sequence[Sampling]) -> tuple[Sampling, ...]:
+    """The samplings with as many queries as these images can serve; nothing if that is none."""
+    smallest = int(images.counts.min()) if len(images.classes) >= samplings[0].ways else 0
+    queries = [fitting_queries(smallest, sampling) for sampling in samplings]
+    if not all(queries):
+        return ()
+    return tuple(sampling.replace(queries=count) for sampling, count in zip(samplings, queries, strict=True))
+
+
+def _cut(images: ImageSet, search: SearchSpec, samplings: Sequence[Sampling]) -> tuple[SearchPool, SearchPool | None]:
+    seed = samplings[0].seed
+    samplings = [sampling.replace(episodes=search.episodes) for sampling in samplings]
+    chosen = cap(images, search.images_per_class, seed)
+    pool = images.subset(chosen)
+    hardest = max(samplings, key=lambda sampling: sampling.shots).replace(queries=1)
+    if search.images_per_class < hardest.images_needed:
+        raise InputError(f"search.images_per_class must be at least {hardest.images_needed} for {hardest.shots} shots.")
+    check_pool(pool, hardest, part="the search pool", flag="protocol.")
+
+    third = pick(pool, pool.counts // 3, seed_of("early", seed))
+    early = third if search.prune_margin is not None and fit_samplings(pool.subset(third), samplings) else None
+    fresh = None
+    if search.finalists > 1:
+        unseen = images.subset(~chosen)
+        if not fit_samplings(unseen, samplings):
+            raise InputError(
+                f"the search pool leaves too few images of {images.name} for the finalists to meet. "
+                "Lower search.images_per_class, or remove search.finalists."
+            )
+        unseen = unseen.subset(cap(unseen, search.images_per_class, seed))
+        fresh = SearchPool(unseen, fit_samplings(unseen, samplings))
+    return SearchPool(pool, fit_samplings(pool, samplings), early), fresh
