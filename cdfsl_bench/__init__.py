@@ -1,1 +1,31 @@
-"""Sweeps and benchmarks for cross-domain few-shot learning with Vision Transformers."""
+"""Sweeps and benchmarks for cross-domain few-shot learning with Vision Transformers.
+
+The names here are the public API. Each is imported on first use, so reading results needs no torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from cdfsl_bench.api.classifier import Classifier
+    from cdfsl_bench.api.evaluation import evaluate
+    from cdfsl_bench.api.results import load_results
+    from cdfsl_bench.api.sweeps import run_sweep
+    from cdfsl_bench.records.errors import InputError, WorkError
+
+__all__ = ["Classifier", "InputError", "WorkError", "evaluate", "load_results", "run_sweep"]
+
+_MODULES = {
+    "Classifier": "api.classifier",
+    "InputError": "records.errors",
+    "WorkError": "records.errors",
+    "evaluate": "api.evaluation",
+    "load_results": "api.results",
+    "run_sweep": "api.sweeps",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -1,13 +1,17 @@
 """Files by key: written atomically, rebuilt when damaged, and dropped oldest first past a size cap."""
 
 import json
+import math
 import os
+import time
 import uuid
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+
+from cdfsl_bench.records.errors import InputError
 
 SEAL = ".seal"
 PARTIAL = ".partial-"
@@ -40,9 +44,12 @@ class Cache:
     """A folder of `kind/name` files, each with a seal that holds its size and checksum.
 
     Processes may share it without locks: two that build one entry write the same content.
+    Each write trims it to `max_bytes`, but spares what was used since the time `opened`.
     """
 
     root: Path
+    max_bytes: float = math.inf
+    opened: float = 0.0
 
     def find(self, kind: str, name: str) -> Path | None:
         """The entry's path, or None if it is missing or damaged."""
@@ -68,6 +75,8 @@ class Cache:
             seal = {"size": status.st_size, "mtime_ns": status.st_mtime_ns, "crc32": _checksum(scratch)}
         with atomic(_seal_path(path)) as scratch:
             scratch.write_text(json.dumps(seal))
+        if self.max_bytes < math.inf:
+            self.trim(self.max_bytes, self.opened)
         return path
 
     def put_bytes(self, kind: str, name: str, content: bytes) -> Path:
@@ -95,7 +104,7 @@ class Cache:
                 continue  # Another process has just renamed or dropped it.
         return sorted(found, key=lambda entry: entry.last_used)
 
-    def trim(self, max_bytes: int, unused_since: float) -> None:
+    def trim(self, max_bytes: float, unused_since: float) -> None:
         """Drop the least recently used entries until the rest fit, sparing any used after `unused_since`."""
         entries = self.entries()
         excess = sum(entry.size for entry in entries) - max_bytes
@@ -106,16 +115,26 @@ class Cache:
             excess -= entry.size
 
 
+def _cap_in_gb() -> float:
+    text = os.environ.get("CDFSL_CACHE_GB") or "50"
+    if not text.strip().replace(".", "", 1).isdecimal():
+        raise InputError(f'CDFSL_CACHE_GB must be a number of gigabytes, such as 50 or 0.5, not "{text}".')
+    return float(text)
+
+
 @dataclass(frozen=True)
 class Workdir:
     """The folder that a driver and its workers share."""
 
     root: Path
+    cache_gb: float = field(default_factory=_cap_in_gb, compare=False)
+    # A second early, since file times are coarser than the clock.
+    opened: float = field(default_factory=lambda: time.time() - 1, compare=False)
 
     @property
     def cache(self) -> Cache:
         """What can be rebuilt in minutes, and so falls under the size cap."""
-        return Cache(self.root / "cache")
+        return Cache(self.root / "cache", self.cache_gb * 1e9, self.opened)
 
     @property
     def checkpoints(self) -> Cache:

@@ -1,6 +1,5 @@
 """A classifier for your own images: fit it, keep it in one file, and label new images with it."""
 
-import os
 import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -12,9 +11,9 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from scipy.special import softmax
 
+from cdfsl_bench.api.places import find_places
 from cdfsl_bench.cache import Workdir
 from cdfsl_bench.data import ImageSet, find_images, open_data, preprocess, read_image
-from cdfsl_bench.data.pools import split_for_search
 from cdfsl_bench.data.threads import in_threads
 from cdfsl_bench.fewshot.fitted import FitReport, Fitted
 from cdfsl_bench.fewshot.linear import as_array
@@ -73,13 +72,13 @@ class Classifier:
         from cdfsl_bench.fewshot.fitting import check_images, check_method, fit_classifier
 
         options = MethodOptions(**method)
-        folder = Workdir(Path(workdir or os.environ.get("CDFSL_WORKDIR") or "cdfsl-runs"))
+        folder, db = find_places(workdir, db)
         wanted = Data.checked(
             {"data": str(data), "split": split, "reroot": reroot, "skip_damaged": skip_damaged}
         )
         images = open_data(wanted, folder)
         check_images(images, search)
-        choice = choose_method(options, folder, db or os.environ.get("CDFSL_DB"))
+        choice = choose_method(options, folder, db)
         check_method(choice.method)
         # Whether a copy of a benchmark set is the standard one does not matter to a classifier.
         notes = [note for note in images.notes if not note.startswith("non-standard copy")]
@@ -185,24 +184,7 @@ def _readable(paths: list[Path], skip_damaged: bool) -> list[Path]:
 
 
 def _tuning_notes(origin: "Origin", images: ImageSet, workdir: Workdir) -> list[str]:
-    """Images are matched by content, so a copied or relabelled part of a target is found too."""
-    seen, unchecked = np.zeros(len(images), bool), []
-    targets = [images] if images.fingerprint in origin.tuned_on_fingerprints else []
-    for data in () if targets else origin.tuned_on:
-        try:
-            targets.append(open_data(data, workdir))
-        except InputError:
-            unchecked.append(data.data)
-            continue
-        if targets[-1].fingerprint not in origin.tuned_on_fingerprints:
-            targets.pop()
-            unchecked.append(data.data)
-    for target in targets:
-        held_out = origin.selection == "held-out-images"
-        seen |= np.isin(
-            images.digests,
-            (split_for_search(target, origin.split_seed).search if held_out else target).digests,
-        )
+    seen, unchecked = origin.seen(images, workdir)
     notes = [
         f"{origin.reference} was tuned on {place}, which has changed or gone. If these images come from it, "
         "the cross-validated accuracy is too high."

@@ -5,11 +5,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from cdfsl_bench.cache import Workdir
+from cdfsl_bench.data import ImageSet, open_data
+from cdfsl_bench.data.pools import split_for_search
 from cdfsl_bench.records.base import suggest
 from cdfsl_bench.records.data import Data
 from cdfsl_bench.records.errors import InputError
@@ -46,11 +49,34 @@ class Origin:
 
     sweep_id: int
     reference: str
+    row: str
     selection: str | None
     # The whole sets whose labels the search saw, and the seed that split them.
     tuned_on: tuple[Data, ...]
     tuned_on_fingerprints: frozenset[str]
     split_seed: int
+
+    def seen(self, images: ImageSet, workdir: Workdir) -> tuple[np.ndarray, list[str]]:
+        """Which images of a whole set were open to the search, and the sets that have since changed or gone.
+
+        Images are matched by content, so a copied or relabelled part of a target is found too.
+        """
+        seen, unchecked = np.zeros(len(images), bool), []
+        targets = [images] if images.fingerprint in self.tuned_on_fingerprints else []
+        for data in () if targets else self.tuned_on:
+            try:
+                target = open_data(data, workdir)
+            except InputError:
+                target = None
+            if target is not None and target.fingerprint in self.tuned_on_fingerprints:
+                targets.append(target)
+            else:
+                unchecked.append(data.data)
+        for target in targets:
+            held_out = self.selection == "held-out-images"
+            searched = split_for_search(target, self.split_seed).search if held_out else target
+            seen |= np.isin(images.digests, searched.digests)
+        return seen, unchecked
 
 
 @dataclass(frozen=True)
@@ -58,6 +84,8 @@ class Choice:
     method: Method
     device: torch.device
     origin: Origin | None = None
+    # The name of the stored row, if no option changed its method.
+    row: str | None = None
 
 
 def choose_method(options: MethodOptions, workdir: Workdir, db: str | None = None) -> Choice:
@@ -72,7 +100,7 @@ def choose_method(options: MethodOptions, workdir: Workdir, db: str | None = Non
         {name: given[name] for name in ("mask_cls_from", "mask_mode", "head") if name in given}
         | {"tau": dict(options.tau)}
     )
-    origin = None
+    origin = stored = None
     if options.from_sweep is None:
         if options.training_seed is not None:
             raise InputError("--training-seed picks one of a sweep's checkpoints. Add --from.")
@@ -86,9 +114,10 @@ def choose_method(options: MethodOptions, workdir: Workdir, db: str | None = Non
         if options.model or options.checkpoint:
             raise InputError("--from brings its own weights. Leave out --model and --checkpoint.")
         with Database(workdir.root, db).read() as session:
-            method, origin = _stored_method(session, options.from_sweep, options.training_seed)
-        method = _on_other_settings(method, options, backbone, workdir)
-    return Choice(apply_options(method, changes.given(), Path.cwd()), device, origin)
+            stored, origin = _stored_method(session, options.from_sweep, options.training_seed)
+        method = _on_other_settings(stored, options, backbone, workdir)
+    method = apply_options(method, changes.given(), Path.cwd())
+    return Choice(method, device, origin, origin.row if origin and method == stored else None)
 
 
 def _on_other_settings(
@@ -149,6 +178,7 @@ def _stored_method(session: Session, reference: str, training_seed: int | None) 
     return methods[entry], Origin(
         sweep.id,
         f"{sweep.name}@{sweep.run}:{wanted}",
+        entry.name,
         entry.selection,
         tuple(dict.fromkeys(Data.model_validate(each.data) for each in seen)),
         frozenset(each.result.protocol.definition["fingerprint"] for each in seen),

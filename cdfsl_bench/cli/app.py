@@ -6,7 +6,21 @@ from typing import NoReturn
 
 import typer
 
-from cdfsl_bench.cli import analyze, data, explain, fit, model, predict, results, serve
+from cdfsl_bench.cli import (
+    analyze,
+    cache,
+    data,
+    evaluate,
+    explain,
+    fit,
+    model,
+    node,
+    predict,
+    results,
+    serve,
+    sweep,
+    train,
+)
 from cdfsl_bench.records.errors import InputError, WorkError
 
 app = typer.Typer(
@@ -17,6 +31,10 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.add_typer(data.app, name="data")
+app.add_typer(cache.app, name="cache")
+app.command()(sweep.sweep)
+app.command()(evaluate.evaluate)
+app.command()(train.train)
 app.command()(results.results)
 app.command()(fit.fit)
 app.command()(predict.predict)
@@ -24,6 +42,8 @@ app.command()(explain.explain)
 app.command()(analyze.analyze)
 app.command()(model.model)
 app.command()(serve.serve)
+app.command()(sweep.init)
+app.command()(node.node)
 
 
 def main() -> None:

@@ -7,20 +7,20 @@ from typing import Annotated, Any
 
 import typer
 
+from cdfsl_bench.cli.options import (
+    CheckpointOption,
+    DeviceOption,
+    ImageSizeOption,
+    ModelOption,
+    PrecisionOption,
+)
 from cdfsl_bench.records.errors import InputError
 
 
 def _method_options(
-    model: Annotated[
-        str | None,
-        typer.Option(
-            metavar="M", help="A timm name, hub repository or folder. [default: facebook/dinov2-small]"
-        ),
-    ] = None,
-    checkpoint: Annotated[
-        str | None, typer.Option(metavar="F", help="Weights to use in place of the model's.")
-    ] = None,
-    image_size: Annotated[int | None, typer.Option(metavar="N", help="In pixels. [default: 224]")] = None,
+    model: ModelOption = None,
+    checkpoint: CheckpointOption = None,
+    image_size: ImageSizeOption = None,
     tau: Annotated[
         list[str] | None,
         typer.Option(
@@ -45,12 +45,8 @@ def _method_options(
     training_seed: Annotated[
         int | None, typer.Option(metavar="S", help="With --from: which training seed.")
     ] = None,
-    precision: Annotated[
-        str, typer.Option(metavar="auto|fp32|bf16", help="auto is bf16 where it is native.")
-    ] = "auto",
-    device: Annotated[
-        str, typer.Option(metavar="auto|cpu|cuda|mps", help="auto is CUDA where present.")
-    ] = "auto",
+    precision: PrecisionOption = "auto",
+    device: DeviceOption = "auto",
 ) -> None:
     """Only its signature is used."""
 

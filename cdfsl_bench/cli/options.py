@@ -26,3 +26,15 @@ RerootOption = Annotated[
 SkipDamagedOption = Annotated[
     bool, typer.Option("--skip-damaged", help="Leave out unreadable images, and record that with results.")
 ]
+ModelOption = Annotated[
+    str | None,
+    typer.Option(metavar="M", help="A timm name, hub repository or folder. [default: facebook/dinov2-small]"),
+]
+CheckpointOption = Annotated[
+    str | None, typer.Option(metavar="F", help="Weights to use in place of the model's.")
+]
+ImageSizeOption = Annotated[int | None, typer.Option(metavar="N", help="In pixels. [default: 224]")]
+PrecisionOption = Annotated[
+    str, typer.Option(metavar="auto|fp32|bf16", help="auto is bf16 where it is native.")
+]
+DeviceOption = Annotated[str, typer.Option(metavar="auto|cpu|cuda|mps", help="auto is CUDA where present.")]

@@ -2,11 +2,14 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from cdfsl_bench.cli.options import DEFAULT_WORKDIR, DbOption, WorkdirOption
+
+if TYPE_CHECKING:
+    from cdfsl_bench.report import Leaderboard
 
 
 def results(
@@ -41,10 +44,9 @@ def results(
     db: DbOption = None,
 ) -> None:
     """Print or export a stored leaderboard."""
-    from cdfsl_bench.cli.console import out
     from cdfsl_bench.records.base import suggest
     from cdfsl_bench.records.errors import InputError
-    from cdfsl_bench.report import FORMATS, load_leaderboard, print_table, render
+    from cdfsl_bench.report import FORMATS, load_leaderboard
     from cdfsl_bench.report.winner import winner_files
     from cdfsl_bench.store.database import Database
     from cdfsl_bench.store.sweeps import find_sweep
@@ -73,6 +75,13 @@ def results(
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content)
         print(f"Wrote {path}", file=sys.stderr)
+    show(board, format)
+
+
+def show(board: "Leaderboard", format: str) -> None:
+    from cdfsl_bench.cli.console import out
+    from cdfsl_bench.report import print_table, render
+
     if format == "table":
         print_table(board, out)
     else:

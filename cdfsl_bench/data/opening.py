@@ -112,7 +112,7 @@ def _shared_folder(paths: list[str]) -> str:
 
 def _absolute(path: str, base: Path) -> Path:
     # Links are not followed, so a link's own name stays the set's name.
-    return Path(os.path.abspath(base / os.path.expanduser(path)))  # noqa: PTH100, PTH111
+    return Path(os.path.abspath(base / os.path.expanduser(path.replace("\\", "/"))))  # noqa: PTH100, PTH111
 
 
 def _find(place: str, workdir: Workdir) -> tuple[Origin, str | None]:

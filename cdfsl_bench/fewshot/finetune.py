@@ -13,10 +13,12 @@ from cdfsl_bench.cache import Workdir
 from cdfsl_bench.data import load_pixels
 from cdfsl_bench.data.imageset import ImageSet
 from cdfsl_bench.fewshot.episodes import draw_episodes
+from cdfsl_bench.fewshot.scoring import per_class_accuracy, percent
 from cdfsl_bench.records.base import seed_of
 from cdfsl_bench.records.errors import WorkError
 from cdfsl_bench.records.method import Method
 from cdfsl_bench.records.protocol import Protocol
+from cdfsl_bench.records.result import Result, Scores
 from cdfsl_bench.vit.augment import augment
 from cdfsl_bench.vit.hardware import autocast, is_out_of_memory
 from cdfsl_bench.vit.library import method_weights
@@ -28,6 +30,23 @@ MIN_AREA = 0.5
 SHARPNESS = 5
 # Images in one pass. A CPU gains nothing from more, and cannot always recover from running out of memory.
 CHUNK_TOKENS = {"cpu": 4096, "cuda": 65_536, "mps": 8192}
+
+
+def count_episodes(method: Method, protocol: Protocol) -> int:
+    assert method.finetune is not None
+    return min(method.finetune.episodes or protocol.episodes, protocol.episodes)
+
+
+def finetuned_result(
+    method: Method, pool: ImageSet, protocol: Protocol, correct: np.ndarray, environment: dict[str, str]
+) -> Result:
+    """`correct` is what `finetune_episodes` gave for the protocol's first episodes."""
+    episodes = draw_episodes(pool.labels, protocol.replace(episodes=len(correct)))
+    per_class = per_class_accuracy(correct, episodes, pool)
+    reason = "fine-tuning on 9,600 more half-pool episodes is not affordable"
+    return Result(
+        method, protocol, Scores(percent(correct)), episodes.digest(pool), per_class, environment, reason
+    )
 
 
 def finetune_episodes(

@@ -22,7 +22,7 @@ def render(board: Leaderboard, format: str) -> str:
     return _WRITERS[format](board)
 
 
-def _records(board: Leaderboard) -> list[dict[str, Any]]:
+def records(board: Leaderboard) -> list[dict[str, Any]]:
     """A faithfulness sweep has no accuracies, so the rows of its tables stand in."""
     return board.records() or [
         {"table": each.name} | dict(zip(each.content["table"]["columns"], row, strict=True))
@@ -32,16 +32,16 @@ def _records(board: Leaderboard) -> list[dict[str, Any]]:
 
 
 def _to_json(board: Leaderboard) -> str:
-    return json.dumps(_records(board), indent=2) + "\n"
+    return json.dumps(records(board), indent=2) + "\n"
 
 
 def _to_csv(board: Leaderboard) -> str:
-    records, text = _records(board), io.StringIO()
-    names = list(dict.fromkeys(name for record in records for name in record))
-    if records:
+    rows, text = records(board), io.StringIO()
+    names = list(dict.fromkeys(name for record in rows for name in record))
+    if rows:
         writer = csv.writer(text)
         writer.writerow(map(_csv_value, names))
-        writer.writerows([_csv_value(record.get(name)) for name in names] for record in records)
+        writer.writerows([_csv_value(record.get(name)) for name in names] for record in rows)
     return text.getvalue()
 
 

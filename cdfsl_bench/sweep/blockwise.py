@@ -31,26 +31,36 @@ class BlockwiseSampler(optuna.samplers.BaseSampler):
         # The dimension that the latest proposal changed.
         self.probed: str | None = None
 
-    def infer_relative_search_space(self, study: optuna.Study, trial: FrozenTrial) -> dict[str, BaseDistribution]:
+    def infer_relative_search_space(
+        self, study: optuna.Study, trial: FrozenTrial
+    ) -> dict[str, BaseDistribution]:
         return self.distributions
 
-    def sample_independent(self, study: optuna.Study, trial: FrozenTrial, param_name: str, param_distribution: BaseDistribution) -> Any:
+    def sample_independent(
+        self, study: optuna.Study, trial: FrozenTrial, param_name: str, param_distribution: BaseDistribution
+    ) -> Any:
         return self.dimensions[param_name].rest
 
-    def sample_relative(self, study: optuna.Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]) -> Point:
+    def sample_relative(
+        self, study: optuna.Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
+    ) -> Point:
         items = self.dimensions.items
         earlier = [each for each in study.get_trials(deepcopy=False) if each.number != trial.number]
         tried = {each.name: {each.rest, *(other.params[each.name] for other in earlier)} for each in items}
         effects = self._effects([each for each in earlier if each.value is not None])
         best = {name: max(values, key=values.__getitem__) for name, values in effects.items()}
 
-        probes = [(each, value) for each in items for value in _first_values(each) if value not in tried[each.name]]
+        probes = [
+            (each, value) for each in items for value in _first_values(each) if value not in tried[each.name]
+        ]
         if not probes:
             hopes = [(*_most_promising(each, effects[each.name], tried[each.name]), each) for each in items]
             gain, value, dimension = max(hopes, key=lambda hope: hope[0])
             if gain <= 0:
                 dimension = items[self.random.integers(len(items))]
-                others = [each for each in _values(dimension) if each not in tried[dimension.name]] or _values(dimension)
+                others = [
+                    each for each in _values(dimension) if each not in tried[dimension.name]
+                ] or _values(dimension)
                 value = others[self.random.integers(len(others))]
             probes = [(dimension, value)]
         dimension, value = probes[0]
@@ -70,7 +80,9 @@ class BlockwiseSampler(optuna.samplers.BaseSampler):
             for each in items:
                 switch, off = switches.get(each.name, (None, None))
                 if trial.params[each.name] != each.rest and (switch is None or trial.params[switch] != off):
-                    cells.append((row, columns.setdefault((each.name, trial.params[each.name]), len(columns) + 1)))
+                    cells.append(
+                        (row, columns.setdefault((each.name, trial.params[each.name]), len(columns) + 1))
+                    )
         effects: Effects = {each.name: {each.rest: 0.0} for each in items}
         if cells:
             design = np.zeros((len(finished), len(columns) + 1))

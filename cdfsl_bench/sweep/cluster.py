@@ -1,15 +1,19 @@
 """The one place where Ray is started or joined.
 
 A stock head node asks cloud metadata addresses who it is, even with usage statistics off, and listens on
-the machine's outside address. Started from here it does neither.
+the machine's outside address. Started from here it never asks, and a private one stays on loopback.
 """
 
 import logging
 import os
 import secrets
 import shutil
+import signal
+import subprocess
+import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+import threading
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -38,18 +42,6 @@ def token_file(folder: Path) -> Path:
     return path
 
 
-@contextmanager
-def private_home() -> Iterator[Path]:
-    """A HOME for a head node. Ray sends no metadata request when it finds this file there."""
-    # Short, because Ray's sockets go below it and their paths are limited to about 100 bytes.
-    home = Path(tempfile.mkdtemp(prefix="cdfsl", dir="/tmp" if len(tempfile.gettempdir()) > 12 else None))
-    try:
-        (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-        yield home
-    finally:
-        shutil.rmtree(home, ignore_errors=True)
-
-
 def cluster_address(address: str | None) -> str | None:
     """The cluster to join: the one asked for, or the one that `ray job submit` started this process on."""
     return address or (os.environ.get("RAY_ADDRESS") if "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ else None)
@@ -58,37 +50,97 @@ def cluster_address(address: str | None) -> str | None:
 @contextmanager
 def connect(title: str, workdir: Path, address: str | None = None) -> Iterator[str | None]:
     """Join the cluster at `address`, or run a private one until the block ends. Yields its dashboard's URL."""
-    os.environ.update(QUIET)
-    if "RAY_AUTH_TOKEN" not in os.environ and (address is None or (workdir / "ray-token").exists()):
-        os.environ["RAY_AUTH_TOKEN_PATH"] = str(token_file(workdir))
-    if address is None:
-        os.environ.update(LOOPBACK_ONLY)
-    os.environ.setdefault("RAY_AUTH_MODE", "token")
-    import ray
-    import ray.exceptions
-
-    if ray.is_initialized():
-        raise InputError("this process is connected to Ray already. Call ray.shutdown(), and pass the cluster's address.")
-    # Ray names the job after the command line, which may hold the database's password.
-    ray._raylet.setproctitle(title)
-    common = {"log_to_driver": False, "logging_level": logging.CRITICAL, "namespace": title}
+    local = address is None or address.startswith(("127.", "localhost:"))
     with ExitStack() as stack:
-        if address is None:
-            home = stack.enter_context(private_home())
-            stack.callback(ray.shutdown, wait_for_processes=True)
-            workers = {"env_vars": {"HOME": str(Path.home())}}
-            with _environment({"HOME": str(home), "CDFSL_DB": None}):
-                context = ray.init("local", _temp_dir=str(home), runtime_env=workers, object_store_memory=512 * 2**20, **common)
-        else:
-            stack.callback(ray.shutdown)
-            try:
-                context = ray.init(address, **common)
-            except (ConnectionError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
-                raise InputError(
-                    f"cannot join the Ray cluster at {address}: {str(error).splitlines()[0]}\n"
-                    "Run this on one of its nodes, with RAY_AUTH_TOKEN_PATH naming the cluster's token file."
-                ) from None
+        stack.enter_context(_environment(_settings(workdir, address) | (LOOPBACK_ONLY if local else {})))
+        import ray
+        from ray._private import ray_constants, utils
+        from ray.exceptions import RayError
+
+        if ray.is_initialized():
+            raise InputError(
+                "this process is connected to Ray already. Call ray.shutdown(), and pass the cluster's address."
+            )
+        # Ray reads these when it is imported, which may have been long ago.
+        ray_constants.ENABLE_RAY_CLUSTER, ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = not local, False
+        ray._raylet.Config.initialize("")
+        ray._raylet.AuthenticationTokenLoader.instance().reset_cache()
+        # Ray names the job after the command line, which may hold the database's password.
+        utils.get_entrypoint_name = lambda: title
+        common = {"log_to_driver": False, "logging_level": logging.CRITICAL, "namespace": title}
+        home = stack.enter_context(_private_home())
+        stack.callback(ray.shutdown, wait_for_processes=True)
+        with sigterm_interrupts():  # Which also puts back the handler that Ray replaces.
+            if address is None:
+                workers = {"env_vars": {"HOME": str(Path.home())}}
+                with _environment({"HOME": str(home), "CDFSL_DB": None}):
+                    context = ray.init(
+                        "local",
+                        _temp_dir=str(home),
+                        runtime_env=workers,
+                        object_store_memory=512 * 2**20,
+                        **common,
+                    )
+            else:
+                try:
+                    context = ray.init(address, **common)
+                except (ConnectionError, ValueError, RuntimeError, RayError) as error:
+                    raise InputError(
+                        f"cannot join the Ray cluster at {address}: {str(error).strip().splitlines()[0]}\n"
+                        "Run this on one of its nodes, with RAY_AUTH_TOKEN_PATH naming the cluster's token file."
+                    ) from None
         yield f"http://{context.dashboard_url}" if context.dashboard_url else None
+
+
+def run_node(workdir: Path, address: str | None, options: Sequence[str]) -> int:
+    """Run `ray start` until it ends or we are told to stop. Returns its exit status."""
+    with _private_home() as home, sigterm_interrupts():
+        role = ["--address", address] if address else ["--head", "--temp-dir", str(home)]
+        environment = os.environ | _settings(workdir, address) | ({} if address else {"HOME": str(home)})
+        environment.pop("CDFSL_DB", None)
+        # The head's workers inherit its private HOME, and should still find downloaded models.
+        environment.setdefault("XDG_CACHE_HOME", str(Path.home() / ".cache"))
+        command = [sys.executable, "-m", "ray.scripts.scripts", "start", "--block", *role, *options]
+        with subprocess.Popen(command, env=environment) as node:
+            try:
+                return node.wait()
+            except KeyboardInterrupt:
+                node.terminate()
+                node.wait()
+                return 0
+
+
+@contextmanager
+def sigterm_interrupts() -> Iterator[None]:
+    """A scheduler's SIGTERM stops the block as Ctrl-C does."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+def _settings(workdir: Path, address: str | None) -> dict[str, str]:
+    settings = QUIET | {"RAY_AUTH_MODE": os.environ.get("RAY_AUTH_MODE", "token")}
+    # Someone else's cluster keeps its token where Ray looks by default.
+    if "RAY_AUTH_TOKEN" not in os.environ and (address is None or (workdir / "ray-token").exists()):
+        settings["RAY_AUTH_TOKEN_PATH"] = str(token_file(workdir))
+    return settings
+
+
+@contextmanager
+def _private_home() -> Iterator[Path]:
+    """A HOME for a head node. Ray sends no metadata request when it finds this file there."""
+    # Short, because Ray's sockets go below it and their paths are limited to about 100 bytes.
+    home = Path(tempfile.mkdtemp(prefix="cdfsl", dir="/tmp" if len(tempfile.gettempdir()) > 12 else None))
+    try:
+        (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+        yield home
+    finally:
+        shutil.rmtree(home, ignore_errors=True)
 
 
 @contextmanager

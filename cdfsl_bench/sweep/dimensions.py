@@ -86,17 +86,23 @@ def build_dimensions(search: SearchSpec, fixed: Method, readout: Readout) -> Dim
     current = {"abandonment": 0.0, "head": "prototype", "readout_weight": readout.weight}
     current |= fixed.adjustment.model_dump() | readout.model_dump() | fixed.options()
 
-    def dimension(name: str, values: Numbers | tuple[Any, ...], now: Any, blocks: tuple[int, ...] = ()) -> Dimension:
+    def dimension(
+        name: str, values: Numbers | tuple[Any, ...], now: Any, blocks: tuple[int, ...] = ()
+    ) -> Dimension:
         if isinstance(values, Numbers):
             shape = Dimension(name, None, values.choices(), values.low or 0.0, values.high or 0.0)
         else:
             shape = Dimension(name, None, values)
         if len(shape.choices) == 1:
-            raise InputError(f"search.space.{name} has one value, so it cannot change the score. Fix it under `method`.")
+            raise InputError(
+                f"search.space.{name} has one value, so it cannot change the score. Fix it under `method`."
+            )
         return Dimension(name, shape.nearest(now), shape.choices, shape.low, shape.high, blocks)
 
     def named(*names: str) -> list[Dimension]:
-        return [dimension(name, getattr(space, name), current[name]) for name in names if getattr(space, name)]
+        return [
+            dimension(name, getattr(space, name), current[name]) for name in names if getattr(space, name)
+        ]
 
     taus = []
     if space.tau:
@@ -111,10 +117,14 @@ def build_dimensions(search: SearchSpec, fixed: Method, readout: Readout) -> Dim
     if space.mask_cls_from:
         switches["mask_mode"] = "mask_cls_from", None
     elif space.mask_mode and fixed.adjustment.mask_cls_from is None:
-        raise InputError("search.space.mask_mode cannot change the score without a mask. Set or search mask_cls_from.")
+        raise InputError(
+            "search.space.mask_mode cannot change the score without a mask. Set or search mask_cls_from."
+        )
     if search.objective == "faithfulness":
         if space.head or space.readout_weight:
-            raise InputError("faithfulness uses CLS prototypes, so head and readout_weight cannot change it. Remove them.")
+            raise InputError(
+                "faithfulness uses CLS prototypes, so head and readout_weight cannot change it. Remove them."
+            )
     elif space.readout_weight:
         switches |= dict.fromkeys(("discard_ratio", "fusion"), ("readout_weight", 0.0))
     elif (space.discard_ratio or space.fusion) and not readout.weight:
@@ -123,7 +133,9 @@ def build_dimensions(search: SearchSpec, fixed: Method, readout: Readout) -> Dim
             "Search readout_weight too, or set method.readout_weight."
         )
     if space.abandonment and fixed.training is None:
-        raise InputError("search.space.abandonment cannot change the score without source training. Add a `source`.")
+        raise InputError(
+            "search.space.abandonment cannot change the score without source training. Add a `source`."
+        )
 
     items = (
         *named("abandonment", "head"),

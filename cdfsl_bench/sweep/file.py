@@ -32,13 +32,17 @@ def shipped_sweeps() -> dict[str, Path]:
     return {path.stem: path for path in sorted(files)}
 
 
-def read_sweep(file: str | Path, targets: Sequence[str | Path] = (), settings: Sequence[str] = ()) -> SweepFile:
+def read_sweep(
+    file: str | Path, targets: Sequence[str | Path] = (), settings: Sequence[str] = ()
+) -> SweepFile:
     """`file` is a path or a shipped sweep's name. Paths in it are relative to it; typed ones are not."""
     path, folder = Path(file), Path(file).resolve().parent
     if not path.is_file():
         shipped = shipped_sweeps()
         if str(file).removesuffix(".yaml") not in shipped:
-            raise InputError(f"the sweep file {file} does not exist. The shipped sweeps are: {', '.join(shipped)}.")
+            raise InputError(
+                f"the sweep file {file} does not exist. The shipped sweeps are: {', '.join(shipped)}."
+            )
         path = shipped[path.stem]
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{file} is over {MAX_BYTES // 1024} KiB, the limit for a sweep file.")
@@ -76,7 +80,9 @@ def _parse(content: bytes | str, where: str) -> Any:
             problem = "YAML allows no tab here. Use spaces"
         raise InputError(f"{where}, line {error.problem_mark.line + 1}: {problem}.") from None
     except YAMLError as error:
-        raise InputError(f"{where} is not UTF-8 text ({str(error).splitlines()[0]}). Save it as UTF-8.") from None
+        raise InputError(
+            f"{where} is not UTF-8 text ({str(error).splitlines()[0]}). Save it as UTF-8."
+        ) from None
     except RecursionError:
         raise InputError(f"{where} is nested too deeply, or refers to itself.") from None
     except InputError:
@@ -98,7 +104,9 @@ def _with_value(section: Any, place: list[str], value: Any, setting: str) -> Any
     if not place:
         return value
     if not isinstance(section, dict | None):
-        raise InputError(f'--set {setting}: the key above "{place[0]}" holds a list or one value. Set it whole.')
+        raise InputError(
+            f'--set {setting}: the key above "{place[0]}" holds a list or one value. Set it whole.'
+        )
     section = {str(name): each for name, each in (section or {}).items()}
     return section | {place[0]: _with_value(section.get(place[0]), place[1:], value, setting)}
 

@@ -38,7 +38,9 @@ class Job:
 class Jobs:
     """`heartbeat` is called on every poll. `failures` maps a failed job's name to its cause."""
 
-    def __init__(self, setting: worker.Setting, placement: Placement, bars: Bars, heartbeat: Callable[[], None]) -> None:
+    def __init__(
+        self, setting: worker.Setting, placement: Placement, bars: Bars, heartbeat: Callable[[], None]
+    ) -> None:
         self.setting = setting
         self.placement = placement
         self.failures: dict[str, str] = {}
@@ -97,7 +99,9 @@ class Jobs:
             self.poll(0.5)
 
     def _send(self, job: Job, share: Share) -> None:
-        task = ray.remote(job.function).options(name=job.name, num_cpus=share.cpus, num_gpus=share.gpus, max_retries=RETRIES)
+        task = ray.remote(job.function).options(
+            name=job.name, num_cpus=share.cpus, num_gpus=share.gpus, max_retries=RETRIES
+        )
         self._running[task.remote(replace(self.setting, cpus=share.cpus), *job.arguments)] = job
 
     def _collect(self, reference: ray.ObjectRef) -> None:

@@ -38,7 +38,9 @@ def place(wanted: Resources, training_jobs: int) -> Placement:
     """By default: one GPU each where there are any; else a core a trial, and the cores shared out for training."""
     nodes = _working_nodes()
     gpus = float(any(node["Resources"].get("GPU") for node in nodes))
-    trial = Share(wanted.cpus_per_trial or 1, gpus if wanted.gpus_per_trial is None else wanted.gpus_per_trial)
+    trial = Share(
+        wanted.cpus_per_trial or 1, gpus if wanted.gpus_per_trial is None else wanted.gpus_per_trial
+    )
     training_gpus = gpus if wanted.gpus_per_training is None else wanted.gpus_per_training
     cores = [node["Resources"]["CPU"] for node in nodes] or [1]
     spread = 1 if training_gpus else max(1, min(min(cores), sum(cores) // max(training_jobs, 1)))
@@ -81,7 +83,10 @@ def check_nodes(workdir: Path, paths: Sequence[str], wanted: Resources) -> Preci
         task = ray.remote(num_cpus=0, max_calls=1)(probe)
         answers = ray.get(
             [
-                task.options(name="check node", scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=True)).remote()
+                task.options(
+                    name="check node",
+                    scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=True),
+                ).remote()
                 for node in nodes
             ]
         )
@@ -93,8 +98,14 @@ def check_nodes(workdir: Path, paths: Sequence[str], wanted: Resources) -> Preci
         if lacks
     ]
     if problems:
-        raise InputError("\n".join([*problems, "Every node needs the package, and the same paths as the driver."]))
-    used = [precision for node, (_, precision) in zip(nodes, answers, strict=True) if not on_gpus or node["Resources"].get("GPU")]
+        raise InputError(
+            "\n".join([*problems, "Every node needs the package, and the same paths as the driver."])
+        )
+    used = [
+        precision
+        for node, (_, precision) in zip(nodes, answers, strict=True)
+        if not on_gpus or node["Resources"].get("GPU")
+    ]
     return "fp32" if "fp32" in used else "bf16"
 
 

@@ -50,18 +50,26 @@ class Cell:
 
 
 class Plan:
-    def __init__(self, file: SweepFile, workdir: Workdir, progress: Callable[[int, int], None] | None = None) -> None:
+    def __init__(
+        self, file: SweepFile, workdir: Workdir, progress: Callable[[int, int], None] | None = None
+    ) -> None:
         self.spec = spec = file.spec
         self.workdir = workdir
         targets = [open_data(target, workdir, progress) for target in spec.targets]
         source = open_data(spec.source.data, workdir, progress) if spec.source else None
-        self.source_pool = training_pool(source, spec.source.images_per_class) if source and spec.source else None
-        self._standard_source = source.standard if source and spec.source and not spec.source.images_per_class else None
+        self.source_pool = (
+            training_pool(source, spec.source.images_per_class) if source and spec.source else None
+        )
+        self._standard_source = (
+            source.standard if source and spec.source and not spec.source.images_per_class else None
+        )
 
         options = spec.protocol.model_dump(exclude={"shots", "pool"})
         samplings = [Sampling(shots=shots, **options) for shots in spec.protocol.shots]
         self.columns = _columns(spec, samplings, targets, source, self.source_pool)
-        self.studies: list[Study] = build_studies(spec.search, samplings, targets, source) if spec.search else []
+        self.studies: list[Study] = (
+            build_studies(spec.search, samplings, targets, source) if spec.search else []
+        )
         self.rows = Rows(file, workdir, self.source_pool)
         self.dimensions = self._check_search()
         self.key = self._identify()
@@ -97,11 +105,16 @@ class Plan:
 
     def tuned_cells(self, study: Study, point: Point, trial_id: int) -> list[Cell]:
         assert self.spec.search is not None
-        methods, marks = self.trial_methods(point), {"selection": self.spec.search.selection, "trial_id": trial_id}
+        methods, marks = (
+            self.trial_methods(point),
+            {"selection": self.spec.search.selection, "trial_id": trial_id},
+        )
         source = [column for column in self.columns if column.entry.role == "source"]
         # Several winners meet on the source's classes, and need a name each there.
         name = "tuned" if len(self.studies) == 1 else f"tuned for {study.name}"
-        return self._cells(Row("tuned", methods), self.columns_of(study), **marks) + self._cells(Row(name, methods), source, **marks)
+        return self._cells(Row("tuned", methods), self.columns_of(study), **marks) + self._cells(
+            Row(name, methods), source, **marks
+        )
 
     def columns_of(self, study: Study) -> list[Column]:
         return [column for column in self.columns if column.entry.dataset in study.reported_on]
@@ -118,7 +131,9 @@ class Plan:
     def _cells(self, row: Row, columns: Iterable[Column], **marks: Any) -> list[Cell]:
         return [
             Cell(
-                column.entry.replace(name=row.name, note=row.note, standard_source=self._standard_source, **marks),
+                column.entry.replace(
+                    name=row.name, note=row.note, standard_source=self._standard_source, **marks
+                ),
                 method,
                 column.pool,
                 protocol,
@@ -134,9 +149,13 @@ class Plan:
             return None
         fixed = self.rows.with_fixed({})[0]
         if fixed.finetune:
-            raise InputError("a trial cannot afford fine-tuning. Move `finetune` from `method` to a named method.")
+            raise InputError(
+                "a trial cannot afford fine-tuning. Move `finetune` from `method` to a named method."
+            )
         if len({self.rows.with_fixed({"head": head})[0].transductive for head in search.space.head}) > 1:
-            raise InputError("search.space.head mixes inductive and transductive heads, which are ranked apart. Keep one kind.")
+            raise InputError(
+                "search.space.head mixes inductive and transductive heads, which are ranked apart. Keep one kind."
+            )
         return build_dimensions(search, fixed, self.trial_readout({}))
 
     def _identify(self) -> str:
@@ -157,12 +176,22 @@ def training_jobs(methods: Iterable[Method]) -> dict[str, Method]:
     return {checkpoint_key(method): method for method in methods if method.training}
 
 
-def _columns(spec: SweepSpec, samplings: Sequence[Sampling], targets: Sequence[ImageSet], source: ImageSet | None, trained_on: ImageSet | None) -> list[Column]:
-    def column(data: Data, pool: ImageSet, part: str, **marks: Any) -> Column:
+def _columns(
+    spec: SweepSpec,
+    samplings: Sequence[Sampling],
+    targets: Sequence[ImageSet],
+    source: ImageSet | None,
+    trained_on: ImageSet | None,
+) -> list[Column]:
+    def column(data: Data, pool: ImageSet, part: str, /, **marks: Any) -> Column:
         for sampling in sorted(samplings, key=lambda each: -each.shots):
             check_pool(pool, sampling, part=part, flag="protocol.")
-        entry = Entry(name="", dataset=pool.name, data=data, data_notes=pool.notes, standard=pool.standard, **marks)
-        return Column(entry, pool, tuple(make_protocol(pool, each, spec.backbone.image_size) for each in samplings))
+        entry = Entry(
+            name="", dataset=pool.name, data=data, data_notes=pool.notes, standard=pool.standard, **marks
+        )
+        return Column(
+            entry, pool, tuple(make_protocol(pool, each, spec.backbone.image_size) for each in samplings)
+        )
 
     held_out = spec.protocol.pool == "report" or (spec.search and spec.search.selection == "held-out-images")
     columns = []
@@ -173,14 +202,27 @@ def _columns(spec: SweepSpec, samplings: Sequence[Sampling], targets: Sequence[I
             columns.append(column(data, target, ""))
             continue
         try:
-            columns.append(column(data, split_for_search(target, spec.protocol.seed).report, "the report half", pool="report"))
+            columns.append(
+                column(
+                    data,
+                    split_for_search(target, spec.protocol.seed).report,
+                    "the report half",
+                    pool="report",
+                )
+            )
         except InputError as error:
-            raise InputError(f"{error}\nleave-one-domain-out and source-validation report on whole targets.") from None
+            raise InputError(
+                f"{error}\nleave-one-domain-out and source-validation report on whole targets."
+            ) from None
     if source is not None and trained_on is not None and spec.source is not None:
         test = source.subset(source.splits == "test")
         if len(test.classes) >= spec.protocol.ways and not np.isin(test.classes, trained_on.classes).any():
-            columns.append(column(spec.source.data.replace(split="test"), test, "the test split", role="source"))
+            columns.append(
+                column(spec.source.data.replace(split="test"), test, "the test split", role="source")
+            )
     names = [each.entry.dataset for each in columns]
     if repeated := [name for name in names if names.count(name) > 1]:
-        raise InputError(f'two data sets are named "{repeated[0]}". Give one another name: {{data: PATH, name: NAME}}.')
+        raise InputError(
+            f'two data sets are named "{repeated[0]}". Give one another name: {{data: PATH, name: NAME}}.'
+        )
     return columns

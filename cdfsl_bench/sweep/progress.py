@@ -26,7 +26,9 @@ class Bars:
         if not self._progress.console.is_terminal and step > self._printed.get(name, 0):
             self._printed[name] = step
             left = self._progress.tasks[self._tasks[name]].time_remaining
-            self.say(", ".join(filter(None, [f"{name}: {done}/{total}", detail, left and f"{left:.0f} s left"])))
+            self.say(
+                ", ".join(filter(None, [f"{name}: {done}/{total}", detail, left and f"{left:.0f} s left"]))
+            )
 
 
 @contextmanager
@@ -39,5 +41,12 @@ def progress_bars(*, quiet: bool = False) -> Iterator[Bars]:
         TimeRemainingColumn(),
         TextColumn("{task.fields[detail]}", markup=False),
     )
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal, speed_estimate_period=600, refresh_per_second=2) as progress:
+    with Progress(
+        *columns,
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+        speed_estimate_period=600,
+        refresh_per_second=2,
+    ) as progress:
         yield Bars(progress)

@@ -19,7 +19,9 @@ class Proposer:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self._dimensions = dimensions
         self._distributions: dict[str, BaseDistribution] = {
-            each.name: CategoricalDistribution(each.choices) if each.choices else FloatDistribution(each.low, each.high)
+            each.name: CategoricalDistribution(each.choices)
+            if each.choices
+            else FloatDistribution(each.low, each.high)
             for each in dimensions.items
         }
         # A sampler with its old seed would repeat its first points.
@@ -30,7 +32,9 @@ class Proposer:
             self._ask(point)
         names = list(self._distributions)
         grid = itertools.product(*(each.choices for each in dimensions.items)) if sampler == "grid" else ()
-        fixed = itertools.chain(dimensions.starting_points(), (dict(zip(names, each, strict=True)) for each in grid))
+        fixed = itertools.chain(
+            dimensions.starting_points(), (dict(zip(names, each, strict=True)) for each in grid)
+        )
         self._fixed = (point for point in fixed if point not in self._points)
 
     def propose(self) -> tuple[Point, tuple[int, ...]]:
@@ -40,7 +44,9 @@ class Proposer:
         probed = None
         if isinstance(self._sampler, BlockwiseSampler):
             moved = [each.name for each in self._dimensions.items if point[each.name] != each.rest]
-            probed = self._sampler.probed if fixed is None else (moved or [self._dimensions.items[0].name])[-1]
+            probed = (
+                self._sampler.probed if fixed is None else (moved or [self._dimensions.items[0].name])[-1]
+            )
         return point, self._dimensions.blocks_to_keep(probed)
 
     def tell(self, number: int, score: float | None) -> None:

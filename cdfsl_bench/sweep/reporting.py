@@ -10,10 +10,9 @@ from functools import partial
 import numpy as np
 
 from cdfsl_bench.cache import Cache
-from cdfsl_bench.fewshot.episodes import draw_episodes
 from cdfsl_bench.fewshot.evaluator import features_name
-from cdfsl_bench.fewshot.scoring import per_class_accuracy, percent
-from cdfsl_bench.records.result import Artifact, Result, Scores
+from cdfsl_bench.fewshot.finetune import count_episodes, finetuned_result
+from cdfsl_bench.records.result import Artifact, Result
 from cdfsl_bench.store.tables import TrialRow
 from cdfsl_bench.sweep import worker
 from cdfsl_bench.sweep.jobs import Job
@@ -24,7 +23,9 @@ CHUNK_EPISODES = 10
 CHUNKS = "finetuned"
 
 
-def cell_jobs(cells: Sequence[Cell], checkpoints: Cache, save: Callable[[Sequence[Result]], object]) -> Iterator[Job]:
+def cell_jobs(
+    cells: Sequence[Cell], checkpoints: Cache, save: Callable[[Sequence[Result]], object]
+) -> Iterator[Job]:
     """Cells that share their features go to one worker, the largest pools first."""
     sharing = defaultdict(list)
     for cell in {cell.key: cell for cell in cells}.values():
@@ -38,14 +39,11 @@ def cell_jobs(cells: Sequence[Cell], checkpoints: Cache, save: Callable[[Sequenc
         yield Job("report", name, worker.evaluate_cells, (first.pool, pairs), save, [first.method])
 
 
-def finetuned_episodes(cell: Cell) -> int:
-    assert cell.method.finetune is not None
-    return min(cell.method.finetune.episodes or cell.protocol.episodes, cell.protocol.episodes)
-
-
-def _finetune_jobs(cell: Cell, checkpoints: Cache, save: Callable[[Sequence[Result]], object]) -> Iterator[Job]:
+def _finetune_jobs(
+    cell: Cell, checkpoints: Cache, save: Callable[[Sequence[Result]], object]
+) -> Iterator[Job]:
     """Each chunk is kept as it comes in, so that a rerun starts after the last one."""
-    count = finetuned_episodes(cell)
+    count = count_episodes(cell.method, cell.protocol)
     names = {first: f"{cell.key}-{first}.npz" for first in range(0, count, CHUNK_EPISODES)}
     chunks: dict[int, tuple[np.ndarray, dict[str, str]]] = {}
     for first, name in names.items():
@@ -57,11 +55,7 @@ def _finetune_jobs(cell: Cell, checkpoints: Cache, save: Callable[[Sequence[Resu
         if len(chunks) < len(names):
             return
         correct = np.concatenate([chunks[first][0] for first in names])
-        episodes = draw_episodes(cell.pool.labels, cell.protocol.replace(episodes=count))
-        per_class = per_class_accuracy(correct, episodes, cell.pool)
-        reason = "fine-tuning on 9,600 more half-pool episodes is not affordable"
-        scores, digest = Scores(percent(correct)), episodes.digest(cell.pool)
-        save([Result(cell.method, cell.protocol, scores, digest, per_class, chunks[0][1], reason)])
+        save([finetuned_result(cell.method, cell.pool, cell.protocol, correct, chunks[0][1])])
         for name in names.values():
             checkpoints.drop(CHUNKS, name)
 
@@ -79,7 +73,9 @@ def _finetune_jobs(cell: Cell, checkpoints: Cache, save: Callable[[Sequence[Resu
         yield Job("fine-tuning", name, worker.finetune_chunk, arguments, partial(keep, first), [cell.method])
 
 
-def artifact_jobs(plan: Plan, study: Study, winner: TrialRow, save: Callable[[Sequence[Artifact]], object]) -> Iterator[Job]:
+def artifact_jobs(
+    plan: Plan, study: Study, winner: TrialRow, save: Callable[[Sequence[Artifact]], object]
+) -> Iterator[Job]:
     """Each artifact is marked with its job's name, which holds the winner's number, so a rerun can skip it."""
 
     def job(name: str, function: Callable[..., list[Artifact]], *arguments: object) -> Job:
@@ -102,4 +98,12 @@ def artifact_jobs(plan: Plan, study: Study, winner: TrialRow, save: Callable[[Se
             for method in methods:
                 label = dataset + (f", {protocol.shots}-shot" if len(column.protocols) > 1 else "")
                 label += f", seed {method.training.seed}" if method.training and len(methods) > 1 else ""
-                yield job(f"faithfulness on {label}", worker.measure_faithfulness, method, rollout, column.pool, protocol, label)
+                yield job(
+                    f"faithfulness on {label}",
+                    worker.measure_faithfulness,
+                    method,
+                    rollout,
+                    column.pool,
+                    protocol,
+                    label,
+                )

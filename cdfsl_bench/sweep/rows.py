@@ -7,7 +7,14 @@ from typing import Any
 from cdfsl_bench.cache import Workdir
 from cdfsl_bench.data import ImageSet
 from cdfsl_bench.records.errors import InputError
-from cdfsl_bench.records.method import Backbone, Method, Precision, Training, TrainingOptions, paper_adjustment
+from cdfsl_bench.records.method import (
+    Backbone,
+    Method,
+    Precision,
+    Training,
+    TrainingOptions,
+    paper_adjustment,
+)
 from cdfsl_bench.records.plugins import resolve_plugin
 from cdfsl_bench.sweep.dimensions import PAPER_ABANDONMENT
 from cdfsl_bench.sweep.file import SweepFile
@@ -41,7 +48,9 @@ class Rows:
         """The sweep's `method`, changed by a named method's or a trial's options."""
         fixed = self.file.spec.method.given()
         tau = options.get("tau", {})
-        return self._build(fixed | dict(options) | {"tau": tau if "all" in tau else fixed.get("tau", {}) | tau})
+        return self._build(
+            fixed | dict(options) | {"tau": tau if "all" in tau else fixed.get("tau", {}) | tau}
+        )
 
     def fixed_rows(self) -> list[Row]:
         spec = self.file.spec
@@ -71,8 +80,12 @@ class Rows:
         spec, folder = self.file.spec, self.file.folder
         checkpoint = options.get("checkpoint") or spec.backbone.checkpoint
         if checkpoint not in self._backbones:
-            self._backbones[checkpoint] = resolve_backbone(spec.backbone.model, checkpoint, spec.backbone.image_size, self.workdir)
-        method = apply_options(Method(backbone=self._backbones[checkpoint], precision=self.precision), options, folder)
+            self._backbones[checkpoint] = resolve_backbone(
+                spec.backbone.model, checkpoint, spec.backbone.image_size, self.workdir
+            )
+        method = apply_options(
+            Method(backbone=self._backbones[checkpoint], precision=self.precision), options, folder
+        )
         changes = {name: options[name] for name in TRAINING_OPTIONS if name in options}
         trained = options.get("trained")
         if spec.source is None or self.source_pool is None:
@@ -84,5 +97,10 @@ class Rows:
             return (method,)
         settings = {name: getattr(spec.source, name) for name in TRAINING_OPTIONS} | changes
         loss = settings.pop("training_loss")
-        training = Training(source=spec.source.data, pool=self.source_pool.key, loss=resolve_plugin(loss, folder) if loss else None, **settings)
+        training = Training(
+            source=spec.source.data,
+            pool=self.source_pool.key,
+            loss=resolve_plugin(loss, folder) if loss else None,
+            **settings,
+        )
         return tuple(method.replace(training=training.replace(seed=seed)) for seed in spec.source.seeds)

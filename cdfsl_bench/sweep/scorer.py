@@ -45,7 +45,9 @@ class Scorer:
             from cdfsl_bench.analysis.faithfulness import search_faithfulness
 
             return fmean(
-                search_faithfulness(self.evaluator, method, work.rollout, pool.images, sampling, sampling.episodes)
+                search_faithfulness(
+                    self.evaluator, method, work.rollout, pool.images, sampling, sampling.episodes
+                )
                 for method, pool in pairs
                 for sampling in pool.samplings
             ), None
@@ -54,12 +56,15 @@ class Scorer:
             if pool.early is not None:
                 images = pool.images.subset(pool.early)
                 features = self._extract(method, images, work.keep)
-                early_scores.append(self._accuracy(method, features, images, fit_samplings(images, pool.samplings)))
+                early_scores.append(
+                    self._accuracy(method, features, images, fit_samplings(images, pool.samplings))
+                )
         early = fmean(early_scores) if early_scores else None
         if early is not None and work.prune_below is not None and early < work.prune_below:
             return None, early
         return fmean(
-            self._accuracy(method, self._whole(method, pool, work.keep), pool.images, pool.samplings) for method, pool in pairs
+            self._accuracy(method, self._whole(method, pool, work.keep), pool.images, pool.samplings)
+            for method, pool in pairs
         ), early
 
     def _whole(self, method: Method, pool: SearchPool, keep: tuple[int, ...]) -> Tensor:
@@ -76,11 +81,19 @@ class Scorer:
                 self._features.popitem(last=False)
         return self._features[name]
 
-    def _accuracy(self, method: Method, features: Tensor, images: ImageSet, samplings: Sequence[Sampling]) -> float:
+    def _accuracy(
+        self, method: Method, features: Tensor, images: ImageSet, samplings: Sequence[Sampling]
+    ) -> float:
         self.episodes += sum(sampling.episodes for sampling in samplings)
-        return fmean(self.evaluator.accuracy(method, features, images.labels, sampling) for sampling in samplings)
+        return fmean(
+            self.evaluator.accuracy(method, features, images.labels, sampling) for sampling in samplings
+        )
 
 
 def parts_of(pool: SearchPool) -> list[ImageSet]:
     """The sets whose pixels a trial reads."""
-    return [pool.images] if pool.early is None else [pool.images.subset(pool.early), pool.images.subset(~pool.early)]
+    return (
+        [pool.images]
+        if pool.early is None
+        else [pool.images.subset(pool.early), pool.images.subset(~pool.early)]
+    )

@@ -28,13 +28,25 @@ class Outcome:
 
 
 class Search:
-    def __init__(self, plan: Plan, database: Database, sweep_id: int, stored: Sequence[TrialRow], jobs: Jobs, bars: Bars) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        database: Database,
+        sweep_id: int,
+        stored: Sequence[TrialRow],
+        jobs: Jobs,
+        bars: Bars,
+    ) -> None:
         assert plan.spec.search is not None and plan.dimensions is not None
         self.plan, self.options, self.jobs = plan, plan.spec.search, jobs
         self._database, self._sweep_id, self._bars = database, sweep_id, bars
-        self.trials = {study.name: [row for row in stored if row.study == study.name] for study in plan.studies}
+        self.trials = {
+            study.name: [row for row in stored if row.study == study.name] for study in plan.studies
+        }
         self._proposers = {
-            name: Proposer(plan.dimensions, self.options.sampler, plan.spec.protocol.seed, [row.params for row in rows])
+            name: Proposer(
+                plan.dimensions, self.options.sampler, plan.spec.protocol.seed, [row.params for row in rows]
+            )
             for name, rows in self.trials.items()
         }
         # Proposed and stored, but not sent out: they wait here for their checkpoints, and hold nothing.
@@ -103,13 +115,19 @@ class Search:
         return False
 
     def _save(self, study: str, number: int, **columns: Any) -> TrialRow:
-        return self._database.write(lambda session: save_trial(session, self._sweep_id, study, number, **columns))
+        return self._database.write(
+            lambda session: save_trial(session, self._sweep_id, study, number, **columns)
+        )
 
     def _tell(self, row: TrialRow) -> None:
         score = row.score
         if row.state == "pruned" and row.early_score is not None:
             # The sampler should still learn how bad the point was: shift its early score as the others' shifted.
-            shifts = [each.score - each.early_score for each in self.trials[row.study] if each.score is not None and each.early_score is not None]
+            shifts = [
+                each.score - each.early_score
+                for each in self.trials[row.study]
+                if each.score is not None and each.early_score is not None
+            ]
             score = row.early_score + fmean(shifts or [0])
         self._proposers[row.study].tell(row.number, score)
 
@@ -117,7 +135,12 @@ class Search:
         for name, rows in self.trials.items():
             best = best_trial(rows)
             done = sum(row.state != "running" for row in rows)
-            self._bars.show(f"search {name}", done, max(len(rows), self.plan.trials_per_study), f"best {best.score:.2f}" if best else "")
+            self._bars.show(
+                f"search {name}",
+                done,
+                max(len(rows), self.plan.trials_per_study),
+                f"best {best.score:.2f}" if best else "",
+            )
 
 
 def work_for(plan: Plan, row: TrialRow, keep: tuple[int, ...] = ()) -> TrialWork:
@@ -131,7 +154,9 @@ def study_is_done(rows: Sequence[TrialRow], trials: int) -> bool:
 
 def ranked(rows: Sequence[TrialRow]) -> list[TrialRow]:
     """The complete trials, best first. The earlier one wins a tie, so the baseline does."""
-    return sorted((row for row in rows if row.score is not None), key=lambda row: (-(row.score or 0), row.number))
+    return sorted(
+        (row for row in rows if row.score is not None), key=lambda row: (-(row.score or 0), row.number)
+    )
 
 
 def best_trial(rows: Sequence[TrialRow]) -> TrialRow | None:

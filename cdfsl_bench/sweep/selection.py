@@ -36,12 +36,16 @@ class Study:
     reported_on: tuple[str, ...]
 
 
-def build_studies(search: SearchSpec, samplings: Sequence[Sampling], targets: Sequence[ImageSet], source: ImageSet | None) -> list[Study]:
+def build_studies(
+    search: SearchSpec, samplings: Sequence[Sampling], targets: Sequence[ImageSet], source: ImageSet | None
+) -> list[Study]:
     names = tuple(target.name for target in targets)
 
     def study(name: str, seen: Sequence[ImageSet], reported_on: tuple[str, ...]) -> Study:
         cuts = [_cut(images, search, samplings) for images in seen]
-        return Study(name, tuple(pool for pool, _ in cuts), tuple(fresh for _, fresh in cuts if fresh), reported_on)
+        return Study(
+            name, tuple(pool for pool, _ in cuts), tuple(fresh for _, fresh in cuts if fresh), reported_on
+        )
 
     if search.selection == "held-out-images":
         halves = [split_for_search(target, samplings[0].seed).search for target in targets]
@@ -56,7 +60,10 @@ def build_studies(search: SearchSpec, samplings: Sequence[Sampling], targets: Se
             for other in targets:
                 if other is not target:
                     check_disjoint(target, other, "the search for one would see images of the other")
-        return [study(each.name, [other for other in targets if other is not each], (each.name,)) for each in targets]
+        return [
+            study(each.name, [other for other in targets if other is not each], (each.name,))
+            for each in targets
+        ]
     if source is None or "val" not in source.splits:
         raise InputError(
             "source-validation searches on the source's `val` split, and this sweep has none. "
@@ -70,7 +77,9 @@ def build_studies(search: SearchSpec, samplings: Sequence[Sampling], targets: Se
 
 def check_disjoint(target: ImageSet, seen: ImageSet, harm: str) -> None:
     if shared := len(np.intersect1d(target.digests, seen.digests)):
-        raise InputError(f"{target.name} shares {shared} images with {seen.name}, so {harm}. Give it a `split`, or other images.")
+        raise InputError(
+            f"{target.name} shares {shared} images with {seen.name}, so {harm}. Give it a `split`, or other images."
+        )
 
 
 def fit_samplings(images: ImageSet, samplings: Sequence[Sampling]) -> tuple[Sampling, ...]:
@@ -82,18 +91,24 @@ def fit_samplings(images: ImageSet, samplings: Sequence[Sampling]) -> tuple[Samp
     return tuple(sampling.replace(queries=count) for sampling, count in zip(samplings, queries, strict=True))
 
 
-def _cut(images: ImageSet, search: SearchSpec, samplings: Sequence[Sampling]) -> tuple[SearchPool, SearchPool | None]:
+def _cut(
+    images: ImageSet, search: SearchSpec, samplings: Sequence[Sampling]
+) -> tuple[SearchPool, SearchPool | None]:
     seed = samplings[0].seed
     samplings = [sampling.replace(episodes=search.episodes) for sampling in samplings]
     chosen = cap(images, search.images_per_class, seed)
     pool = images.subset(chosen)
     hardest = max(samplings, key=lambda sampling: sampling.shots).replace(queries=1)
     if search.images_per_class < hardest.images_needed:
-        raise InputError(f"search.images_per_class must be at least {hardest.images_needed} for {hardest.shots} shots.")
+        raise InputError(
+            f"search.images_per_class must be at least {hardest.images_needed} for {hardest.shots} shots."
+        )
     check_pool(pool, hardest, part="the search pool", flag="protocol.")
 
     third = pick(pool, pool.counts // 3, seed_of("early", seed))
-    early = third if search.prune_margin is not None and fit_samplings(pool.subset(third), samplings) else None
+    early = (
+        third if search.prune_margin is not None and fit_samplings(pool.subset(third), samplings) else None
+    )
     fresh = None
     if search.finalists > 1:
         unseen = images.subset(~chosen)

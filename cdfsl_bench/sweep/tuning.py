@@ -23,7 +23,9 @@ from cdfsl_bench.sweep.worker import Setting
 
 
 class TrialWorker(tune.Trainable):
-    def setup(self, config: dict[str, Any], setting: Setting, pools: dict[str, tuple[SearchPool, ...]]) -> None:  # type: ignore[override]
+    def setup(
+        self, config: dict[str, Any], setting: Setting, pools: dict[str, tuple[SearchPool, ...]]
+    ) -> None:  # type: ignore[override]
         self.setting, self.pools = setting, pools
         self.scorer = Scorer(setting.evaluator())
 
@@ -42,7 +44,9 @@ class TrialWorker(tune.Trainable):
         self.setting.count("episodes", episodes)
         if score is not None:
             self.setting.report_speed("episodes", episodes, seconds)
-            self.setting.report_speed("images", len(work.methods) * sum(len(pool.images) for pool in pools), seconds)
+            self.setting.report_speed(
+                "images", len(work.methods) * sum(len(pool.images) for pool in pools), seconds
+            )
         node = f"{socket.gethostname()} {ray.get_runtime_context().get_node_id()[:8]}"
         return {"done": True, "outcome": Outcome(score, early, error, node, seconds)}
 
@@ -66,7 +70,9 @@ class _Searcher(Searcher):
         # With nothing to run, Tune would keep an idle actor, whose share a training job may need.
         return None if self.running else Searcher.FINISHED
 
-    def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
+    def on_trial_complete(
+        self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
+    ) -> None:
         work = self.running.pop(trial_id)
         try:
             if error or result is None:
@@ -112,7 +118,9 @@ def _run_ready_trials(search: Search) -> None:
             resources_per_trial={"cpu": jobs.placement.trial.cpus, "gpu": jobs.placement.trial.gpus},
             reuse_actors=True,
             callbacks=[_Poll(searcher)],
-            trial_name_creator=lambda trial: f"{trial.config['work'].study} trial {trial.config['work'].number}",
+            trial_name_creator=lambda trial: (
+                f"{trial.config['work'].study} trial {trial.config['work'].number}"
+            ),
             trial_dirname_creator=lambda trial: trial.trial_id,
             storage_path=str(storage),
             raise_on_failed_trial=False,

@@ -40,7 +40,9 @@ class Setting:
         return torch.device("cuda" if ray.get_gpu_ids() and torch.cuda.is_available() else "cpu")
 
     def evaluator(self) -> Evaluator:
-        return Evaluator(self.workdir, self.device(), self.memory_gb, lambda images: self.count("images", images))
+        return Evaluator(
+            self.workdir, self.device(), self.memory_gb, lambda images: self.count("images", images)
+        )
 
     def count(self, what: str, number: int) -> None:
         if number:
@@ -57,7 +59,9 @@ def _counter(what: str) -> metrics.Counter:
 
 @cache
 def _gauge(what: str) -> metrics.Gauge:
-    return metrics.Gauge(f"cdfsl_{what}_per_second", f"{what} a second in this worker's last trial", ("sweep",))
+    return metrics.Gauge(
+        f"cdfsl_{what}_per_second", f"{what} a second in this worker's last trial", ("sweep",)
+    )
 
 
 def steps_file(workdir: Workdir, method: Method) -> Path:
@@ -82,13 +86,17 @@ def train_checkpoint(setting: Setting, method: Method, pool: ImageSet) -> None:
     file.unlink(missing_ok=True)
 
 
-def evaluate_cells(setting: Setting, pool: ImageSet, pairs: Sequence[tuple[Method, Protocol]]) -> list[Result]:
+def evaluate_cells(
+    setting: Setting, pool: ImageSet, pairs: Sequence[tuple[Method, Protocol]]
+) -> list[Result]:
     evaluator = setting.evaluator()
     setting.count("episodes", sum(protocol.episodes for _, protocol in pairs))
     return [evaluator.evaluate(method, pool, protocol) for method, protocol in pairs]
 
 
-def finetune_chunk(setting: Setting, method: Method, pool: ImageSet, protocol: Protocol, first: int, last: int) -> tuple[np.ndarray, dict[str, str]]:
+def finetune_chunk(
+    setting: Setting, method: Method, pool: ImageSet, protocol: Protocol, first: int, last: int
+) -> tuple[np.ndarray, dict[str, str]]:
     device = setting.device()
     correct = finetune_episodes(method, pool, protocol, first, last, setting.workdir, device)
     setting.count("episodes", last - first)
@@ -105,7 +113,11 @@ def draw_overlays(setting: Setting, before: Method, after: Method, pool: ImageSe
     return sweep_overlays(setting.evaluator(), before, after, pool, pool.name)
 
 
-def measure_faithfulness(setting: Setting, method: Method, rollout: Readout, pool: ImageSet, protocol: Protocol, name: str) -> list[Artifact]:
+def measure_faithfulness(
+    setting: Setting, method: Method, rollout: Readout, pool: ImageSet, protocol: Protocol, name: str
+) -> list[Artifact]:
     from cdfsl_bench.analysis.faithfulness import report_faithfulness
 
-    return [report_faithfulness(setting.evaluator(), method, rollout, pool, protocol, protocol.episodes, name)]
+    return [
+        report_faithfulness(setting.evaluator(), method, rollout, pool, protocol, protocol.episodes, name)
+    ]

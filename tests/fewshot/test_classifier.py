@@ -265,7 +265,7 @@ def test_unreadable_images_are_named_and_skipped_only_if_asked(fit, cli, new, mo
 def test_images_that_a_sweep_was_tuned_on_are_found_by_content(labelled, new, workdir, tmp_path):
     data = Data(data=str(labelled))
     target = open_data(data, workdir)
-    origin = Origin(1, "tau@1:tuned", "held-out-images", (data,), frozenset({target.fingerprint}), 0)
+    origin = Origin(1, "tau@1:tuned", "tuned", "held-out-images", (data,), frozenset({target.fingerprint}), 0)
 
     def notes(folder):
         return " ".join(_tuning_notes(origin, open_data(Data(data=str(folder)), workdir), workdir))

@@ -1,0 +1,138 @@
+"""One method on one data set, in this process."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from sqlalchemy.orm import Session
+
+from cdfsl_bench.api.method import Choice, MethodOptions, choose_method
+from cdfsl_bench.api.places import find_places
+from cdfsl_bench.cache import Workdir
+from cdfsl_bench.data import ImageSet, locate, open_data
+from cdfsl_bench.data.pools import split_for_search
+from cdfsl_bench.fewshot.episodes import check_pool
+from cdfsl_bench.fewshot.evaluator import Evaluator, make_protocol
+from cdfsl_bench.fewshot.finetune import count_episodes, finetune_episodes, finetuned_result
+from cdfsl_bench.records.data import Data
+from cdfsl_bench.records.errors import InputError
+from cdfsl_bench.records.protocol import Protocol, Sampling
+from cdfsl_bench.records.result import Entry, Result, result_key
+from cdfsl_bench.report import Leaderboard, load_leaderboard
+from cdfsl_bench.store import results, sweeps
+from cdfsl_bench.store.database import Database
+from cdfsl_bench.sweep.progress import Bars, progress_bars
+from cdfsl_bench.vit.hardware import describe_environment
+
+
+def evaluate(
+    data: str | Path,
+    *,
+    ways: int = 5,
+    shots: int = 5,
+    queries: int = 15,
+    episodes: int = 2000,
+    seed: int = 0,
+    query_shares: str = "balanced",
+    pool: str = "all",
+    name: str | None = None,
+    split: str | None = None,
+    reroot: str | None = None,
+    skip_damaged: bool = False,
+    workdir: str | Path | None = None,
+    db: str | None = None,
+    quiet: bool = False,
+    **method: Any,
+) -> dict[str, Any]:
+    """Score a method and store the result. Returns the record of `cdfsl-bench evaluate --json`.
+
+    `method` takes the METHOD options, such as `image_size=112, tau={11: 0}` or `from_sweep="tau"`.
+    """
+    wanted = {"data": str(data), "name": name, "split": split, "reroot": reroot, "skip_damaged": skip_damaged}
+    shape = {"ways": ways, "shots": shots, "queries": queries, "episodes": episodes}
+    sampling = Sampling.checked(shape | {"seed": seed, "query_shares": query_shares})
+    with progress_bars(quiet=quiet) as bars:
+        board = evaluation_leaderboard(
+            Data.checked(wanted), MethodOptions(**method), sampling, pool, *find_places(workdir, db), bars
+        )
+    return board.records()[0]
+
+
+def evaluation_leaderboard(
+    data: Data,
+    options: MethodOptions,
+    sampling: Sampling,
+    part: str,
+    workdir: Workdir,
+    db: str | None,
+    bars: Bars,
+) -> Leaderboard:
+    """A table of one cell. A result that is stored already is not computed again."""
+    if part not in ("all", "report"):
+        raise InputError(f'--pool must be all or report, not "{part}".')
+    database, data = Database(workdir.root, db), locate(data, Path.cwd())
+    images = open_data(data, workdir, lambda done, total: bars.show("checking images", done, total))
+    pool = split_for_search(images, sampling.seed).report if part == "report" else images
+    check_pool(pool, sampling, part="the report half" if part == "report" else "")
+    choice = choose_method(options, workdir, db)
+    protocol = make_protocol(pool, sampling, choice.method.backbone.image_size)
+    key = result_key(choice.method, protocol)
+    with database.read() as session:
+        stored = results.stored_keys(session, [key])
+    new = None if stored else _score(choice, pool, protocol, workdir, bars.show)
+    plain = not (choice.method.options() or choice.method.backbone.checkpoint)
+    entry = Entry.checked(
+        {
+            "name": "pretrained" if plain and not choice.row else choice.row or "custom",
+            "dataset": pool.name,
+            "data": data,
+            "pool": part,
+            "selection": _selection(choice, images, pool, workdir),
+            "data_notes": pool.notes,
+            "standard": pool.standard,
+        }
+    )
+
+    def store(session: Session) -> Leaderboard:
+        if new:
+            results.save_result(session, new)
+        run = sweeps.open_run(session, sweeps.EVALUATE, sweeps.EVALUATE, spec={}, status="finished")
+        ids = results.link_results(session, run.id, [(entry, key)], replace=False)
+        return load_leaderboard(session, run, entry_ids=ids)
+
+    return database.write(store)
+
+
+def _score(
+    choice: Choice,
+    pool: ImageSet,
+    protocol: Protocol,
+    workdir: Workdir,
+    show: Callable[[str, int, int], None],
+) -> Result:
+    method, device = choice.method, choice.device
+    if method.finetune:
+        count, correct = count_episodes(method, protocol), []
+        for first in range(0, count, 10):
+            show("fine-tuning", first, count)
+            correct.append(
+                finetune_episodes(method, pool, protocol, first, min(first + 10, count), workdir, device)
+            )
+        return finetuned_result(method, pool, protocol, np.concatenate(correct), describe_environment(device))
+    done = 0
+
+    def advance(images: int) -> None:
+        nonlocal done
+        done += images
+        show("images", done, len(pool))
+
+    return Evaluator(workdir, device, advance=advance).evaluate(method, pool, protocol)
+
+
+def _selection(choice: Choice, images: ImageSet, pool: ImageSet, workdir: Workdir) -> str | None:
+    origin = choice.origin
+    if origin is None or origin.selection is None:
+        return None
+    seen, _ = origin.seen(images, workdir)
+    return "not-held-out" if np.isin(pool.digests, images.digests[seen]).any() else origin.selection

@@ -1,0 +1,53 @@
+"""Running a sweep file."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from cdfsl_bench.api.places import find_places
+from cdfsl_bench.cache import Workdir
+from cdfsl_bench.records.errors import WorkError
+from cdfsl_bench.report import Leaderboard, load_leaderboard
+from cdfsl_bench.report.exports import records
+from cdfsl_bench.store.database import Database
+from cdfsl_bench.store.tables import SweepRow
+from cdfsl_bench.sweep.driver import run_plan
+from cdfsl_bench.sweep.file import SweepFile, read_sweep
+from cdfsl_bench.sweep.plan import Plan
+from cdfsl_bench.sweep.progress import progress_bars
+
+
+def run_sweep(
+    file: str | Path,
+    *,
+    targets: Sequence[str | Path] = (),
+    settings: Sequence[str] = (),
+    address: str | None = None,
+    workdir: str | Path | None = None,
+    db: str | None = None,
+    quiet: bool = False,
+) -> list[dict[str, Any]]:
+    """Run or resume a sweep, and return the records of `cdfsl-bench sweep --json`.
+
+    `settings` are as for `--set`, such as `["search.trials=50"]`.
+    """
+    targets = [targets] if isinstance(targets, str | Path) else targets
+    sweep = read_sweep(file, targets, [settings] if isinstance(settings, str) else settings)
+    board, failure = sweep_leaderboard(sweep, address, *find_places(workdir, db), quiet=quiet)
+    if failure:
+        raise failure
+    return records(board)
+
+
+def sweep_leaderboard(
+    file: SweepFile, address: str | None, workdir: Workdir, db: str | None, *, quiet: bool = False
+) -> tuple[Leaderboard, WorkError | None]:
+    """Some jobs may fail while the rest still make a table."""
+    database = Database(workdir.root, db)
+    with progress_bars(quiet=quiet) as bars:
+        plan = Plan(file, workdir, lambda done, total: bars.show("checking images", done, total))
+        sweep_id, failures = run_plan(plan, database, address, bars)
+    board = database.write(lambda session: load_leaderboard(session, session.get_one(SweepRow, sweep_id)))
+    lines = [f"{name} failed: {cause}" for name, cause in failures.items()]
+    way_out = "The other results are stored. Running this again retries what failed."
+    return board, WorkError("\n".join([*lines, way_out])) if failures else None

@@ -1,0 +1,24 @@
+"""`node`."""
+
+from typing import Annotated
+
+import typer
+
+from cdfsl_bench.cli.options import DEFAULT_WORKDIR, WorkdirOption
+
+
+def node(
+    address: Annotated[
+        str | None,
+        typer.Option(metavar="RAY", help="The head to join, as HOST:PORT. Without it, this is the head."),
+    ] = None,
+    ray_options: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[-- RAY_OPTIONS]", help="For `ray start`, such as --num-cpus 8."),
+    ] = None,
+    workdir: WorkdirOption = DEFAULT_WORKDIR,
+) -> None:
+    """Run one node of a Ray cluster until it is stopped. The work folder holds the cluster's token."""
+    from cdfsl_bench.sweep.cluster import run_node
+
+    raise typer.Exit(run_node(workdir.resolve(), address, ray_options or []))

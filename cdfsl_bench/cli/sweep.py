@@ -1,0 +1,82 @@
+"""`sweep` and `init`."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cdfsl_bench.cli.options import DEFAULT_WORKDIR, DbOption, JsonOption, WorkdirOption
+from cdfsl_bench.records.errors import InputError
+
+
+def sweep(
+    file: Annotated[
+        str,
+        typer.Argument(metavar="FILE", help="A sweep file, or a shipped one: tau, frozen, paper, rollout."),
+    ],
+    target: Annotated[
+        list[str] | None,
+        typer.Option(metavar="DATA", help="Replaces the file's targets. Repeat it for more."),
+    ] = None,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="Changes one key, such as search.trials=50."),
+    ] = None,
+    address: Annotated[
+        str | None,
+        typer.Option(metavar="RAY", help="Join the Ray cluster at HOST:PORT instead of starting one."),
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Print the jobs, what is cached and an estimate of the time.")
+    ] = False,
+    as_json: JsonOption = False,
+    workdir: WorkdirOption = DEFAULT_WORKDIR,
+    db: DbOption = None,
+) -> None:
+    """Run or resume a sweep, and print its leaderboard."""
+    from cdfsl_bench.api.places import find_places
+    from cdfsl_bench.sweep.cluster import sigterm_interrupts
+    from cdfsl_bench.sweep.file import read_sweep
+
+    # Before torch is imported, so that a mistake in the file is reported at once.
+    sweep_file = read_sweep(file, target or (), settings or ())
+    folder, db = find_places(workdir, db)
+    if dry_run:
+        from cdfsl_bench.store.database import Database
+        from cdfsl_bench.sweep.forecast import describe, forecast
+        from cdfsl_bench.sweep.plan import Plan
+
+        items = forecast(Plan(sweep_file, folder), Database(folder.root, db))
+        print(json.dumps([vars(item) for item in items], indent=2) if as_json else describe(items))
+        return
+    try:
+        with sigterm_interrupts():
+            from cdfsl_bench.api.sweeps import sweep_leaderboard
+            from cdfsl_bench.cli.results import show
+
+            board, failure = sweep_leaderboard(sweep_file, address, folder, db)
+    except KeyboardInterrupt:
+        print("Stopped. Finished work is kept: run the same command again to resume.", file=sys.stderr)
+        raise typer.Exit(130) from None
+    show(board, "json" if as_json else "table")
+    if failure:
+        raise failure
+
+
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="[DIR]", file_okay=False, help="Where they go.")] = Path(
+        "sweeps"
+    ),
+) -> None:
+    """Copy the shipped sweep files, to edit them. Existing files are kept."""
+    from cdfsl_bench.sweep.file import shipped_sweeps
+
+    missing = [path for path in shipped_sweeps().values() if not (folder / path.name).exists()]
+    if not missing:
+        raise InputError(f"{folder} holds every shipped sweep already. Name another folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+    for path in missing:
+        (folder / path.name).write_bytes(path.read_bytes())
+        print(folder / path.name)

@@ -1,0 +1,17 @@
+# The first run: source training, a search and a report, on built-in data.
+#   cdfsl-bench sweep sweeps/tau.yaml
+name: tau
+backbone: {model: facebook/dinov2-small, image_size: 112}
+source: {data: glyphs, epochs: 2, backbone_lr: 1e-5}
+targets: [digits]
+protocol: {ways: 5, shots: [1, 5], queries: 15, episodes: 2000, seed: 0}
+method: {head: prototype}
+search:
+  trials: 30
+  selection: held-out-images
+  images_per_class: 40
+  space:
+    tau: {blocks: all, low: 0, high: 2}
+    abandonment: [0, 0.2, 0.8]
+    discard_ratio: {low: 0, high: 0.95}
+    readout_weight: {low: 0, high: 1}
