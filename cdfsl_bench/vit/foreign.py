@@ -5,13 +5,13 @@ import math
 import pickle
 import zipfile
 from collections.abc import Iterator, Mapping
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 import numpy as np
 import safetensors.torch
 import torch
-from timm.models.vision_transformer import checkpoint_filter_fn
+from timm.models.vision_transformer import VisionTransformer, checkpoint_filter_fn
 from torch import Tensor
 
 from cdfsl_bench.records.errors import InputError
@@ -22,9 +22,21 @@ from cdfsl_bench.vit.weights import Architecture, Weights
 PLAIN_DATA: list[Any] = [
     argparse.Namespace,
     np.dtype,
+    np.ndarray,
     *(type(np.dtype(kind)) for kind in ("f4", "f8", "i4", "i8")),
-    *((np.float64(0).__reduce__()[0], f"numpy.{core}.multiarray.scalar") for core in ("core", "_core")),
+    *(
+        (value.__reduce__()[0], f"numpy.{core}.multiarray.{name}")
+        for value, name in ((np.float64(0), "scalar"), (np.zeros(0), "_reconstruct"))
+        for core in ("core", "_core")
+    ),
+    *(
+        (PurePath, f"{module}.{name}")
+        for module in ("pathlib", "pathlib._local")
+        for name in ("PosixPath", "WindowsPath")
+    ),
 ]
+# Leaving out a tensor with such a name would change the features. Others belong to a head or a loss.
+BACKBONE_NAMES = ("blocks.", "patch_embed.", "norm_pre.", "reg_token", "register_tokens", "dist_token")
 FIRST_TENSORS = ("patch_embed.proj.weight", transformers_format.FIRST_TENSOR)
 
 
@@ -35,11 +47,12 @@ def import_checkpoint(path: Path, architecture: Architecture) -> Weights:
     if transformers_format.FIRST_TENSOR in tensors:
         tensors = transformers_format.rename_tensors(tensors)
     net = architecture.create(device="meta")
-    patch = net.patch_embed.patch_size[0]
     # timm would resize another model's patches and positions to fit, without a word.
     _check_shape("patch_embed.proj.weight", tensors, net.state_dict(), path)
     if "pos_embed" in tensors:
-        net = architecture.create(math.isqrt(tensors["pos_embed"].shape[1]) * patch, device="meta")
+        if tensors["pos_embed"].ndim != 3:
+            _check_shape("pos_embed", tensors, net.state_dict(), path)
+        net = architecture.create(_trained_size(net, tensors["pos_embed"].shape[1]), device="meta")
     expected = net.state_dict()
     try:
         tensors = checkpoint_filter_fn(tensors, net, adapt_layer_scale=True)
@@ -47,7 +60,7 @@ def import_checkpoint(path: Path, architecture: Architecture) -> Weights:
         _check_shape("pos_embed", tensors, expected, path)
         raise
     missing = [name for name in expected if name not in tensors]
-    extra = [name for name in tensors if name.startswith(("blocks.", "reg_token")) and name not in expected]
+    extra = [name for name in tensors if name.startswith(BACKBONE_NAMES) and name not in expected]
     for names, problem in (
         (missing, "lacks {} that the model needs"),
         (extra, "has {} that the model has no place for"),
@@ -58,6 +71,11 @@ def import_checkpoint(path: Path, architecture: Architecture) -> Weights:
     for name in expected:
         _check_shape(name, tensors, expected, path)
     return Weights(architecture, {name: tensors[name].detach().float() for name in expected})
+
+
+def _trained_size(net: VisionTransformer, positions: int) -> int:
+    """The square root drops the few positions that belong to prefix tokens."""
+    return math.isqrt(positions) * net.patch_embed.patch_size[0]
 
 
 def _read(path: Path) -> Any:
@@ -119,20 +137,25 @@ def _check_shape(
 
 
 def _import_npz(path: Path, architecture: Architecture) -> Weights:
-    net = architecture.create()
-    with torch.no_grad():
+    try:
+        with path.open("rb") as file, np.load(file) as saved:
+            shapes = {name: array.shape for name, array in saved.items()}
+    except (ValueError, TypeError, EOFError, zipfile.BadZipFile):
+        raise InputError(
+            f"{path} is damaged, or is no archive of arrays. Copy or download it again."
+        ) from None
+    net = architecture.create(device="meta")
+    patches = [shape[0] for name, shape in shapes.items() if name.endswith("embedding/kernel")]
+    positions = [shape[-2] for name, shape in shapes.items() if name.endswith("pos_embedding")]
+    deeper = any(f"encoderblock_{len(net.blocks)}/" in name for name in shapes)
+    try:
+        if patches != [net.patch_embed.patch_size[0]] or deeper or not positions:
+            raise ValueError("its patch size, depth or position embedding differs")
+        net = architecture.create(_trained_size(net, positions[0])).requires_grad_(False)
         for parameter in net.parameters():
             parameter.fill_(torch.nan)
-    try:
-        with np.load(path) as saved:
-            names = list(saved)
-            patches = {saved[name].shape[0] for name in names if name.endswith("embedding/kernel")}
-        if patches != {net.patch_embed.patch_size[0]} or any(
-            f"encoderblock_{len(net.blocks)}/" in name for name in names
-        ):
-            raise ValueError("its patch size or depth differs")
         net.load_pretrained(str(path))
-    except (KeyError, ValueError, RuntimeError, EOFError, zipfile.BadZipFile) as error:
+    except (KeyError, ValueError, RuntimeError) as error:
         raise InputError(f"{path} does not hold the weights of {architecture.name}: {error}.") from None
     tensors = dict(net.state_dict())
     if unset := [name for name, tensor in tensors.items() if tensor.isnan().any()]:

@@ -14,7 +14,11 @@ def fuse_heads(maps: Tensor, fusion: Fusion) -> Tensor:
     """(batch, heads, tokens, tokens) to (batch, tokens, tokens) in at least fp32."""
     dtype = torch.promote_types(maps.dtype, torch.float32)
     if fusion == "mean":
-        return maps.mean(dim=1, dtype=dtype)
+        # Head by head: `mean` sums some columns in another order, which breaks the ties of tau = 0.
+        total = maps[:, 0].to(dtype, copy=True)
+        for head in maps.unbind(dim=1)[1:]:
+            total += head
+        return total.div_(maps.shape[1])
     return (maps.amin(dim=1) if fusion == "min" else maps.amax(dim=1)).to(dtype)
 
 

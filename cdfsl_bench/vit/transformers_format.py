@@ -14,17 +14,18 @@ from cdfsl_bench.vit.weights import Architecture
 MODEL_TYPES = ("vit", "dinov2", "dinov2_with_registers")
 FIRST_TENSOR = "embeddings.patch_embeddings.projection.weight"
 
-# Applied in order. The results are timm's names, or DINOv2's own, which timm converts.
+# Applied in order, to a saved model's names or to the shorter ones of transformers 5's `state_dict()`.
+# The results are timm's names, or DINOv2's own, which timm converts.
 RENAMES = (
     (r"^embeddings\.patch_embeddings\.projection", "patch_embed.proj"),
     (r"^embeddings\.position_embeddings", "pos_embed"),
     (r"^embeddings\.", ""),
-    (r"^encoder\.layer\.", "blocks."),
+    (r"^(encoder\.layer|layers)\.", "blocks."),
     (r"^layernorm\.", "norm."),
     (r"layernorm_before", "norm1"),
     (r"layernorm_after", "norm2"),
-    (r"attention\.output\.dense", "attn.proj"),
-    (r"attention\.attention", "attn"),
+    (r"attention\.(output\.dense|o_proj)", "attn.proj"),
+    (r"attention\.(?:attention\.)?([qkv])(?:uery|ey|alue|_proj)", r"attn.\1"),
     (r"intermediate\.dense", "mlp.fc1"),
     (r"output\.dense", "mlp.fc2"),
     (r"layer_scale(\d)\.lambda1", r"ls\1.gamma"),
@@ -65,6 +66,10 @@ def read_architecture(model: str) -> Architecture:
         }
     except KeyError as missing:
         raise InputError(f'the configuration of "{model}" lacks {missing}. Save the model again.') from None
+    except TypeError:
+        raise InputError(
+            f'a size or activation in the configuration of "{model}" has the wrong type. Save the model again.'
+        ) from None
     return Architecture.checked(values, f"{model}: ")
 
 
@@ -74,16 +79,19 @@ def rename_tensors(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
         for pattern, replacement in RENAMES:
             name = re.sub(pattern, replacement, name)
         renamed[name] = tensor
-    for name in [name for name in renamed if ".attn.query." in name]:
-        parts = [name.replace("query", part) for part in ("query", "key", "value")]
+    for name in [name for name in renamed if ".attn.q." in name]:
+        parts = [name.replace(".q.", f".{part}.") for part in "qkv"]
         if all(part in renamed for part in parts):
-            renamed[name.replace("query", "qkv")] = torch.cat([renamed.pop(part) for part in parts])
+            renamed[name.replace(".q.", ".qkv.")] = torch.cat([renamed.pop(part) for part in parts])
     return renamed
 
 
 def _read_json(model: str, name: str) -> dict[str, Any]:
     path = model_file(model, name)
     try:
-        return json.loads(path.read_bytes())
+        content = json.loads(path.read_bytes())
     except ValueError as error:
         raise InputError(f"{path} is not valid JSON: {error}.") from None
+    if not isinstance(content, dict):
+        raise InputError(f"{path} needs keys and values, not {content!r:.80}. Save the model again.")
+    return content

@@ -73,8 +73,14 @@ class Architecture(Record):
                     f"Use {lower} or {lower + patch}."
                 )
             arguments["img_size"] = image_size
-        with torch.device(device):
-            net = timm.create_model(self.name, **arguments)
+        try:
+            with torch.device(device):
+                net = timm.create_model(self.name, **arguments)
+        except (AssertionError, KeyError, TypeError, ZeroDivisionError) as error:
+            raise InputError(
+                f"timm cannot build {self.name} with {self.arguments} ({type(error).__name__}: {error}). "
+                "Check the model's configuration."
+            ) from None
         _check_controllable(net, self.name)
         for module in net.modules():
             if self.norm_eps is not None and isinstance(module, nn.LayerNorm):

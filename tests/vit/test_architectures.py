@@ -20,7 +20,9 @@ NETS = {
     "plain": lambda: VisionTransformer(**SMALL),
     "no-qkv-bias": lambda: VisionTransformer(**SMALL, qkv_bias=False),
     "qk-norm": lambda: VisionTransformer(**SMALL, qk_norm=True, init_values=0.5),
-    "inner-norms": lambda: VisionTransformer(**SMALL, scale_attn_norm=True, scale_mlp_norm=True, init_values=1),
+    "inner-norms": lambda: VisionTransformer(
+        **SMALL, scale_attn_norm=True, scale_mlp_norm=True, init_values=1
+    ),
     "registers": lambda: timm.create_model("vit_small_patch14_reg4_dinov2", **SMALL),
     "swiglu": lambda: timm.create_model("vit_giant_patch14_dinov2", **SMALL, mlp_ratio=4),
     "distilled": lambda: timm.create_model("deit_tiny_distilled_patch16_224", **SMALL),
@@ -78,7 +80,9 @@ def shaken_like(net, name):
 @torch.no_grad()
 def test_reads_what_transformers_saves(tmp_path, tiny_model, kind, saved_as):
     sizes = {"hidden_size": 24, "num_hidden_layers": 2, "num_attention_heads": 3, "intermediate_size": 60}
-    config = transformers.AutoConfig.for_model(kind, image_size=16, patch_size=4, layer_norm_eps=0.01, **sizes)
+    config = transformers.AutoConfig.for_model(
+        kind, image_size=16, patch_size=4, layer_norm_eps=0.01, **sizes
+    )
     model = shaken(transformers.AutoModelForImageClassification.from_config(config))
     model.save_pretrained(tmp_path)
     shutil.copy(f"{tiny_model}/preprocessor_config.json", tmp_path)
@@ -156,7 +160,9 @@ def test_a_faulty_model_folder_gets_its_cause(tmp_path, tiny_model, name, change
     if change is None:
         path.unlink()
     else:
-        path.write_text(change if isinstance(change, str) else json.dumps(json.loads(path.read_text()) | change))
+        path.write_text(
+            change if isinstance(change, str) else json.dumps(json.loads(path.read_text()) | change)
+        )
     with pytest.raises(InputError, match=cause):
         read_weights(str(path.parent))
 

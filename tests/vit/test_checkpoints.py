@@ -119,7 +119,11 @@ def test_our_checkpoint_brings_its_architecture(weights, tmp_path):
 
 @pytest.mark.parametrize(
     ("change", "without", "cause"),
-    [({"format": 2}, "", "newer cdfsl-bench"), ({"format": None}, "", "damaged"), ({}, "norm.bias", "norm.bias")],
+    [
+        ({"format": 2}, "", "newer cdfsl-bench"),
+        ({"format": None}, "", "damaged"),
+        ({}, "norm.bias", "norm.bias"),
+    ],
 )
 def test_our_checkpoint_is_checked_too(tiny_model, weights, tensors, tmp_path, change, without, cause):
     header = {"format": 1, "architecture": weights.architecture.model_dump()} | change

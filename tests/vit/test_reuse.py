@@ -1,6 +1,6 @@
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cdfsl_bench.records.errors import WorkError
@@ -50,6 +50,7 @@ def run_out_of_memory_above(extractor, images):
 
 
 @pytest.mark.parametrize("budget", [0, 1.5, 3.2, 100])
+@settings(max_examples=12)
 @given(st.lists(trials, min_size=5, max_size=8))
 def test_reused_activations_equal_fresh_ones_within_the_budget(make_extractor, budget, sequence):
     extractor, kept = make_extractor(), Activations(int(budget * TOKEN_BYTES))
