@@ -1,11 +1,9 @@
 """Per-episode fine-tuning: the backbone and a linear classifier learn from one support set at a time."""
 
 from collections.abc import Callable
-from typing import cast
 
 import numpy as np
 import torch
-from timm.layers import Attention
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -86,7 +84,7 @@ class Tuner:
         self.trained: list[Tensor]
         if self.options.scope == "tau":
             taus = [method.adjustment.at(block)[0] for block in range(vit.depth)]
-            heads = cast(Attention, vit.net.get_submodule("blocks.0.attn")).num_heads
+            heads = vit.net.blocks[0].attn.num_heads
             self.head_taus = torch.tensor(taus, device=vit.device)[:, None].repeat(1, heads)
             self.trained = [self.head_taus]
         elif self.options.scope == "last":

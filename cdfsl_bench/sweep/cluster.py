@@ -16,6 +16,7 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
 from cdfsl_bench.records.errors import InputError
 
@@ -52,9 +53,11 @@ def connect(title: str, workdir: Path, address: str | None = None) -> Iterator[s
     """Join the cluster at `address`, or run a private one until the block ends. Yields its dashboard's URL."""
     local = address is None or address.startswith(("127.", "localhost:"))
     with ExitStack() as stack:
-        stack.enter_context(_environment(_settings(workdir, address) | (LOOPBACK_ONLY if local else {})))
+        settings = _settings(workdir, address) | (LOOPBACK_ONLY if local else {})
+        stack.enter_context(_environment(settings))
         import ray
         from ray._private import ray_constants, utils
+        from ray._private.authentication_test_utils import reset_auth_token_state
         from ray.exceptions import RayError
 
         if ray.is_initialized():
@@ -63,11 +66,14 @@ def connect(title: str, workdir: Path, address: str | None = None) -> Iterator[s
             )
         # Ray reads these when it is imported, which may have been long ago.
         ray_constants.ENABLE_RAY_CLUSTER, ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = not local, False
-        ray._raylet.Config.initialize("")
-        ray._raylet.AuthenticationTokenLoader.instance().reset_cache()
+        reset_auth_token_state()
         # Ray names the job after the command line, which may hold the database's password.
         utils.get_entrypoint_name = lambda: title
-        common = {"log_to_driver": False, "logging_level": logging.CRITICAL, "namespace": title}
+        common: dict[str, Any] = {
+            "log_to_driver": False,
+            "logging_level": logging.CRITICAL,
+            "namespace": title,
+        }
         home = stack.enter_context(_private_home())
         stack.callback(ray.shutdown, wait_for_processes=True)
         with sigterm_interrupts():  # Which also puts back the handler that Ray replaces.

@@ -5,14 +5,13 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from sqlalchemy import select
 
 from cdfsl_bench.data import load_pixels
 from cdfsl_bench.records.data import Preprocessing
 from cdfsl_bench.records.errors import InputError, WorkError
-from cdfsl_bench.records.method import Precision
 from cdfsl_bench.records.result import Artifact, Result
 from cdfsl_bench.store import results, sweeps
 from cdfsl_bench.store.database import Database
@@ -46,7 +45,7 @@ def run_plan(plan: Plan, database: Database, address: str | None, bars: Bars) ->
         run = database.write(lambda session: sweeps.open_run(session, spec.name, plan.key, **columns))
         driver = _Driver(plan, database, run.id, cluster_address(address), bars, stack, hold_lock)
         try:
-            failures = driver.run(cast("Precision | None", run.precision))
+            failures = driver.run(run.precision)
         except BaseException as error:
             failed = isinstance(error, Exception)
             with suppress(Exception):  # The failure may be the database's own.
@@ -85,11 +84,11 @@ class _Driver:
         self._joined = False
         self._cells: list[Cell] = []
 
-    def run(self, precision: Precision | None) -> dict[str, str]:
+    def run(self, precision: str | None) -> dict[str, str]:
         plan = self.plan
-        plan.rows.precision = precision or plan.local_precision()
         if not precision and plan.spec.backbone.precision == "auto" and self.address:
-            plan.rows.precision = self._join_cluster()
+            precision = self._join_cluster()
+        plan.settle_precision(precision)
         trials = self._trials()
         total = sum(max(len(rows), plan.trials_per_study) for rows in trials.values())
         self.update(precision=plan.rows.precision, trials=total)
@@ -124,8 +123,8 @@ class _Driver:
     def update(self, **columns: Any) -> None:
         self.database.write(lambda session: sweeps.update_run(session, self.sweep_id, **columns))
 
-    def _join_cluster(self) -> Precision:
-        """Returns the precision that every node has natively."""
+    def _join_cluster(self) -> str | None:
+        """Returns the precision that every node of someone else's cluster has natively."""
         plan, root, self._joined = self.plan, self.plan.workdir.root, True
         url = self._stack.enter_context(connect(f"cdfsl-bench sweep {plan.spec.name}", root, self.address))
         self._stack.callback(self._forget_dashboard)
@@ -135,7 +134,7 @@ class _Driver:
                 f"Ray dashboard: {url}" + ("" if self.address else f" (token in {token_file(root)})")
             )
         if self.address is None:
-            return plan.local_precision()
+            return None
         sets = [*plan.spec.targets, *([plan.spec.source.data] if plan.spec.source else [])]
         return check_nodes(
             root, [each.data for each in sets if Path(each.data).is_absolute()], plan.spec.resources

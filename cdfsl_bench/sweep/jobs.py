@@ -15,6 +15,7 @@ from cdfsl_bench.records.errors import InputError, WorkError
 from cdfsl_bench.records.method import Method
 from cdfsl_bench.sweep import worker
 from cdfsl_bench.sweep.nodes import Placement, Share
+from cdfsl_bench.sweep.plan import name_training
 from cdfsl_bench.sweep.progress import Bars
 from cdfsl_bench.training.job import count_steps
 from cdfsl_bench.vit.library import checkpoint_key
@@ -58,7 +59,7 @@ class Jobs:
         for method in methods:
             training, key = method.training, checkpoint_key(method)
             assert training is not None
-            name = f"train p={training.abandonment:g} seed={training.seed} ({key[:6]})"
+            name = name_training(method)
             self._untrained[key] = name, method, count_steps(training, pool)
             self._steps += self._untrained[key][2]
             done = lambda _, key=key: self._untrained.pop(key)  # noqa: E731

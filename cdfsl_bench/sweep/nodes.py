@@ -93,7 +93,8 @@ def check_nodes(workdir: Path, paths: Sequence[str], wanted: Resources) -> Preci
     finally:
         marker.unlink()
     problems = [
-        f"node {node['NodeManagerHostname']} ({node['NodeManagerAddress']}, id {node['NodeID'][:8]}) lacks {', '.join(lacks)}."
+        f"node {node['NodeManagerHostname']} ({node['NodeManagerAddress']}, id {node['NodeID'][:8]}) "
+        f"lacks {', '.join(lacks)}."
         for node, (lacks, _) in zip(nodes, answers, strict=True)
         if lacks
     ]

@@ -14,7 +14,7 @@ from cdfsl_bench.fewshot.evaluator import make_protocol
 from cdfsl_bench.records.base import key_of
 from cdfsl_bench.records.data import Data
 from cdfsl_bench.records.errors import InputError
-from cdfsl_bench.records.method import Method, Precision, Readout
+from cdfsl_bench.records.method import Method, Readout
 from cdfsl_bench.records.protocol import Protocol, Sampling
 from cdfsl_bench.records.result import Entry, result_key
 from cdfsl_bench.records.spec import SweepSpec
@@ -86,10 +86,10 @@ class Plan:
             return 0
         return int(min(search.trials, self.dimensions.size)) if search.sampler == "grid" else search.trials
 
-    def local_precision(self) -> Precision:
-        """The sweep's precision, with `auto` settled for this machine."""
+    def settle_precision(self, known: str | None) -> None:
+        """`known` is what an earlier start or the cluster's nodes chose. Without it, `auto` looks at this machine."""
         device = pick_device("cpu" if self.spec.resources.gpus_per_trial == 0 else "auto")
-        return pick_precision(self.spec.backbone.precision, device)
+        self.rows.precision = pick_precision(known or self.spec.backbone.precision, device)
 
     def trial_methods(self, point: Point) -> tuple[Method, ...]:
         assert self.dimensions is not None
@@ -174,6 +174,13 @@ class Plan:
 def training_jobs(methods: Iterable[Method]) -> dict[str, Method]:
     """One method for each distinct checkpoint that has to be trained, by the checkpoint's key."""
     return {checkpoint_key(method): method for method in methods if method.training}
+
+
+def name_training(method: Method) -> str:
+    assert method.training is not None
+    return (
+        f"train p={method.training.abandonment:g} seed={method.training.seed} ({checkpoint_key(method)[:6]})"
+    )
 
 
 def _columns(

@@ -1,19 +1,21 @@
 """Progress on stderr: bars with the time left on a terminal, plain lines in a log."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
 
-LINES_PER_BAR = 10
+SECONDS_BETWEEN_LINES = 15
 
 
 class Bars:
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
         self._tasks: dict[str, TaskID] = {}
-        self._printed: dict[str, int] = {}
+        # For each bar in a log: when its last line was printed, and the count on it.
+        self._printed: dict[str, tuple[float, int]] = {}
 
     def say(self, message: str) -> None:
         self._progress.console.print(message, soft_wrap=True)
@@ -22,12 +24,15 @@ class Bars:
         if name not in self._tasks:
             self._tasks[name] = self._progress.add_task(name, completed=done, total=total, detail=detail)
         self._progress.update(self._tasks[name], completed=done, total=total, detail=detail)
-        step = done * LINES_PER_BAR // max(total, 1)
-        if not self._progress.console.is_terminal and step > self._printed.get(name, 0):
-            self._printed[name] = step
+        when, printed = self._printed.setdefault(name, (time.monotonic(), 0))
+        due = done == total or time.monotonic() - when > SECONDS_BETWEEN_LINES
+        if due and done != printed and not self._progress.console.is_terminal:
+            self._printed[name] = time.monotonic(), done
             left = self._progress.tasks[self._tasks[name]].time_remaining
             self.say(
-                ", ".join(filter(None, [f"{name}: {done}/{total}", detail, left and f"{left:.0f} s left"]))
+                ", ".join(
+                    filter(None, [f"{name}: {done}/{total}", detail, f"{left:.0f} s left" if left else ""])
+                )
             )
 
 

@@ -23,9 +23,9 @@ from cdfsl_bench.sweep.worker import Setting
 
 
 class TrialWorker(tune.Trainable):
-    def setup(
+    def setup(  # type: ignore[override]
         self, config: dict[str, Any], setting: Setting, pools: dict[str, tuple[SearchPool, ...]]
-    ) -> None:  # type: ignore[override]
+    ) -> None:
         self.setting, self.pools = setting, pools
         self.scorer = Scorer(setting.evaluator())
 
