@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from cdfsl_bench.records.errors import WorkError
 from cdfsl_bench.records.method import Adjustment, Readout
@@ -14,6 +14,7 @@ from cdfsl_bench.vit.blocks import run_block
 from cdfsl_bench.vit.hardware import is_out_of_memory, pick_batch_size
 from cdfsl_bench.vit.model import Vit
 from cdfsl_bench.vit.rollout import fuse_heads
+from cdfsl_bench.vit.speedups import fold_layer_scale, pack_linear_layers
 
 # A last-block trial has so little to do for each image that only larger batches hide Python's overhead.
 LAST_BLOCK_FACTOR = 8
@@ -44,8 +45,9 @@ class Extractor:
     """Inference with one set of weights. It takes the model over, and casts it."""
 
     def __init__(self, vit: Vit, device: torch.device, dtype: torch.dtype) -> None:
-        _fold_layer_scale(vit)
+        fold_layer_scale(vit)
         self.vit = vit.to(device, dtype).eval().requires_grad_(False)
+        pack_linear_layers(self.vit)
         self.batch_size = pick_batch_size(device, vit.token_count)
 
     @torch.no_grad()
@@ -154,16 +156,3 @@ class Extractor:
                 for below in blocks:
                     plan.new_maps[below] = allocate(map_keys[below], (vit.token_count,) * 2, torch.float32)
         return plan
-
-
-@torch.no_grad()
-def _fold_layer_scale(vit: Vit) -> None:
-    """Multiply LayerScale into the layer before it, which saves two passes over the tokens in each block."""
-    for block in vit.net.blocks:
-        for name, linear in (("ls1", block.attn.proj), ("ls2", block.mlp.fc2)):
-            gamma = getattr(getattr(block, name), "gamma", None)
-            if gamma is not None:
-                linear.weight.mul_(gamma[:, None])
-                if linear.bias is not None:
-                    linear.bias.mul_(gamma)
-                setattr(block, name, nn.Identity())

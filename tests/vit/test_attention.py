@@ -1,4 +1,5 @@
 import itertools
+import pickle
 
 import numpy as np
 import pytest
@@ -73,3 +74,12 @@ def test_each_searched_quantity_changes_the_features(make_extractor):
     extractor = make_extractor()
     features = torch.stack([extractor.features(PIXELS, *setting).flatten() for setting in settings])
     assert torch.pdist(features).min() > 0.01
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_an_extractor_survives_pickling(make_extractor, dtype):
+    extractor = make_extractor(dtype)
+    twin = pickle.loads(pickle.dumps(extractor))
+    assert twin.features(PIXELS, Adjustment(), Readout()).equal(
+        extractor.features(PIXELS, Adjustment(), Readout())
+    )
