@@ -55,3 +55,11 @@ def tiny_method(tiny_model, workdir):
     from cdfsl_bench.vit.library import resolve_backbone
 
     return Method(backbone=resolve_backbone(tiny_model, None, 16, workdir), precision="fp32")
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    from tests.servers import running_postgres
+
+    with running_postgres() as server:
+        yield server

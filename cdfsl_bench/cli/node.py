@@ -12,6 +12,7 @@ def node(
         str | None,
         typer.Option(metavar="RAY", help="The head to join, as HOST:PORT. Without it, this is the head."),
     ] = None,
+    loopback: Annotated[bool, typer.Option("--loopback", help="Keep the cluster to this machine.")] = False,
     ray_options: Annotated[
         list[str] | None,
         typer.Argument(metavar="[-- RAY_OPTIONS]", help="For `ray start`, such as --num-cpus 8."),
@@ -21,4 +22,4 @@ def node(
     """Run one node of a Ray cluster until it is stopped. The work folder holds the cluster's token."""
     from cdfsl_bench.sweep.cluster import run_node
 
-    raise typer.Exit(run_node(workdir.resolve(), address, ray_options or []))
+    run_node(workdir.resolve(), address, ray_options or [], loopback=loopback)

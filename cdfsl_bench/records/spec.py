@@ -88,7 +88,10 @@ class MethodSpec(Record):
         for block in tau:
             if not re.fullmatch("[0-9]+|all", str(block)):
                 raise ValueError(f'"{block}" is no block. Blocks count from 0, and "all" names every one.')
-        return {str(block): value for block, value in tau.items()}
+        blocks = [block if block == "all" else str(int(block)) for block in tau]
+        if repeated := [block for block in blocks if blocks.count(block) > 1]:
+            raise ValueError(f"names block {repeated[0]} twice. Keep one value.")
+        return dict(zip(blocks, tau.values(), strict=True))
 
     def given(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.model_fields_set}

@@ -33,7 +33,7 @@ def entries(session: Session, sweep_id: int) -> Sequence[Any]:
         ResultRow.no_halves_reason,
         ResultRow.episodes_hash,
     )
-    return session.execute(query.where(EntryRow.current).order_by(EntryRow.id)).all()
+    return session.execute(query.where(EntryRow.current).order_by(EntryRow.position, EntryRow.id)).all()
 
 
 def methods(session: Session, sweep_id: int) -> dict[str, Method]:

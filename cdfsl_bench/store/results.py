@@ -54,11 +54,11 @@ def link_results(
         for row in known.values():
             row.current = False
     rows = []
-    for entry, key in links:
+    for position, (entry, key) in enumerate(links):
         row = known.setdefault((entry.name, entry.dataset, key), EntryRow(sweep_id=sweep_id, result_key=key))
         for name, value in entry.model_dump(mode="json").items():
             setattr(row, name, value)
-        row.current = True
+        row.current, row.position = True, position if replace else 0
         session.add(row)
         rows.append(row)
     session.flush()

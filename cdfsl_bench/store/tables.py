@@ -124,6 +124,8 @@ class EntryRow(Base):
     id: Mapped[int] = mapped_column(primary_key=True)
     sweep_id: Mapped[int] = mapped_column(ForeignKey(SweepRow.id), index=True)
     result_key: Mapped[str] = mapped_column(ForeignKey(ResultRow.key), index=True)
+    # Its place in the sweep's table, whichever job ended first.
+    position: Mapped[int] = mapped_column(default=0)
     # The rest is a `records.result.Entry`.
     name: Mapped[str]
     dataset: Mapped[str]

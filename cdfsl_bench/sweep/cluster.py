@@ -9,13 +9,12 @@ import os
 import secrets
 import shutil
 import signal
-import subprocess
-import sys
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from cdfsl_bench.records.errors import InputError
@@ -24,13 +23,14 @@ QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
+    "RAY_AIR_NEW_OUTPUT": "0",
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_AUTO_INIT": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
     # Tune's snapshots are never restored: the store is the only truth.
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",
 }
-LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+LOOPBACK_ONLY: dict[str, str] = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 
 
 def token_file(folder: Path) -> Path:
@@ -57,7 +57,7 @@ def connect(title: str, workdir: Path, address: str | None = None) -> Iterator[s
         stack.enter_context(_environment(settings))
         import ray
         from ray._private import ray_constants, utils
-        from ray._private.authentication_test_utils import reset_auth_token_state
+        from ray._raylet import AuthenticationTokenLoader, Config  # type: ignore[attr-defined]
         from ray.exceptions import RayError
 
         if ray.is_initialized():
@@ -66,7 +66,8 @@ def connect(title: str, workdir: Path, address: str | None = None) -> Iterator[s
             )
         # Ray reads these when it is imported, which may have been long ago.
         ray_constants.ENABLE_RAY_CLUSTER, ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = not local, False
-        reset_auth_token_state()
+        Config.initialize("")
+        AuthenticationTokenLoader.instance().reset_cache()
         # Ray names the job after the command line, which may hold the database's password.
         utils.get_entrypoint_name = lambda: title
         common: dict[str, Any] = {
@@ -98,22 +99,20 @@ def connect(title: str, workdir: Path, address: str | None = None) -> Iterator[s
         yield f"http://{context.dashboard_url}" if context.dashboard_url else None
 
 
-def run_node(workdir: Path, address: str | None, options: Sequence[str]) -> int:
-    """Run `ray start` until it ends or we are told to stop. Returns its exit status."""
-    with _private_home() as home, sigterm_interrupts():
+def run_node(workdir: Path, address: str | None, options: Sequence[str], *, loopback: bool) -> None:
+    """Turn this process into `ray start --block`, which ends on SIGTERM or Ctrl-C."""
+    os.environ.update(_settings(workdir, address) | (LOOPBACK_ONLY if loopback else {}))
+    # The head's workers inherit its private HOME, and should still find downloaded models.
+    os.environ.setdefault("XDG_CACHE_HOME", str(Path.home() / ".cache"))
+    from ray._private import ray_constants
+    from ray.scripts import scripts
+
+    if loopback and address:
+        # The command takes Ray's loopback setting to mean one node, though any number can share a machine.
+        scripts.ray_constants = SimpleNamespace(**vars(ray_constants) | {"ENABLE_RAY_CLUSTER": True})  # type: ignore[assignment]
+    with _private_home() as home, _environment({} if address else {"HOME": str(home)}):
         role = ["--address", address] if address else ["--head", "--temp-dir", str(home)]
-        environment = os.environ | _settings(workdir, address) | ({} if address else {"HOME": str(home)})
-        environment.pop("CDFSL_DB", None)
-        # The head's workers inherit its private HOME, and should still find downloaded models.
-        environment.setdefault("XDG_CACHE_HOME", str(Path.home() / ".cache"))
-        command = [sys.executable, "-m", "ray.scripts.scripts", "start", "--block", *role, *options]
-        with subprocess.Popen(command, env=environment) as node:
-            try:
-                return node.wait()
-            except KeyboardInterrupt:
-                node.terminate()
-                node.wait()
-                return 0
+        scripts.cli.main(["start", "--block", *role, *options], prog_name="ray")
 
 
 @contextmanager

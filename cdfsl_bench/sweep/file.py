@@ -60,6 +60,7 @@ def read_sweep(
         typed |= {each for each in _walk(value) if isinstance(each, str)}
     if targets:
         values["targets"] = [str(target) for target in targets]
+    _refuse_flags_as_numbers(values, f"{file}: ")
     spec = SweepSpec.checked({"name": path.stem} | values, f"{file}: ")
     if not spec.targets:
         raise InputError(f"{file} names no target. Add --target DATA, or a `targets` list to the file.")
@@ -97,6 +98,15 @@ def _walk(value: Any) -> Iterator[Any]:
     if isinstance(value, dict | list):
         for inner in value.values() if isinstance(value, dict) else value:
             yield from _walk(inner)
+
+
+def _refuse_flags_as_numbers(value: Any, where: str) -> None:
+    """Left alone, `tau: {11: true}` would be read as 1."""
+    if isinstance(value, bool) and not where.endswith((".trained.", ".skip_damaged.")):
+        raise InputError(f"{where[:-1]}: needs a number or text, not {str(value).lower()}.")
+    if isinstance(value, dict | list):
+        for name, inner in value.items() if isinstance(value, dict) else enumerate(value):
+            _refuse_flags_as_numbers(inner, f"{where}{name}.")
 
 
 def _with_value(section: Any, place: list[str], value: Any, setting: str) -> Any:

@@ -1,0 +1,10 @@
+FROM python:3.11-slim
+
+RUN useradd --create-home --uid 1000 cdfsl && install -d -o cdfsl /work /data
+COPY . /src
+RUN pip install --no-cache-dir "/src[postgres]"
+
+USER cdfsl
+WORKDIR /work
+ENV CDFSL_WORKDIR=/work HF_HOME=/work/huggingface
+ENTRYPOINT ["cdfsl-bench"]

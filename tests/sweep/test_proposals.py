@@ -1,0 +1,56 @@
+import pytest
+
+from cdfsl_bench.sweep.proposer import Proposer
+from tests.sweep.running import TAU
+
+BEST = {"tau.0": 1.0, "tau.1": 1.6, "tau.2": 0.3}
+
+
+def score(point):
+    return -sum((point[name] - best) ** 2 for name, best in BEST.items())
+
+
+def search(dimensions, sampler, trials, in_flight=1, earlier=()):
+    proposer, points = Proposer(dimensions, sampler, 0, earlier), list(earlier)
+    for number, point in enumerate(earlier):
+        proposer.tell(number, score(point))
+    for _ in range(trials):
+        points.append(proposer.propose()[0])
+        if (done := len(points) - in_flight) >= len(earlier):
+            proposer.tell(done, score(points[done]))
+    return points
+
+
+@pytest.mark.parametrize("sampler", ["blockwise", "tpe", "gp", "random"])
+def test_a_search_starts_from_the_baseline_the_last_block_and_the_paper(plan_of, sampler):
+    points = search(plan_of(search={"space": TAU}).dimensions, sampler, 12)
+    taus = [[point[f"tau.{block}"] for block in range(3)] for point in points]
+    assert taus[:3] == [[1, 1, 1], [1, 1, 0], [0.3, 0.3, 1]]
+    assert all(0 <= tau <= 2 for each in taus for tau in each)
+    assert len({tuple(each) for each in taus}) == 12
+
+
+@pytest.mark.parametrize("in_flight", [1, 2, 4])
+def test_blockwise_finds_the_top_of_a_bowl_also_with_trials_in_flight(plan_of, in_flight):
+    points = search(plan_of(search={"space": TAU}).dimensions, "blockwise", 20, in_flight)
+    assert max(map(score, points)) > -0.011
+
+
+@pytest.mark.parametrize("sampler", ["blockwise", "tpe", "random"])
+def test_a_resumed_search_repeats_no_point(plan_of, sampler):
+    dimensions = plan_of(search={"space": TAU}).dimensions
+    points = search(dimensions, sampler, 5, earlier=search(dimensions, sampler, 6))
+    assert len({tuple(point.values()) for point in points}) == 11
+
+
+def test_a_grid_takes_each_point_once_and_tied_blocks_share_a_value(plan_of):
+    space = {
+        "tau": {"blocks": [[0, 1], 2], "values": [0, 1]},
+        "mask_cls_from": [None, 1],
+        "head": ["prototype", "cosine"],
+    }
+    plan = plan_of(search={"space": space, "sampler": "grid", "trials": 99})
+    proposer = Proposer(plan.dimensions, "grid", 0, [])
+    methods = [plan.trial_methods(proposer.propose()[0])[0] for _ in range(plan.trials_per_study)]
+    assert len(methods) == len({method.key for method in methods}) == 16
+    assert all(method.adjustment.at(0)[0] == method.adjustment.at(1)[0] for method in methods)
