@@ -17,9 +17,13 @@ from cdfsl_bench.data import open_data
 from cdfsl_bench.fewshot.episodes import draw_episodes
 from cdfsl_bench.records.data import Data
 from cdfsl_bench.records.protocol import Sampling
+from cdfsl_bench.store.database import Database
+from tests.servers import COMMAND, clean_environment
+from tests.stored import store_sweep
 
 ROOT = Path(__file__).parents[1]
-KEYS = "method dataset ways shots queries episodes episodes_hash accuracy ci_episodes ci_data selection delta delta_ci delta_ci_episodes"
+KEYS = """method dataset ways shots queries episodes episodes_hash accuracy ci_episodes ci_data
+selection delta delta_ci delta_ci_episodes"""
 
 
 @pytest.fixture
@@ -166,3 +170,12 @@ def test_an_installed_copy_has_its_migrations_pages_and_sweeps(tmp_path, kind):
     )
     assert run(sys.executable, "-S", "-c", code, env=environment) == "200 200\n"
     assert "tau.yaml" in run(sys.executable, "-S", "site/bin/cdfsl-bench", "init", env=environment)
+
+
+def test_a_table_is_printed_where_the_output_is_not_utf_8(tmp_path):
+    store_sweep(Database(tmp_path), targets=("잎",), episodes=10)
+    command = [*COMMAND, "results", "--workdir", tmp_path]
+    done = subprocess.run(
+        command, env=clean_environment(PYTHONIOENCODING="ascii"), capture_output=True, text=True
+    )
+    assert (done.returncode, done.stderr) == (0, "") and "?, 5-way 1-shot" in done.stdout

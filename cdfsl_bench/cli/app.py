@@ -47,6 +47,8 @@ app.command()(node.node)
 
 
 def main() -> None:
+    # A name that the terminal cannot show must not cost a finished table.
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:
         app(prog_name="cdfsl-bench")
     except InputError as error:

@@ -109,7 +109,7 @@ def _print_summary(summary: dict[str, Any]) -> None:
         *(("note", note) for note in summary["notes"]),
     ]
     for heading, text in facts:
-        print(f"{heading:<12} {text}".encode(errors="replace").decode())
+        print(f"{heading:<12} {text}")
 
     classes = Table("class", "images", box=None, pad_edge=False)
     classes.columns[0].overflow, classes.columns[1].justify = "fold", "right"

@@ -70,7 +70,7 @@ def fit(
         print(json.dumps({"file": str(out), "method": chosen} | classifier.report.model_dump(), indent=2))
     else:
         lines = [*_facts(classifier.report, chosen, out), "", *_confusion(classifier.report)]
-        print("\n".join(lines).encode(errors="replace").decode())
+        print("\n".join(lines))
 
 
 def _facts(report: "FitReport", method: str, out: Path) -> list[str]:

@@ -61,7 +61,9 @@ def read_sweep(
     if targets:
         values["targets"] = [str(target) for target in targets]
     _refuse_flags_as_numbers(values, f"{file}: ")
-    spec = SweepSpec.checked({"name": path.stem} | values, f"{file}: ")
+    spec = SweepSpec.checked(
+        values if values.get("name") is not None else values | {"name": path.stem}, f"{file}: "
+    )
     if not spec.targets:
         raise InputError(f"{file} names no target. Add --target DATA, or a `targets` list to the file.")
     return SweepFile(_with_absolute_paths(spec, folder, typed), folder)
@@ -79,6 +81,8 @@ def _parse(content: bytes | str, where: str) -> Any:
             problem = problem.partition(" with value")[0] + ". Keep one of the two"
         elif "'\\t'" in problem:
             problem = "YAML allows no tab here. Use spaces"
+        elif "\xa0" in (error.problem_mark.buffer or ""):
+            problem += ". The text has no-break spaces, as from a web page. Retype them"
         raise InputError(f"{where}, line {error.problem_mark.line + 1}: {problem}.") from None
     except YAMLError as error:
         raise InputError(

@@ -64,6 +64,7 @@ def test_other_ways_to_save_and_type_it_mean_the_same(read, content):
         (CLEAN.replace("  tau", "\ttau"), "line 6: YAML allows no tab"),
         (CLEAN.replace("[0, 0.8]", "{low: 0, high: 1}"), "range with a step"),
         (CLEAN.replace("잎", "é").encode("cp1252"), "Save it as UTF-8"),
+        (CLEAN.replace("name: ", "name:\xa0"), "no-break spaces"),
         (CLEAN + "methods: {tuned: {}}", "built-in row"),
         (CLEAN + "x: !!python/object/apply:os.getcwd []", "line 10"),
         ("", "must hold keys and values"),
@@ -75,7 +76,7 @@ def test_other_ways_to_save_and_type_it_mean_the_same(read, content):
             "expands to over",
         ),
     ],
-    ids=range(17),
+    ids=lambda value: str(value)[-30:],
 )
 def test_a_mistake_is_named(read, content, message):
     with pytest.raises(InputError) as refusal:
