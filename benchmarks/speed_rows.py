@@ -1,0 +1,322 @@
+"""The rows of the speed table. What several rows need is measured once, when it is first asked for."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cached_property
+from importlib.util import find_spec
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+import torch
+
+from benchmarks import speed_baselines as baselines
+from benchmarks import speed_workers as jobs
+from benchmarks.speed_baselines import Timm, seconds_of
+from cdfsl_bench.cache import Workdir
+from cdfsl_bench.data import ImageSet, load_pixels, open_data
+from cdfsl_bench.data.pools import cap
+from cdfsl_bench.records.data import Data, Preprocessing
+from cdfsl_bench.records.method import DEFAULT_MODEL, Adjustment, Method, Readout
+from cdfsl_bench.records.protocol import Sampling
+from cdfsl_bench.vit.hardware import pick_precision
+from cdfsl_bench.vit.library import initial_weights, resolve_backbone
+from cdfsl_bench.vit.weights import Architecture, Weights
+
+SIZE, DEPTH, IMAGES = 224, 12, 1000
+SAMPLING = Sampling(episodes=2000)
+KEPT = (9, 10, 11)
+# Room for the inputs of these three blocks but not of a fourth, so that trials have to evict.
+MEMORY_GB = 0.7
+TRAINING_BATCH = 32
+
+
+@dataclass(frozen=True)
+class Row:
+    work: str
+    detail: str
+    value: float | None = None  # None where it could not be measured
+    unit: str = "×"
+    at_least: float | None = None
+    at_most: float | None = None
+
+    @property
+    def missed(self) -> bool:
+        if self.value is None:
+            return False
+        too_low = self.at_least is not None and not self.value >= self.at_least
+        return too_low or (self.at_most is not None and not self.value <= self.at_most)
+
+
+class Bench:
+    def __init__(
+        self, scratch: Path, device: torch.device, cores: int, random_weights: bool, stack: ExitStack
+    ) -> None:
+        self.scratch, self.device, self.random_weights = scratch, device, random_weights
+        self.workdir = Workdir(scratch / "work")
+        self.workers = jobs.Workers(
+            cores if device.type == "cpu" else 1, self.workdir, device, MEMORY_GB, stack
+        )
+        self.timed_images = 48 if device.type == "cpu" else IMAGES
+        samples = os.environ.get("CDFSL_SAMPLE_DATA")
+        images = open_data(
+            Data(data=str(Path(samples, "eurosat.zip")) if samples else "digits"), self.workdir
+        )
+        self.pool = images.subset(cap(images, IMAGES // 10, seed=0))
+        self.every_tenth = np.arange(0, len(self.pool), 10)
+        self.tenth = self.pool.subset(self.every_tenth)
+        checkpoint = None
+        if random_weights:
+            checkpoint = scratch / "random.safetensors"
+            Weights.random(Architecture.from_timm("vit_small_patch14_dinov2")).save(checkpoint)
+        backbone = resolve_backbone(DEFAULT_MODEL, checkpoint and str(checkpoint), SIZE, self.workdir)
+        self.method = Method(backbone=backbone, precision=pick_precision("auto", device))
+        self.decode_seconds = seconds_of(lambda: self.pixels(self.pool))
+
+    def pixels(self, pool: ImageSet) -> np.ndarray:
+        return load_pixels(pool, Preprocessing(size=SIZE), self.workdir.cache)
+
+    def searching(self, first_block: int, tau: float = 0.5) -> Method:
+        """No temperature is 0, which would save work."""
+        return self.method.replace(adjustment=Adjustment(tau=dict.fromkeys(range(first_block, DEPTH), tau)))
+
+    def timm(self, *, explicit: bool = False) -> Timm:
+        return Timm(initial_weights(self.method.backbone, self.workdir), SIZE, self.device, explicit=explicit)
+
+    @cached_property
+    def files(self) -> list[Path]:
+        files = [self.scratch / f"{index}{Path(name).suffix}" for index, name in enumerate(self.pool.paths)]
+        with self.pool.origin.open(self.workdir.cache) as tree:
+            for file, name in zip(files, self.pool.paths, strict=True):
+                file.write_bytes(tree.read(name))
+        return files
+
+    @cached_property
+    def usual_rate(self) -> tuple[float, int]:
+        return self.timm(explicit=True).best_rate(self.files[: self.timed_images])
+
+    @cached_property
+    def loop_seconds(self) -> float:
+        """The usual way's episodes, whose cost does not depend on the features' values."""
+        features, head = (
+            torch.randn(len(self.pool), 384, device=self.device),
+            baselines.nearest_mean(SAMPLING.ways),
+        )
+        return seconds_of(lambda: baselines.loop_over_episodes(head, features, self.pool.labels, SAMPLING))
+
+    @property
+    def usual_seconds(self) -> float:
+        return len(self.pool) / self.usual_rate[0] + self.loop_seconds
+
+    @cached_property
+    def small_trial(self) -> tuple[float, float]:
+        """On a tenth of the images, in turns: the seconds without and with rollout."""
+        plain = self.searching(0)
+        pooled = plain.replace(readout=Readout(weight=0.5, discard_ratio=0.5))
+        sampling = SAMPLING.replace(queries=5)
+        self.workers.all(jobs.trial, plain, self.tenth.subset(np.arange(8)), None)
+        self.pixels(self.tenth)
+        runs = [self.workers.all(jobs.trial, each, self.tenth, sampling) for each in (plain, pooled, plain)]
+        return (runs[0][0] + runs[2][0]) / 2, runs[1][0]
+
+    @cached_property
+    def first_peak(self) -> int:
+        """A worker's memory with its model warm and nothing kept."""
+        _ = self.small_trial
+        return self.workers.all(jobs.peak_memory)[1]
+
+    @cached_property
+    def full_trial(self) -> float:
+        _ = self.first_peak
+        return self.workers.all(jobs.trial, self.searching(0), self.pool, SAMPLING)[0]
+
+    @cached_property
+    def filled(self) -> tuple[float, np.ndarray]:
+        """The untouched backbone's pass, which keeps the last blocks' inputs: its seconds and features."""
+        _ = self.first_peak
+        return self.workers.all(jobs.trial, self.method, self.pool, SAMPLING, KEPT)
+
+    def later_trial(self, method: Method) -> tuple[float, np.ndarray]:
+        _ = self.filled
+        return self.workers.all(jobs.trial, method, self.pool, SAMPLING, KEPT)
+
+    @cached_property
+    def last_three(self) -> tuple[float, np.ndarray]:
+        return self.later_trial(self.searching(DEPTH - 3))
+
+    @cached_property
+    def in_fp32(self) -> tuple[float, np.ndarray]:
+        """Images a second and features. The workers share the pool between them."""
+        method, parts = (
+            self.method.replace(precision="fp32"),
+            np.array_split(range(len(self.pool)), len(self.workers)),
+        )
+        self.workers.all(jobs.trial, method, self.tenth.subset(np.arange(8)), None)
+        pools = [self.pool.subset(part) for part in parts]
+        for pool in pools:
+            self.pixels(pool)
+        seconds, features = self.workers.each(jobs.trial, [(method, pool, None) for pool in pools])
+        return len(self.pool) / len(pools) / seconds, np.concatenate(features)
+
+    def against_usual(self, work: str, seconds: float, at_least: float | None) -> Row:
+        usual = self.usual_seconds
+        return Row(work, f"{seconds:.3g} s; the usual way {usual:.3g} s", usual / seconds, at_least=at_least)
+
+
+def all_blocks(bench: Bench) -> Iterator[Row]:
+    yield bench.against_usual("a trial over all blocks", bench.full_trial, 5)
+    rate, size = bench.timm().best_rate(bench.files[: bench.timed_images], bf16=True)
+    seconds = len(bench.pool) / rate + bench.loop_seconds
+    yield bench.against_usual(f"the same by timm under bf16 autocast, batch {size}", seconds, None)
+
+
+def extraction(bench: Bench) -> Iterator[Row]:
+    sides = (1024, 2048) if bench.device.type == "cpu" else (4096, 8192)
+    ceiling = max(
+        2 * side**3 / bench.workers.all(jobs.matrix_product, side, bench.method.precision)[0]
+        for side in sides
+    )
+    tokens, dim, patch = 257, 384, 14
+    # The last block runs for one token only, and so is not counted.
+    flops = 2 * (tokens - 1) * 3 * patch**2 * dim + (DEPTH - 1) * (24 * tokens * dim**2 + 4 * tokens**2 * dim)
+    rate = len(bench.pool) / bench.full_trial
+    detail = f"{rate:.1f} images/s; {ceiling / 1e9:.0f} GFLOP/s would allow {ceiling / flops:.1f}"
+    yield Row(
+        "feature extraction, of the matrix-multiply ceiling", detail, 100 * rate * flops / ceiling, "%", 70
+    )
+
+
+def rollout(bench: Bench) -> Iterator[Row]:
+    plain, pooled = bench.small_trial
+    detail = f"{pooled:.3g} s; without {plain:.3g} s ({len(bench.tenth)} images)"
+    yield Row("an all-blocks trial with the rollout read-out", detail, pooled / plain, at_most=1.35)
+
+
+def last_block(bench: Bench) -> Iterator[Row]:
+    seconds = median(
+        bench.later_trial(bench.searching(DEPTH - 1, tau))[0] for tau in (0.3, 0.6, 0.9, 1.2, 1.5)
+    )
+    yield bench.against_usual("a trial over the last block", seconds, 400)
+
+
+def last_three(bench: Bench) -> Iterator[Row]:
+    yield bench.against_usual("a trial over the last 3 blocks", bench.last_three[0], 20)
+
+
+def scaling(bench: Bench) -> Iterator[Row]:
+    few, many = bench.small_trial[0], bench.full_trial
+    detail = f"{many:.3g} s for {len(bench.pool):,}; {few:.3g} s for {len(bench.tenth)}"
+    yield Row("10 × the images", detail, many / few, at_most=11)
+    _ = bench.last_three
+    first, last = bench.first_peak / 1e9, bench.workers.all(jobs.peak_memory)[1] / 1e9
+    detail = f"{last:.2f} GB at its peak; {first:.2f} GB with {len(bench.tenth)} images and nothing kept"
+    yield Row("a worker's growth in memory", detail, last - first if first else None, "GB", at_most=MEMORY_GB)
+    few, many = (_episode_seconds(bench, "prototype", count) for count in (20_000, 200_000))
+    yield Row(
+        "10 × the episodes", f"{many:.3g} s for 200,000; {few:.3g} s for 20,000", many / few, at_most=11
+    )
+
+
+def cache(bench: Bench) -> Iterator[Row]:
+    reused = bench.last_three[1][bench.every_tenth]
+    fresh = bench.workers.all(jobs.trial, bench.searching(DEPTH - 3), bench.tenth, None)[1]
+    apart = np.linalg.norm(reused - fresh, axis=1) / np.linalg.norm(fresh, axis=1)
+    detail = f"the largest relative distance in {len(fresh)} images"
+    # One step of bf16 is 1/128.
+    yield Row(
+        "features from kept activations, against fresh ones",
+        detail,
+        100 * float(apart.max()),
+        "%",
+        at_most=0.8,
+    )
+
+
+def _episode_seconds(bench: Bench, head: str, count: int) -> float:
+    arguments = head, bench.filled[1], bench.pool.labels, SAMPLING.replace(episodes=count)
+    return min(bench.workers.all(jobs.episodes, *arguments)[0] for _ in range(3))
+
+
+def _against_easyfsl(bench: Bench, head: str, ours: int, theirs: int, at_least: float) -> Row:
+    if not find_spec("easyfsl"):
+        return Row(f"`{head}` episodes", "easyfsl is not installed", at_least=at_least)
+    features, classify = torch.tensor(bench.filled[1], device=bench.device), baselines.easyfsl_head(head)
+    sampling, cores, times = SAMPLING.replace(episodes=theirs), torch.get_num_threads(), []
+    # Its tensors are so small that one thread may be the faster.
+    for threads in (1, cores, 1, cores):
+        torch.set_num_threads(threads)
+        times.append(
+            seconds_of(lambda: baselines.loop_over_episodes(classify, features, bench.pool.labels, sampling))
+        )
+    rate, their_rate = ours / _episode_seconds(bench, head, ours), theirs / min(times)
+    detail = f"{rate:,.0f} a second; easyfsl {their_rate:,.0f}"
+    return Row(f"`{head}` episodes, sampling included", detail, rate / their_rate, at_least=at_least)
+
+
+def prototype(bench: Bench) -> Iterator[Row]:
+    yield _against_easyfsl(bench, "prototype", 10_000, 1000, 50)
+
+
+def tim(bench: Bench) -> Iterator[Row]:
+    yield _against_easyfsl(bench, "tim", 500, 20, 20)
+
+
+def accuracy(bench: Bench) -> Iterator[Row]:
+    work = "accuracy's distance from fp32"
+    if bench.random_weights or bench.method.precision == "fp32":
+        yield Row(work, "needs bf16 and real weights", unit="points", at_most=0.2)
+        return
+    fast, exact = (
+        bench.workers.all(jobs.episodes, "prototype", features, bench.pool.labels, SAMPLING)[1]
+        for features in (bench.filled[1], bench.in_fp32[1])
+    )
+    yield Row(work, f"{fast:.2f}% in bf16; {exact:.2f}% in fp32", abs(fast - exact), "points", at_most=0.2)
+
+
+def fp32(bench: Bench) -> Iterator[Row]:
+    ours, (theirs, size) = bench.in_fp32[0], bench.timm().best_rate(bench.files[: bench.timed_images])
+    detail = f"{ours:.1f} images/s; timm in fp32 {theirs:.1f} at batch {size}"
+    yield Row("feature extraction without bf16", detail, ours / theirs, at_least=1)
+
+
+def training(bench: Bench) -> Iterator[Row]:
+    batch = np.linspace(0, len(bench.pool) - 1, TRAINING_BATCH).astype(int)
+    labels = bench.pool.labels[batch]
+    theirs = bench.timm().step_seconds([bench.files[index] for index in batch], labels)
+    ours = bench.workers.all(jobs.training_step, bench.method, bench.pixels(bench.pool)[batch], labels)[0]
+    detail = f"{ours:.3g} s; timm in fp32 {theirs:.3g} s (batch {TRAINING_BATCH})"
+    yield Row("a source-training step at p = 0.8", detail, theirs / ours, at_least=4.5)
+
+
+def overhead(bench: Bench) -> Iterator[Row]:
+    work = "Ray, Optuna and SQL, of a sweep's wall time"
+    if not all(map(find_spec, ("ray", "optuna", "sqlalchemy"))):
+        yield Row(work, "they are not installed", unit="%", at_most=15)
+        return
+    from benchmarks.sweep_overhead import overhead_share
+
+    yield Row(work, "100 trials of 2 s, from the first to the last", 100 * overhead_share(), "%", at_most=15)
+
+
+# In the order that they run: the last block before the last three evict its input,
+# and memory is read before other work raises a worker's peak.
+ROWS: dict[str, Callable[[Bench], Iterator[Row]]] = {
+    each.__name__.replace("_", "-"): each
+    for each in (
+        all_blocks,
+        extraction,
+        rollout,
+        last_block,
+        last_three,
+        scaling,
+        cache,
+        prototype,
+        tim,
+        accuracy,
+        fp32,
+        training,
+        overhead,
+    )
+}

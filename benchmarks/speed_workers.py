@@ -1,0 +1,114 @@
+"""Our side: one-thread worker processes that each run whole trials or training jobs, as in a sweep."""
+
+import mmap
+import multiprocessing
+import time
+from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+from statistics import harmonic_mean
+from typing import Any
+
+import numpy as np
+import torch
+
+from benchmarks.speed_baselines import seconds_of
+from cdfsl_bench.cache import Workdir
+from cdfsl_bench.data import ImageSet
+from cdfsl_bench.fewshot.episodes import draw_episodes
+from cdfsl_bench.fewshot.evaluator import Evaluator
+from cdfsl_bench.fewshot.heads import HEADS
+from cdfsl_bench.fewshot.scoring import judge
+from cdfsl_bench.records.method import Adjustment, Method, TrainingOptions
+from cdfsl_bench.records.protocol import Sampling
+from cdfsl_bench.training.trainer import Trainer
+from cdfsl_bench.vit.hardware import DTYPES, prepare_process
+from cdfsl_bench.vit.library import method_weights
+
+MEMORY_PAGES = Path("/proc/self/statm")
+
+_evaluator: Evaluator
+_peak_bytes = 0
+
+
+class Workers:
+    """Every job below returns its seconds and a value."""
+
+    def __init__(
+        self, count: int, workdir: Workdir, device: torch.device, memory_gb: float, stack: ExitStack
+    ) -> None:
+        spawn = multiprocessing.get_context("spawn")
+        self._processes = [
+            stack.enter_context(ProcessPoolExecutor(1, spawn, _start, (workdir, device, memory_gb)))
+            for _ in range(count)
+        ]
+
+    def __len__(self) -> int:
+        return len(self._processes)
+
+    def each(self, job: Callable[..., Any], arguments: Sequence[tuple[Any, ...]]) -> tuple[float, list[Any]]:
+        """Run one job on every worker at once. Returns the seconds from one job's end to the next, and the values."""
+        running = [process.submit(job, *own) for process, own in zip(self._processes, arguments, strict=True)]
+        seconds, values = zip(*(future.result() for future in running), strict=True)
+        return harmonic_mean(seconds) / len(self), list(values)
+
+    def all(self, job: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
+        seconds, values = self.each(job, [arguments] * len(self))
+        return seconds, values[0]
+
+
+def _start(workdir: Workdir, device: torch.device, memory_gb: float) -> None:
+    global _evaluator
+    prepare_process(1)
+    _evaluator = Evaluator(workdir, device, memory_gb, _note_memory)
+
+
+def _note_memory(images: int) -> None:
+    """After every batch. The system's own peak would count mapped files, and the loading of the weights."""
+    global _peak_bytes
+    if MEMORY_PAGES.exists():
+        _, resident, mapped, *_ = map(int, MEMORY_PAGES.read_text().split())
+        _peak_bytes = max(_peak_bytes, (resident - mapped) * mmap.PAGESIZE)
+
+
+def trial(
+    method: Method, pool: ImageSet, sampling: Sampling | None, keep: Collection[int] = ()
+) -> tuple[float, np.ndarray]:
+    start = time.perf_counter()
+    features = _evaluator.trial_features(method, pool, keep)
+    if sampling:
+        _evaluator.accuracy(method, features, pool.labels, sampling)
+    on_host = features.cpu().numpy()
+    return time.perf_counter() - start, on_host
+
+
+def episodes(head: str, features: np.ndarray, labels: np.ndarray, sampling: Sampling) -> tuple[float, float]:
+    """Drawing is timed too."""
+    points, start = torch.tensor(features, device=_evaluator.device), time.perf_counter()
+    accuracy = 100 * judge(points, draw_episodes(labels, sampling), HEADS[head]).mean()
+    return time.perf_counter() - start, float(accuracy)
+
+
+def matrix_product(side: int, precision: str) -> tuple[float, None]:
+    """The fastest of five."""
+    matrix = torch.randn(side, side).to(_evaluator.device, DTYPES[precision])
+    return min(seconds_of(lambda: matrix @ matrix.T) for _ in range(5)), None
+
+
+def training_step(method: Method, pixels: np.ndarray, labels: np.ndarray) -> tuple[float, None]:
+    """The mean of five steps, in four of which each block is abandoned: p is exactly 0.8."""
+    device = _evaluator.device
+    vit = method_weights(method, _evaluator.workdir).build(method.backbone.image_size).to(device)
+    trainer = Trainer(vit, int(labels.max()) + 1, TrainingOptions(batch_size=len(labels)), method.precision)
+    images, answers = torch.tensor(pixels, device=device).float(), torch.tensor(labels, device=device)
+    draws = [
+        Adjustment(tau={block: 0 for block in range(vit.depth) if block % 5 != step}) for step in range(5)
+    ]
+    trainer.step(images[: trainer.chunk_size], answers[: trainer.chunk_size], draws[0])
+    return seconds_of(lambda: [trainer.step(images, answers, draw) for draw in draws]) / len(draws), None
+
+
+def peak_memory() -> tuple[float, int]:
+    """In bytes, on the device that computes; 0 where it cannot be read."""
+    return 1, torch.cuda.max_memory_allocated() if _evaluator.device.type == "cuda" else _peak_bytes
