@@ -60,6 +60,15 @@ class Record(BaseModel):
         return key_of(NUMERICS_VERSION, self)
 
 
+def without_nulls(values: Any) -> Any:
+    """A key that is written without a value counts as left out."""
+    return (
+        {name: value for name, value in values.items() if value is not None}
+        if isinstance(values, dict)
+        else values
+    )
+
+
 def key_of(*parts: Any) -> str:
     """32 hex digits that stand for some records and JSON values."""
     text = json.dumps(parts, sort_keys=True, separators=(",", ":"), default=Record.identity)

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from cdfsl_bench.records.base import Record
+from cdfsl_bench.records.base import Record, without_nulls
 from cdfsl_bench.records.method import Block, Fusion, Share, Tau
 
 MAX_STEPS = 1000
@@ -87,11 +87,7 @@ class Space(Record):
     @model_validator(mode="before")
     @classmethod
     def _leave_out_empty_dimensions(cls, values: Any) -> Any:
-        return (
-            {name: value for name, value in values.items() if value is not None}
-            if isinstance(values, dict)
-            else values
-        )
+        return without_nulls(values)
 
     @model_validator(mode="after")
     def _searchable(self) -> Self:

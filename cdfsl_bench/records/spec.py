@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from cdfsl_bench.records.base import Record
+from cdfsl_bench.records.base import Record, without_nulls
 from cdfsl_bench.records.data import Data
 from cdfsl_bench.records.method import (
     DEFAULT_MODEL,
@@ -140,11 +140,7 @@ class SweepSpec(Record):
     @model_validator(mode="before")
     @classmethod
     def _leave_out_empty_sections(cls, values: Any) -> Any:
-        return (
-            {name: value for name, value in values.items() if value is not None}
-            if isinstance(values, dict)
-            else values
-        )
+        return without_nulls(values)
 
     @field_validator("name", mode="before")
     @classmethod
