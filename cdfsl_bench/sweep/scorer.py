@@ -30,6 +30,10 @@ class TrialWork:
     keep: tuple[int, ...] = ()
     prune_below: float | None = None
 
+    @property
+    def name(self) -> str:
+        return f"{self.study} trial {self.number}"
+
 
 class Scorer:
     def __init__(self, evaluator: Evaluator) -> None:

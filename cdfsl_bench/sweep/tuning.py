@@ -13,6 +13,7 @@ from typing import Any
 
 import ray
 from ray import tune
+from ray._raylet import setproctitle  # type: ignore[attr-defined]
 from ray.tune.search import Searcher
 
 from cdfsl_bench.sweep.jobs import describe_failure
@@ -34,6 +35,8 @@ class TrialWorker(tune.Trainable):
 
     def step(self) -> dict[str, Any]:
         work: TrialWork = self.config["work"]
+        # Tune gives all trials' tasks one name, but the Ray dashboard shows each worker's process title.
+        setproctitle(f"ray::{work.name}")
         pools, started, episodes = self.pools[work.study], time.perf_counter(), self.scorer.episodes
         score = early = error = None
         try:
@@ -118,9 +121,7 @@ def _run_ready_trials(search: Search) -> None:
             resources_per_trial={"cpu": jobs.placement.trial.cpus, "gpu": jobs.placement.trial.gpus},
             reuse_actors=True,
             callbacks=[_Poll(searcher)],
-            trial_name_creator=lambda trial: (
-                f"{trial.config['work'].study} trial {trial.config['work'].number}"
-            ),
+            trial_name_creator=lambda trial: trial.config["work"].name,
             trial_dirname_creator=lambda trial: trial.trial_id,
             storage_path=str(storage),
             raise_on_failed_trial=False,

@@ -39,6 +39,14 @@ def slow(support, query):
     return prototype(support, query)
 
 
+def gated(support, query):
+    """After a few trials it waits for the file `go`, so that a test can look at a running search."""
+    _sign("head")
+    while (HERE / "head.log").read_text().count("\\n") > 4 and not (HERE / "go").exists():
+        time.sleep(0.1)
+    return prototype(support, query)
+
+
 def broken(support, query):
     return prototype(support, query) * float("nan")
 

@@ -2,6 +2,8 @@
 
 import subprocess
 import sys
+import time
+from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -12,7 +14,7 @@ from ruamel.yaml import YAML
 from cdfsl_bench import evaluate
 from cdfsl_bench.store.database import Database
 from tests.servers import COMMAND, PASSWORD, Cluster, clean_environment, free_port, listens, wait_for
-from tests.sweep.running import TAU, signatures, stored_trials, sweep, write_sweep
+from tests.sweep.running import TAU, driving, signatures, stored_trials, sweep, write_sweep
 
 COMPOSE = Path(__file__).parents[2] / "docker-compose.yml"
 SERVICES = YAML(typ="safe").load(COMPOSE)["services"]
@@ -43,13 +45,44 @@ def stack(tmp_path_factory, postgres, tiny_model):
         file = write_sweep(
             folder,
             tiny_model,
-            method={"head": "plugins:slow"},
+            method={"head": "plugins:gated"},
             methods={name: {"head": "prototype"} | each for name, each in METHODS.items()},
             search=search,
             resources=resources,
         )
-        records, _ = sweep(cluster.workdir, file, "--address", cluster.address, "--db", db)
-        yield SimpleNamespace(cluster=cluster, db=db, folder=folder, records=records)
+        with driving(cluster.workdir, file, "--address", cluster.address, "--db", db) as driver:
+            wait_for(lambda: len({each[0] for each in signatures(folder, "head")}) == 3)
+            metrics = look(lambda: exported_metrics(cluster), "ray_cdfsl_episodes_total")
+            titles = look(lambda: worker_titles(cluster), "digits trial")
+            (folder / "go").touch()
+            records = driver.finish()
+        yield SimpleNamespace(
+            cluster=cluster, db=db, folder=folder, records=records, metrics=metrics, titles=titles
+        )
+
+
+def look(read, wanted):
+    """Ray gathers its reports every few seconds."""
+    with suppress(AssertionError):
+        wait_for(lambda: wanted in read() or time.sleep(1), 40)
+    return read()
+
+
+def node_summaries(cluster):
+    return cluster.ask("/nodes?view=summary")["data"]["summary"]
+
+
+def exported_metrics(cluster):
+    ports = [node["raylet"]["metricsExportPort"] for node in node_summaries(cluster)]
+    return "".join(httpx.get(f"http://127.0.0.1:{port}/metrics", trust_env=False).text for port in ports)
+
+
+def worker_titles(cluster):
+    nodes = [
+        cluster.ask(f"/nodes/{node['raylet']['nodeId']}")["data"]["detail"]
+        for node in node_summaries(cluster)
+    ]
+    return "\n".join(" ".join(worker["cmdline"]) for node in nodes for worker in node["workers"])
 
 
 def test_trials_run_on_both_nodes(stack):
@@ -88,24 +121,18 @@ def test_the_ray_dashboard_needs_the_token_and_shows_readable_names(stack):
     )
     assert "evaluate cold on digits" in {task["name"] for task in tasks}
     assert "trials of small" in {actor["repr_name"] for actor in actors}
-    assert any(task["name"].startswith("digits trial 7") for task in tasks)
+    assert "ray::digits trial" in stack.titles
 
 
 def test_episodes_and_images_are_ray_metrics(stack):
-    nodes = stack.cluster.ask("/api/prometheus/sd")[0]["targets"]
-
-    def exported():
-        return "".join(httpx.get(f"http://{node}/metrics", trust_env=False).text for node in nodes)
-
-    assert wait_for(
-        lambda: all(f"ray_cdfsl_{each}_total" in exported() for each in ("episodes", "images")), 30
-    )
+    for name in ("episodes_total", "images_total", "episodes_per_second", "images_per_second"):
+        [*_, line] = [line for line in stack.metrics.splitlines() if line.startswith(f"ray_cdfsl_{name}{{")]
+        assert 'sweep="small"' in line and float(line.split()[-1]) > 0
 
 
 def test_the_password_is_in_no_file(stack):
     [logs] = {
-        Path(node["raylet"]["rayletSocketName"]).parents[1] / "logs"
-        for node in stack.cluster.ask("/nodes?view=summary")["data"]["summary"]
+        Path(node["raylet"]["rayletSocketName"]).parents[1] / "logs" for node in node_summaries(stack.cluster)
     }
     files = [path for folder in (stack.folder, logs) for path in folder.rglob("*") if path.is_file()]
     assert len(files) > 20 and [path for path in files if PASSWORD.encode() in path.read_bytes()] == []
