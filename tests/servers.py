@@ -11,6 +11,7 @@ import uuid
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import httpx
 import psutil
 import pytest
 
@@ -150,14 +151,13 @@ class Cluster:
         assert node.poll() is None, log.read_text()
         return node
 
-    def ask(self, route):
-        import httpx
-
+    def get(self, url):
         token = (self.workdir / "ray-token").read_text()
-        answer = httpx.get(
-            self.dashboard + route, headers={"Authorization": f"Bearer {token}"}, timeout=60, trust_env=False
-        )
-        return answer.raise_for_status().json()
+        answer = httpx.get(url, headers={"Authorization": f"Bearer {token}"}, timeout=60, trust_env=False)
+        return answer.raise_for_status()
+
+    def ask(self, route):
+        return self.get(self.dashboard + route).json()
 
     def __enter__(self):
         return self

@@ -74,7 +74,7 @@ def node_summaries(cluster):
 
 def exported_metrics(cluster):
     ports = [node["raylet"]["metricsExportPort"] for node in node_summaries(cluster)]
-    return "".join(httpx.get(f"http://127.0.0.1:{port}/metrics", trust_env=False).text for port in ports)
+    return "".join(cluster.get(f"http://127.0.0.1:{port}/metrics").text for port in ports)
 
 
 def worker_titles(cluster):
