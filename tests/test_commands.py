@@ -19,7 +19,7 @@ from cdfsl_bench.records.data import Data
 from cdfsl_bench.records.protocol import Sampling
 from cdfsl_bench.store.database import Database
 from tests.servers import COMMAND, clean_environment
-from tests.stored import store_sweep
+from tests.stored import make_entry, make_protocol, make_result, store_results, store_sweep
 
 ROOT = Path(__file__).parents[1]
 KEYS = """method dataset ways shots queries episodes episodes_hash accuracy ci_episodes ci_data
@@ -179,3 +179,14 @@ def test_a_table_is_printed_where_the_output_is_not_utf_8(tmp_path):
         command, env=clean_environment(PYTHONIOENCODING="ascii"), capture_output=True, text=True
     )
     assert (done.returncode, done.stderr) == (0, "") and "?, 5-way 1-shot" in done.stdout
+
+
+@pytest.mark.parametrize(("split", "selection"), [("val", "not-held-out"), ("test", "source-validation")])
+def test_a_winner_is_not_held_out_on_the_source_classes_that_chose_it(workdir, tiny_method, split, selection):
+    entry = make_entry("tuned", "digits", selection="source-validation")
+    pair = entry, make_result(tiny_method, make_protocol("digits", episodes=10), 80)
+    store_results(Database(workdir.root), "chosen", [pair], spec={"source": {"data": {"data": "glyphs"}}})
+    record = evaluate(
+        "glyphs", split=split, episodes=10, from_sweep="chosen", workdir=workdir.root, quiet=True
+    )
+    assert record["selection"] == selection

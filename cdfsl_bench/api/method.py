@@ -51,7 +51,7 @@ class Origin:
     reference: str
     row: str
     selection: str | None
-    # The whole sets whose labels the search saw, and the seed that split them.
+    # The sets whose labels the search saw, and the seed that split them. A source has no stored fingerprint.
     tuned_on: tuple[Data, ...]
     tuned_on_fingerprints: frozenset[str]
     split_seed: int
@@ -68,7 +68,8 @@ class Origin:
                 target = open_data(data, workdir)
             except InputError:
                 target = None
-            if target is not None and target.fingerprint in self.tuned_on_fingerprints:
+            known = self.tuned_on_fingerprints
+            if target is not None and (not known or target.fingerprint in known):
                 targets.append(target)
             else:
                 unchecked.append(data.data)
@@ -175,12 +176,15 @@ def _stored_method(session: Session, reference: str, training_seed: int | None) 
         "leave-one-domain-out": [each for each in targets if {each.dataset} != studies],
         "not-held-out": named,
     }.get(entry.selection or "", [])
+    tuned_on = [Data.model_validate(each.data) for each in seen]
+    if entry.selection == "source-validation":
+        tuned_on = [Data.model_validate(sweep.spec["source"]["data"]).replace(split="val")]
     return methods[entry], Origin(
         sweep.id,
         f"{sweep.name}@{sweep.run}:{wanted}",
         entry.name,
         entry.selection,
-        tuple(dict.fromkeys(Data.model_validate(each.data) for each in seen)),
+        tuple(dict.fromkeys(tuned_on)),
         frozenset(each.result.protocol.definition["fingerprint"] for each in seen),
         entry.result.protocol.definition["seed"],
     )
