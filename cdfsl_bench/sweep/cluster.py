@@ -16,6 +16,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
+from unittest.mock import patch
 
 from cdfsl_bench.records.errors import InputError
 
@@ -56,7 +57,7 @@ def connect(title: str, workdir: Path, address: str | None = None) -> Iterator[s
         settings = _settings(workdir, address) | (LOOPBACK_ONLY if local else {})
         stack.enter_context(_environment(settings))
         import ray
-        from ray._private import ray_constants, utils
+        from ray._private import ray_constants, utils, worker
         from ray._raylet import AuthenticationTokenLoader, Config  # type: ignore[attr-defined]
         from ray.exceptions import RayError
 
@@ -69,7 +70,9 @@ def connect(title: str, workdir: Path, address: str | None = None) -> Iterator[s
         Config.initialize("")
         AuthenticationTokenLoader.instance().reset_cache()
         # Ray names the job after the command line, which may hold the database's password.
-        utils.get_entrypoint_name = lambda: title
+        stack.enter_context(patch.object(utils, "get_entrypoint_name", lambda: title))
+        # It would print a page about every dead worker or node to stdout, among the results.
+        stack.enter_context(patch.object(worker, "print_to_stdstream", lambda *args, **options: None))
         common: dict[str, Any] = {
             "log_to_driver": False,
             "logging_level": logging.CRITICAL,

@@ -101,6 +101,7 @@ class Search:
         key = work.study, work.number
         self._losses[key] = self._losses.get(key, 0) + 1
         if self._losses[key] <= RETRIES:
+            self._bars.say(f"the worker of {work.name} died, so the trial runs again")
             self._waiting.insert(0, work)
         else:
             self.record(work, Outcome(error=f"its worker died {RETRIES + 1} times. It may be out of memory."))
