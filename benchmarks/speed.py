@@ -19,17 +19,23 @@ from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.vit.hardware import pick_device
 
 
-def format_row(row: Row) -> str:
+def verdict(row: Row, bf16: bool) -> str:
+    if row.value is None:
+        return "not run"
+    if row.missed:
+        return "MISSED" if bf16 or not row.needs_bf16 else "below; the target needs bf16"
+    return "" if row.at_least is None and row.at_most is None else "met"
+
+
+def format_row(row: Row, bf16: bool) -> str:
     def amount(value: float) -> str:
         return f"{value:,.0f}" if value >= 100 else f"{round(value, 3):.3g}"
 
     unit = row.unit if row.unit == "%" else f" {row.unit}"
     bounds = (("≥", row.at_least), ("≤", row.at_most))
     target = " ".join(f"{sign} {amount(bound)}{unit}" for sign, bound in bounds if bound is not None)
-    if row.value is None:
-        return f"| {row.work} | {row.detail} | | {target} | not run |"
-    verdict = "MISSED" if row.missed else "met" if target else ""
-    return f"| {row.work} | {row.detail} | {amount(row.value)}{unit} | {target} | {verdict} |"
+    result = "" if row.value is None else amount(row.value) + unit
+    return f"| {row.work} | {row.detail} | {result} | {target} | {verdict(row, bf16)} |"
 
 
 def describe_hardware(device: torch.device) -> str:
@@ -83,8 +89,8 @@ def main() -> None:
         )
         for name, measure in ROWS.items():
             for row in measure(bench) if name in options.only else ():
-                print(format_row(row), flush=True)
-                missed |= row.missed
+                print(format_row(row, bench.bf16), flush=True)
+                missed |= verdict(row, bench.bf16) == "MISSED"
         print_notes(bench)
     print(f"The run took {time.perf_counter() - start:.0f} s.")
     sys.exit(missed)

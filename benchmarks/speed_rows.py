@@ -29,7 +29,7 @@ SIZE, DEPTH, IMAGES = 224, 12, 1000
 SAMPLING = Sampling(episodes=2000)
 KEPT = (9, 10, 11)
 # Room for the inputs of these three blocks but not of a fourth, so that trials have to evict.
-MEMORY_GB = 0.7
+MEMORY_GB = {"bf16": 0.7, "fp32": 1.4}
 TRAINING_BATCH = 32
 
 
@@ -41,6 +41,8 @@ class Row:
     unit: str = "×"
     at_least: float | None = None
     at_most: float | None = None
+    # The target assumes that we compute in bf16 and the other side in fp32.
+    needs_bf16: bool = False
 
     @property
     def missed(self) -> bool:
@@ -56,8 +58,10 @@ class Bench:
     ) -> None:
         self.scratch, self.device, self.random_weights = scratch, device, random_weights
         self.workdir = Workdir(scratch / "work")
+        precision = pick_precision("auto", device)
+        self.bf16, self.memory_gb = precision == "bf16", MEMORY_GB[precision]
         self.workers = jobs.Workers(
-            cores if device.type == "cpu" else 1, self.workdir, device, MEMORY_GB, stack
+            cores if device.type == "cpu" else 1, self.workdir, device, self.memory_gb, stack
         )
         self.timed_images = 48 if device.type == "cpu" else IMAGES
         samples = os.environ.get("CDFSL_SAMPLE_DATA")
@@ -72,7 +76,7 @@ class Bench:
             checkpoint = scratch / "random.safetensors"
             Weights.random(Architecture.from_timm("vit_small_patch14_dinov2")).save(checkpoint)
         backbone = resolve_backbone(DEFAULT_MODEL, checkpoint and str(checkpoint), SIZE, self.workdir)
-        self.method = Method(backbone=backbone, precision=pick_precision("auto", device))
+        self.method = Method(backbone=backbone, precision=precision)
         self.decode_seconds = seconds_of(lambda: self.pixels(self.pool))
 
     def pixels(self, pool: ImageSet) -> np.ndarray:
@@ -162,11 +166,15 @@ class Bench:
 
     def against_usual(self, work: str, seconds: float, at_least: float | None) -> Row:
         usual = self.usual_seconds
-        return Row(work, f"{seconds:.3g} s; the usual way {usual:.3g} s", usual / seconds, at_least=at_least)
+        detail = f"{seconds:.3g} s; the usual way {usual:.3g} s"
+        return Row(work, detail, usual / seconds, at_least=at_least, needs_bf16=True)
 
 
 def all_blocks(bench: Bench) -> Iterator[Row]:
     yield bench.against_usual("a trial over all blocks", bench.full_trial, 5)
+    if not bench.bf16:
+        yield Row("the same by timm under bf16 autocast", "needs native bf16")
+        return
     rate, size = bench.timm().best_rate(bench.files[: bench.timed_images], bf16=True)
     seconds = len(bench.pool) / rate + bench.loop_seconds
     yield bench.against_usual(f"the same by timm under bf16 autocast, batch {size}", seconds, None)
@@ -212,7 +220,9 @@ def scaling(bench: Bench) -> Iterator[Row]:
     _ = bench.last_three
     first, last = bench.first_peak / 1e9, bench.workers.all(jobs.peak_memory)[1] / 1e9
     detail = f"{last:.2f} GB at its peak; {first:.2f} GB with {len(bench.tenth)} images and nothing kept"
-    yield Row("a worker's growth in memory", detail, last - first if first else None, "GB", at_most=MEMORY_GB)
+    yield Row(
+        "a worker's growth in memory", detail, last - first if first else None, "GB", at_most=bench.memory_gb
+    )
     few, many = (_episode_seconds(bench, "prototype", count) for count in (20_000, 200_000))
     yield Row(
         "10 × the episodes", f"{many:.3g} s for 200,000; {few:.3g} s for 20,000", many / few, at_most=11
@@ -265,7 +275,7 @@ def tim(bench: Bench) -> Iterator[Row]:
 
 def accuracy(bench: Bench) -> Iterator[Row]:
     work = "accuracy's distance from fp32"
-    if bench.random_weights or bench.method.precision == "fp32":
+    if bench.random_weights or not bench.bf16:
         yield Row(work, "needs bf16 and real weights", unit="points", at_most=0.2)
         return
     fast, exact = (
@@ -276,7 +286,8 @@ def accuracy(bench: Bench) -> Iterator[Row]:
 
 
 def fp32(bench: Bench) -> Iterator[Row]:
-    ours, (theirs, size) = bench.in_fp32[0], bench.timm().best_rate(bench.files[: bench.timed_images])
+    ours = bench.in_fp32[0] if bench.bf16 else len(bench.pool) / bench.full_trial
+    theirs, size = bench.timm().best_rate(bench.files[: bench.timed_images])
     detail = f"{ours:.1f} images/s; timm in fp32 {theirs:.1f} at batch {size}"
     yield Row("feature extraction without bf16", detail, ours / theirs, at_least=1)
 
@@ -287,7 +298,7 @@ def training(bench: Bench) -> Iterator[Row]:
     theirs = bench.timm().step_seconds([bench.files[index] for index in batch], labels)
     ours = bench.workers.all(jobs.training_step, bench.method, bench.pixels(bench.pool)[batch], labels)[0]
     detail = f"{ours:.3g} s; timm in fp32 {theirs:.3g} s (batch {TRAINING_BATCH})"
-    yield Row("a source-training step at p = 0.8", detail, theirs / ours, at_least=4.5)
+    yield Row("a source-training step at p = 0.8", detail, theirs / ours, at_least=4.5, needs_bf16=True)
 
 
 def overhead(bench: Bench) -> Iterator[Row]:
