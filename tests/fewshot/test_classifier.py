@@ -29,10 +29,9 @@ from cdfsl_bench.records.method import DEFAULT_MODEL, Adjustment, Finetune, Read
 from cdfsl_bench.records.protocol import Sampling
 from cdfsl_bench.records.result import Entry
 from cdfsl_bench.store.database import Database
-from cdfsl_bench.store.results import link_results, save_result
-from cdfsl_bench.store.sweeps import open_run
 from cdfsl_bench.vit.library import read_weights
 from tests.fewshot.synthetic import save_tinted
+from tests.stored import store_results
 
 COUNTS = {"=1+1": 4, "[red]é": 12, "plain": 6}
 
@@ -312,9 +311,7 @@ def test_fit_from_a_sweep_takes_its_method_and_says_what_it_was_tuned_on(
     protocol = make_protocol(pool, Sampling(ways=2, shots=1, queries=1, episodes=2), 16)
     result = Evaluator(workdir, torch.device("cpu")).evaluate(method, pool, protocol)
     entry = Entry(name="tuned", dataset="labelled", data=data, pool="report", selection="held-out-images")
-    with Database(workdir.root).write() as session:
-        save_result(session, result)
-        link_results(session, open_run(session, "mine", "key").id, [(entry, result.key)], replace=True)
+    store_results(Database(workdir.root), "mine", [(entry, result)])
     assert "mine@1:tuned was tuned on these" in cli("fit", labelled, "--from", "mine", "--out", model_file)[1]
     assert "tuned on" not in cli("fit", new, "--from", "mine", "--out", model_file)[1]
     classifier = Classifier.load(model_file)

@@ -107,10 +107,11 @@ def test_a_search_among_equals_keeps_the_plain_method():
     centres = 0.3 * random.normal(size=(4, 32))[validation.labels]
     verdicts = [
         validation.search([Candidate("prototype", centres + random.normal(size=(32, 32))) for _ in range(8)])
-        for _ in range(30)
+        for _ in range(80)
     ]
-    assert sum(verdict.best > 0 for verdict in verdicts) > 20
-    assert sum(verdict.real for verdict in verdicts) <= 3
+    assert sum(verdict.best > 0 for verdict in verdicts) > 60
+    # One search in twenty may be wrong.
+    assert sum(verdict.real for verdict in verdicts) <= stats.binom.ppf(0.99, len(verdicts), 0.05)
 
 
 def test_a_search_finds_a_real_gain():
