@@ -14,7 +14,7 @@ from cdfsl_bench.data import ImageSet, locate, open_data
 from cdfsl_bench.data.pools import split_for_search
 from cdfsl_bench.fewshot.episodes import check_pool
 from cdfsl_bench.fewshot.evaluator import Evaluator, make_protocol
-from cdfsl_bench.fewshot.finetune import count_episodes, finetune_episodes, finetuned_result
+from cdfsl_bench.fewshot.finetune import CHUNK_EPISODES, count_episodes, finetune_episodes, finetuned_result
 from cdfsl_bench.records.data import Data
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.protocol import Protocol, Sampling
@@ -114,10 +114,12 @@ def _score(
     method, device = choice.method, choice.device
     if method.finetune:
         count, correct = count_episodes(method, protocol), []
-        for first in range(0, count, 10):
+        for first in range(0, count, CHUNK_EPISODES):
             show("fine-tuning", first, count)
             correct.append(
-                finetune_episodes(method, pool, protocol, first, min(first + 10, count), workdir, device)
+                finetune_episodes(
+                    method, pool, protocol, first, min(first + CHUNK_EPISODES, count), workdir, device
+                )
             )
         return finetuned_result(method, pool, protocol, np.concatenate(correct), describe_environment(device))
     done = 0

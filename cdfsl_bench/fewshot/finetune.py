@@ -26,6 +26,8 @@ DEFAULT_RATES = {"all": 1e-5, "last": 1e-4, "tau": 1e-2}
 MIN_AREA = 0.5
 # Logits are -SHARPNESS times the squared distance, in units of the support set's own spread.
 SHARPNESS = 5
+# Episodes that are fine-tuned in one go, between reports of progress.
+CHUNK_EPISODES = 10
 # Images in one pass. A CPU gains nothing from more, and cannot always recover from running out of memory.
 CHUNK_TOKENS = {"cpu": 4096, "cuda": 65_536, "mps": 8192}
 

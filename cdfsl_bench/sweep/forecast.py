@@ -64,10 +64,9 @@ Work = Iterator[tuple[str, int, int, float]]
 
 
 def _training(plan: Plan, cells: list[Cell], stored: set[str]) -> Work:
-    wanted = training_jobs(
-        plan.searched_methods() + [cell.method for cell in cells if cell.key not in stored]
-    )
-    for key, method in training_jobs(plan.searched_methods() + [cell.method for cell in cells]).items():
+    searched = plan.searched_methods()
+    wanted = training_jobs(searched + [cell.method for cell in cells if cell.key not in stored])
+    for key, method in training_jobs(searched + [cell.method for cell in cells]).items():
         assert method.training is not None and plan.source_pool is not None
         done = key not in wanted or find_trained(method, plan.workdir) is not None
         passes = TRAINING_PASSES * method.training.epochs * len(plan.source_pool)
@@ -125,7 +124,7 @@ def _rows(plan: Plan, cells: list[Cell], stored: set[str]) -> Work:
 
 def _seconds_per_pass(plan: Plan) -> float:
     prepare_process()
-    method = plan.rows.fixed_rows()[0].methods[0]
+    method = plan.rows.pretrained()
     extractor = Evaluator(plan.workdir, pick_device()).extractor(method)
     size = method.backbone.image_size
     pixels = np.zeros((2 * extractor.batch_size, size, size, 3), np.uint8)

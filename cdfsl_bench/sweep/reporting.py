@@ -11,7 +11,7 @@ import numpy as np
 
 from cdfsl_bench.cache import Cache
 from cdfsl_bench.fewshot.evaluator import features_name
-from cdfsl_bench.fewshot.finetune import count_episodes, finetuned_result
+from cdfsl_bench.fewshot.finetune import CHUNK_EPISODES, count_episodes, finetuned_result
 from cdfsl_bench.records.result import Artifact, Result
 from cdfsl_bench.store.tables import TrialRow
 from cdfsl_bench.sweep import worker
@@ -19,7 +19,6 @@ from cdfsl_bench.sweep.jobs import Job
 from cdfsl_bench.sweep.plan import Cell, Plan
 from cdfsl_bench.sweep.selection import Study
 
-CHUNK_EPISODES = 10
 CHUNKS = "finetuned"
 
 
@@ -90,7 +89,7 @@ def artifact_jobs(
     for column in plan.columns_of(study):
         dataset = column.entry.dataset
         if not plan.faithfulness:
-            before = plan.rows.fixed_rows()[0].methods[0]
+            before = plan.rows.pretrained()
             yield job(f"overlays of {dataset}", worker.draw_overlays, before, methods[0], column.pool)
             continue
         rollout = plan.trial_readout(winner.params)

@@ -52,6 +52,9 @@ class Rows:
             fixed | dict(options) | {"tau": tau if "all" in tau else fixed.get("tau", {}) | tau}
         )
 
+    def pretrained(self) -> Method:
+        return self._build({"trained": False})[0]
+
     def fixed_rows(self) -> list[Row]:
         spec = self.file.spec
         named = []
@@ -63,7 +66,7 @@ class Rows:
         untuned = Row("untuned", self.with_fixed({}), spec.method.note)
         finetunes = [row.methods[0].finetune for row in (untuned, *named) if row.methods[0].finetune]
         plain = {"training_loss": None} if spec.source else {}
-        rows = [Row("pretrained", self._build({"trained": False}))]
+        rows = [Row("pretrained", (self.pretrained(),))]
         if spec.source:
             rows.append(Row("source-baseline", self._build(plain | {"abandonment": 0.0})))
         learner = {"finetune": finetunes[0]} if finetunes else {"head": "logistic"}

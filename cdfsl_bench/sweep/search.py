@@ -69,8 +69,12 @@ class Search:
         if work is None:
             return None
         self._waiting.remove(work)
-        best, margin = best_trial(self.trials[work.study]), self.options.prune_margin
-        if margin is not None and best is not None and best.early_score is not None:
+        margin = self.options.prune_margin
+        if (
+            margin is not None
+            and (best := best_trial(self.trials[work.study]))
+            and best.early_score is not None
+        ):
             return replace(work, prune_below=best.early_score - margin)
         return work
 
