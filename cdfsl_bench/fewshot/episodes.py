@@ -75,7 +75,9 @@ def draw_episodes(labels: np.ndarray, sampling: Sampling, stream: int = 0) -> Ep
     starts = (np.cumsum(counts) - counts).astype(np.int32)
     # A bit generator's raw stream is the one that NumPy promises never to change.
     bits = np.random.PCG64(seed_of("episodes", sampling.seed, stream, ways, shots, queries, taken))
-    support, query, answers = [], [], []
+    support = np.empty((sampling.episodes, ways, shots), np.int32)
+    query = np.empty((sampling.episodes, ways * queries), np.int32)
+    answers = np.empty(query.shape, np.int16)
     step = max(1, CHUNK_CELLS // (ways * taken))
     for first in range(0, sampling.episodes, step):
         size = min(step, sampling.episodes - first)
@@ -83,17 +85,17 @@ def draw_episodes(labels: np.ndarray, sampling: Sampling, stream: int = 0) -> Ep
         luck = (bits.random_raw((size, ways, 3 + taken)) >> 32).transpose(2, 0, 1)
         classes = _distinct(luck[0].T, np.full(size, len(counts))).T
         picked = members[_distinct(luck[3:], counts[classes]) + starts[classes]].transpose(1, 2, 0)
-        support.append(picked[..., :shots])
+        part = slice(first, first + size)
+        support[part] = picked[..., :shots]
         if sampling.query_shares == "balanced":
-            shares = np.full((size, ways), queries)
-            query.append(picked[..., shots:].reshape(size, -1))
+            query[part] = picked[..., shots:].reshape(size, -1)
+            answers[part] = np.arange(ways).repeat(queries)
         else:
             shares = _dirichlet_counts(luck[1], luck[2], ways * queries)
-            query.append(picked[..., shots:][np.arange(taken - shots) < shares[..., None]].reshape(size, -1))
-        answers.append(
-            np.repeat(np.tile(np.arange(ways, dtype=np.int16), size), shares.ravel()).reshape(size, -1)
-        )
-    return Episodes(*(torch.from_numpy(np.concatenate(part)) for part in (support, query, answers)))
+            asked = np.arange(taken - shots) < shares[..., None]
+            query[part] = picked[..., shots:][asked].reshape(size, -1)
+            answers[part] = asked.nonzero()[1].reshape(size, -1)
+    return Episodes(*map(torch.from_numpy, (support, query, answers)))
 
 
 def _distinct(luck: np.ndarray, sizes: np.ndarray) -> np.ndarray:

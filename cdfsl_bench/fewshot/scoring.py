@@ -38,8 +38,10 @@ def judge(features: Tensor, episodes: Episodes, head: Head) -> np.ndarray:
             return head(functional.embedding(support, features), functional.embedding(query, features))
 
     step = max(1, CHUNK_CELLS[features.device.type] // cells)
-    support, query = episodes.support.to(features.device), episodes.query.to(features.device)
-    guesses, faults = [], []
+    support, query, answers = (
+        part.to(features.device) for part in (episodes.support, episodes.query, episodes.answers)
+    )
+    correct, faults = torch.empty_like(answers, dtype=torch.bool), []
     for first in range(0, len(episodes), step):
         part = slice(first, first + step)
         logits = logits_of(support[part], query[part])
@@ -48,11 +50,11 @@ def judge(features: Tensor, episodes: Episodes, head: Head) -> np.ndarray:
             got = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
             raise WorkError(f"the head must return (episodes, queries, ways) = {expected} logits, not {got}.")
         best = logits.detach().max(dim=-1)
-        guesses.append(best.indices)
+        correct[part] = best.indices == answers[part]
         faults.append(best.values.isnan().any())
     if torch.stack(faults).any():
         raise WorkError("the head gave logits that are NaN.")
-    return (torch.cat(guesses).cpu() == episodes.answers).numpy()
+    return correct.cpu().numpy()
 
 
 def percent(correct: np.ndarray) -> np.ndarray:
