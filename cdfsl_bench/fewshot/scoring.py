@@ -18,8 +18,8 @@ from cdfsl_bench.stats.intervals import EPISODES_PER_HALF, HALVES
 
 # Numbers in a chunk of episodes: it should fit a CPU's cache, or fill a GPU.
 CHUNK_CELLS = {"cpu": 1 << 21, "cuda": 1 << 27, "mps": 1 << 24}
-# Past this many images, look-ups in the Gram matrix miss the cache and lose their lead.
-GRAM_IMAGES = 3000
+# Past this many images, the Gram matrix's rows miss the CPU's cache and lose their lead.
+GRAM_IMAGES = 2500
 
 
 def judge(features: Tensor, episodes: Episodes, head: Head) -> np.ndarray:
@@ -29,8 +29,9 @@ def judge(features: Tensor, episodes: Episodes, head: Head) -> np.ndarray:
     _, ways, shots = episodes.support.shape
     images, queries = len(features), episodes.query.shape[1]
     logits_of: Callable[[Tensor, Tensor], Tensor]
-    if head is prototype and images <= GRAM_IMAGES and images**2 < 100 * episodes.query.numel():
-        logits_of, cells = _prototype_by_gram(features), (queries + ways * shots) * ways * shots * 4
+    small = images <= GRAM_IMAGES and images**2 < 100 * episodes.query.numel()
+    if head is prototype and features.is_cpu and small:
+        logits_of, cells = _prototype_by_gram(features), 2 * ways * (images + queries)
     else:
         cells = (queries + ways * shots) * features.shape[1]
 
@@ -96,15 +97,14 @@ def half_pool_episodes(pool: ImageSet, sampling: Sampling) -> Episodes | None:
 def _prototype_by_gram(features: Tensor) -> Callable[[Tensor, Tensor], Tensor]:
     """Prototype logits from look-ups in the pool's inner products, without touching a feature again."""
     centred = features - features.mean(dim=0)  # Distances stay the same, and rounding shrinks.
-    gram = (centred @ centred.T).flatten()
+    gram = centred @ centred.T
 
     def logits_of(support: Tensor, query: Tensor) -> Tensor:
-        rows = support[..., None] * len(features)  # (episodes, ways, shots, 1)
-
-        def look_up(columns: Tensor) -> Tensor:
-            cells = rows + columns
-            return gram.index_select(0, cells.flatten()).view(cells.shape).mean(dim=2)
-
-        return (2 * look_up(query[:, None, None]) - look_up(support[:, :, None]).mean(dim=2, keepdim=True)).mT
+        count, ways, shots = support.shape
+        # Each way's supports, summed, times every image of the pool: (episodes, ways, images).
+        products = functional.embedding_bag(support.flatten(0, 1), gram, mode="sum").view(count, ways, -1)
+        with_queries = products.gather(2, query.long()[:, None].expand(-1, ways, -1))
+        with_itself = products.gather(2, support.long()).mean(dim=2, keepdim=True)
+        return (2 * with_queries - with_itself).mT / shots
 
     return logits_of
