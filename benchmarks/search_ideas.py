@@ -17,15 +17,15 @@ from typing import Any
 
 from cdfsl_bench.cache import Workdir
 from cdfsl_bench.data.pools import cap
+from cdfsl_bench.encoder.hardware import pick_device, prepare_process
 from cdfsl_bench.fewshot.evaluator import Evaluator
+from cdfsl_bench.progress import progress_bars
 from cdfsl_bench.store.database import Database
 from cdfsl_bench.store.sweeps import open_run
-from cdfsl_bench.sweep.file import read_sweep
-from cdfsl_bench.sweep.plan import Plan
-from cdfsl_bench.sweep.progress import progress_bars
-from cdfsl_bench.sweep.scorer import Scorer
-from cdfsl_bench.sweep.search import Outcome, Search, ranked, work_for
-from cdfsl_bench.vit.hardware import pick_device, prepare_process
+from cdfsl_bench.sweep.planning.file import read_sweep
+from cdfsl_bench.sweep.planning.plan import Plan
+from cdfsl_bench.sweep.searching.scorer import Scorer
+from cdfsl_bench.sweep.searching.search import Outcome, Search, ranked, work_for
 
 COMMON = [
     "protocol.shots=5",

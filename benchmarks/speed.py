@@ -15,8 +15,8 @@ from pathlib import Path
 import torch
 
 from benchmarks.speed_rows import ROWS, SAMPLING, SIZE, Bench, Row
+from cdfsl_bench.encoder.hardware import pick_device
 from cdfsl_bench.records.errors import InputError
-from cdfsl_bench.vit.hardware import pick_device
 
 
 def verdict(row: Row, bf16: bool) -> str:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torchvision import transforms
 
 from cdfsl_bench.records.protocol import Sampling
-from cdfsl_bench.vit.weights import Weights
+from cdfsl_bench.weights.checkpoint import Weights
 
 BATCH_SIZES = {"cpu": (2, 4, 8, 16), "cuda": (32, 64, 128, 256)}
 

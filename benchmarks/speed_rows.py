@@ -18,12 +18,12 @@ from benchmarks.speed_baselines import Timm, seconds_of
 from cdfsl_bench.cache import Workdir
 from cdfsl_bench.data import ImageSet, load_pixels, open_data
 from cdfsl_bench.data.pools import cap
+from cdfsl_bench.encoder.hardware import pick_precision
 from cdfsl_bench.records.data import Data, Preprocessing
 from cdfsl_bench.records.method import DEFAULT_MODEL, Adjustment, Method, Readout
 from cdfsl_bench.records.protocol import Sampling
-from cdfsl_bench.vit.hardware import pick_precision
-from cdfsl_bench.vit.library import initial_weights, resolve_backbone
-from cdfsl_bench.vit.weights import Architecture, Weights
+from cdfsl_bench.weights.checkpoint import Architecture, Weights
+from cdfsl_bench.weights.library import initial_weights, resolve_backbone
 
 SIZE, DEPTH, IMAGES = 224, 12, 1000
 SAMPLING = Sampling(episodes=2000)

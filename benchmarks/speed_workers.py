@@ -16,6 +16,7 @@ import torch
 from benchmarks.speed_baselines import seconds_of
 from cdfsl_bench.cache import Workdir
 from cdfsl_bench.data import ImageSet
+from cdfsl_bench.encoder.hardware import DTYPES, prepare_process
 from cdfsl_bench.fewshot.episodes import draw_episodes
 from cdfsl_bench.fewshot.evaluator import Evaluator
 from cdfsl_bench.fewshot.heads import HEADS
@@ -23,8 +24,7 @@ from cdfsl_bench.fewshot.scoring import judge
 from cdfsl_bench.records.method import Adjustment, Method, TrainingOptions
 from cdfsl_bench.records.protocol import Sampling
 from cdfsl_bench.training.trainer import Trainer
-from cdfsl_bench.vit.hardware import DTYPES, prepare_process
-from cdfsl_bench.vit.library import method_weights
+from cdfsl_bench.weights.library import method_weights
 
 MEMORY_PAGES = Path("/proc/self/statm")
 

@@ -32,7 +32,7 @@ def atomic(path: Path) -> Iterator[Path]:
 
 
 @dataclass(frozen=True)
-class Entry:
+class CachedFile:
     kind: str
     path: Path
     size: int
@@ -90,7 +90,7 @@ class Cache:
         _seal_path(path).unlink(missing_ok=True)
         path.unlink(missing_ok=True)
 
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[CachedFile]:
         """Every file, those left half-written by a killed process included, least recently used first."""
         found = []
         for path in self.root.glob("*/*"):
@@ -99,7 +99,7 @@ class Cache:
             try:
                 seal = _seal_path(path)
                 used = (seal if seal.exists() else path).stat().st_mtime
-                found.append(Entry(path.parent.name, path, path.stat().st_size, used))
+                found.append(CachedFile(path.parent.name, path, path.stat().st_size, used))
             except FileNotFoundError:
                 continue  # Another process has just renamed or dropped it.
         return sorted(found, key=lambda entry: entry.last_used)

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from cdfsl_bench.encoder.blocks import attention_weights, finish_block, split_heads
+from cdfsl_bench.encoder.vit import Vit
 from cdfsl_bench.records.method import MaskMode, Readout
-from cdfsl_bench.vit.blocks import attention_weights, finish_block, split_heads
-from cdfsl_bench.vit.model import Vit
 
 
 @torch.no_grad()

@@ -10,17 +10,17 @@ import torch
 from PIL import Image
 from pydantic import BeforeValidator, Field
 
-from cdfsl_bench.analysis.pictures import Panel, Row, sheet
+from cdfsl_bench.analysis.pictures import Strip, Tile, sheet
 from cdfsl_bench.analysis.trace import on_grid, trace
 from cdfsl_bench.data import preprocess
+from cdfsl_bench.encoder.blocks import split_heads
+from cdfsl_bench.encoder.rollout import fuse_heads, rollout
+from cdfsl_bench.encoder.vit import Vit
 from cdfsl_bench.records.base import Record
 from cdfsl_bench.records.data import Preprocessing
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.method import Adjustment, Fusion, Share, check_block
 from cdfsl_bench.records.space import as_list
-from cdfsl_bench.vit.blocks import split_heads
-from cdfsl_bench.vit.model import Vit
-from cdfsl_bench.vit.rollout import fuse_heads, rollout
 
 ARRAYS_FORMAT = 1
 PANELS_A_ROW = 6
@@ -53,7 +53,7 @@ class Focus(Record):
 
 
 @dataclass(frozen=True, eq=False)
-class View:
+class Sight:
     """One photo under one method. Token axes start with the CLS token and any other prefix tokens.
 
     rollout: (fusions, ratios, rows, columns); activation: (blocks, tokens)
@@ -70,7 +70,7 @@ class View:
 
 
 @torch.no_grad()
-def look(vit: Vit, photo: Image.Image, adjustment: Adjustment, focus: Focus, all_maps: bool = False) -> View:
+def look(vit: Vit, photo: Image.Image, adjustment: Adjustment, focus: Focus, all_maps: bool = False) -> Sight:
     """The whole photo is resized without a crop, so that the maps stretch back over all of it."""
     pixels = preprocess(photo, Preprocessing(size=vit.net.patch_embed.img_size[0], crop=False))
     fused: dict[Fusion, list[torch.Tensor]] = {fusion: [] for fusion in focus.fusion}
@@ -91,10 +91,10 @@ def look(vit: Vit, photo: Image.Image, adjustment: Adjustment, focus: Focus, all
     ]
     rollouts = torch.cat(shares).view(len(fused), -1, *vit.net.patch_embed.grid_size)
     parts = rollouts, torch.cat(activations), row, query[0], key[0], torch.cat(maps or [torch.empty(0)])
-    return View(*(part.float().cpu() for part in parts))
+    return Sight(*(part.float().cpu() for part in parts))
 
 
-def draw(vit: Vit, photo: Image.Image, views: Mapping[str, View], focus: Focus) -> dict[str, bytes]:
+def draw(vit: Vit, photo: Image.Image, views: Mapping[str, Sight], focus: Focus) -> dict[str, bytes]:
     """The four sheets as PNGs. `views` is labelled "before" and "after", or holds one view alone."""
     head = focus.attention_head or 0
     place = f"block {focus.block}, head {head}, channel {focus.channel}"
@@ -109,7 +109,7 @@ def draw(vit: Vit, photo: Image.Image, views: Mapping[str, View], focus: Focus) 
         lines = [panels_of(vit, view, focus) for view in views.values()]
         # Each line of the view before stands directly above the same line after.
         rows = [
-            Row(label, photo, [Panel("image"), *panels])
+            Strip(label, photo, [Tile("image"), *panels])
             for same in zip(*lines, strict=True)
             for label, panels in zip(views, same, strict=True)
         ]
@@ -117,7 +117,7 @@ def draw(vit: Vit, photo: Image.Image, views: Mapping[str, View], focus: Focus) 
     return pictures
 
 
-def pack_arrays(vit: Vit, views: Mapping[str, View], focus: Focus) -> bytes:
+def pack_arrays(vit: Vit, views: Mapping[str, Sight], focus: Focus) -> bytes:
     """An .npz file. The view before, if there is one, has `before_` in front of its names."""
     arrays: dict[str, Any] = {"format": ARRAYS_FORMAT, "prefix_tokens": vit.prefix_tokens}
     arrays |= focus.model_dump(include={"block", "fusion", "discard_ratio"})
@@ -129,31 +129,31 @@ def pack_arrays(vit: Vit, views: Mapping[str, View], focus: Focus) -> bytes:
     return content.getvalue()
 
 
-def _rollout_panels(_vit: Vit, view: View, focus: Focus) -> list[list[Panel]]:
+def _rollout_panels(_vit: Vit, view: Sight, focus: Focus) -> list[list[Tile]]:
     return [
         [
-            Panel(f"{fusion}, discard {ratio:.3g}", shares)
+            Tile(f"{fusion}, discard {ratio:.3g}", shares)
             for ratio, shares in zip(focus.discard_ratio, line, strict=True)
         ]
         for fusion, line in zip(focus.fusion, view.rollout.numpy(), strict=True)
     ]
 
 
-def _attention_panels(vit: Vit, view: View, focus: Focus) -> list[list[Panel]]:
+def _attention_panels(vit: Vit, view: Sight, focus: Focus) -> list[list[Tile]]:
     panels = []
     for head, row in enumerate(view.cls_attention):
         if focus.attention_head in (None, head):
             note = f"on CLS {row[0]:.0%}"
             if vit.prefix_tokens > 1:
                 note += f"\non extra tokens {row[1 : vit.prefix_tokens].sum():.0%}"
-            panels.append(Panel(f"head {head}", on_grid(row, vit), note=note))
+            panels.append(Tile(f"head {head}", on_grid(row, vit), note=note))
     return _wrap(panels)
 
 
-def _activation_panels(vit: Vit, view: View, _focus: Focus) -> list[list[Panel]]:
+def _activation_panels(vit: Vit, view: Sight, _focus: Focus) -> list[list[Tile]]:
     return _wrap(
         [
-            Panel(
+            Tile(
                 f"block {block}", on_grid(row, vit), signed=True, note=f"CLS {row[0]:.2g}\n{_reach(row, vit)}"
             )
             for block, row in enumerate(view.activation)
@@ -161,17 +161,15 @@ def _activation_panels(vit: Vit, view: View, _focus: Focus) -> list[list[Panel]]
     )
 
 
-def _query_key_panels(vit: Vit, view: View, focus: Focus) -> list[list[Panel]]:
+def _query_key_panels(vit: Vit, view: Sight, focus: Focus) -> list[list[Tile]]:
     rows = {"query": view.query, "key": view.key}
     rows = {name: each[focus.attention_head or 0, :, focus.channel] for name, each in rows.items()}
-    return [
-        [Panel(name, on_grid(row, vit), signed=True, note=_reach(row, vit)) for name, row in rows.items()]
-    ]
+    return [[Tile(name, on_grid(row, vit), signed=True, note=_reach(row, vit)) for name, row in rows.items()]]
 
 
 def _reach(row: torch.Tensor, vit: Vit) -> str:
     return f"scale ±{row[vit.prefix_tokens :].abs().max():.2g}"
 
 
-def _wrap(panels: list[Panel]) -> list[list[Panel]]:
+def _wrap(panels: list[Tile]) -> list[list[Tile]]:
     return [panels[first : first + PANELS_A_ROW] for first in range(0, len(panels), PANELS_A_ROW)]

@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image
 
-from cdfsl_bench.analysis.pictures import Panel, Row, describe, sheet
+from cdfsl_bench.analysis.pictures import Strip, Tile, describe, sheet
 from cdfsl_bench.analysis.trace import rollout_maps
 from cdfsl_bench.data import load_pixels
 from cdfsl_bench.data.imageset import ImageSet
@@ -27,11 +27,11 @@ def sweep_overlays(
         maps[name] = rollout_maps(evaluator.extractor(method), pixels, method.adjustment, method.readout)
     overlays = []
     for index, label in enumerate(shown.classes):
-        panels = [Panel("image"), *(Panel(name, each[index]) for name, each in maps.items())]
+        panels = [Tile("image"), *(Tile(name, each[index]) for name, each in maps.items())]
         caption = (
             f"Attention rollout on {dataset}, class {label}. "
             f"Before: {describe(before.options())}. After: {describe(after.options())}."
         )
-        picture = sheet([Row("", Image.fromarray(pixels[index]), panels)], dpi=110)
+        picture = sheet([Strip("", Image.fromarray(pixels[index]), panels)], dpi=110)
         overlays.append(Artifact("overlay", f"{dataset}/{index}", {"caption": caption}, picture))
     return overlays

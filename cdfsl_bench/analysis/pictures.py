@@ -26,7 +26,7 @@ PHOTO_PIXELS = 320
 
 
 @dataclass(frozen=True, eq=False)
-class Panel:
+class Tile:
     """A photo, or a (rows, columns) map over it. `signed` values are drawn alone, with white at zero."""
 
     title: str
@@ -36,14 +36,14 @@ class Panel:
 
 
 @dataclass(frozen=True, eq=False)
-class Row:
+class Strip:
     label: str
     photo: Image.Image
-    panels: Sequence[Panel]
+    panels: Sequence[Tile]
 
 
 @matplotlib.rc_context(STYLE)
-def sheet(rows: Sequence[Row], title: str = "", dpi: int = 130) -> bytes:
+def sheet(rows: Sequence[Strip], title: str = "", dpi: int = 130) -> bytes:
     """A PNG with one panel for each map. Every map has its own colour scale."""
     columns = max(len(row.panels) for row in rows)
     aspect = min(max(rows[0].photo.height / rows[0].photo.width, 0.6), 1.6)
@@ -78,7 +78,7 @@ def describe(options: Mapping[str, Any]) -> str:
     return "; ".join(f"{name} {value}" for name, value in options.items()) or "the untouched backbone"
 
 
-def _draw(axes: Axes, photo: Image.Image, panel: Panel) -> None:
+def _draw(axes: Axes, photo: Image.Image, panel: Tile) -> None:
     axes.set_axis_off()
     axes.set_title(panel.title, pad=2, y=1)
     axes.text(0.5, -0.02, panel.note, transform=axes.transAxes, ha="center", va="top", fontsize=7)

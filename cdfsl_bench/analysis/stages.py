@@ -6,8 +6,8 @@ import numpy as np
 from torch import nn
 
 from cdfsl_bench.analysis.trace import trace
-from cdfsl_bench.vit.model import UNADJUSTED, Vit
-from cdfsl_bench.vit.weights import Architecture
+from cdfsl_bench.encoder.vit import UNADJUSTED, Vit
+from cdfsl_bench.weights.checkpoint import Architecture
 
 
 @dataclass(frozen=True)

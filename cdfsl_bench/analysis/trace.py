@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from cdfsl_bench.encoder.blocks import run_block
+from cdfsl_bench.encoder.extractor import Extractor
+from cdfsl_bench.encoder.rollout import fuse_heads, rollout
+from cdfsl_bench.encoder.vit import Vit
 from cdfsl_bench.records.method import Adjustment, Readout
-from cdfsl_bench.vit.blocks import run_block
-from cdfsl_bench.vit.extractor import Extractor
-from cdfsl_bench.vit.model import Vit
-from cdfsl_bench.vit.rollout import fuse_heads, rollout
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,18 +13,18 @@ from scipy.special import softmax
 
 from cdfsl_bench.api.places import find_places
 from cdfsl_bench.cache import Workdir
+from cdfsl_bench.classifier.fitted import FitReport, Fitted
+from cdfsl_bench.classifier.linear import as_array
 from cdfsl_bench.data import ImageSet, find_images, open_data, preprocess, read_image
 from cdfsl_bench.data.threads import in_threads
-from cdfsl_bench.fewshot.fitted import FitReport, Fitted
-from cdfsl_bench.fewshot.linear import as_array
+from cdfsl_bench.encoder.extractor import Extractor
+from cdfsl_bench.encoder.hardware import DTYPES, pick_device, pick_precision
 from cdfsl_bench.records.data import Data
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.method import Method
-from cdfsl_bench.vit.extractor import Extractor
-from cdfsl_bench.vit.hardware import DTYPES, pick_device, pick_precision
 
 if TYPE_CHECKING:
-    from cdfsl_bench.api.method import Origin
+    from cdfsl_bench.api.method import StoredRow
 
 _CHUNK = 256
 _DAMAGED_NAMED = 10
@@ -69,7 +69,7 @@ class Classifier:
         """`method` takes the METHOD options, such as `image_size=112, tau={11: 0}` or `from_sweep="tau"`."""
         # Predicting needs neither the store nor scikit-learn, which take seconds to import.
         from cdfsl_bench.api.method import MethodOptions, choose_method
-        from cdfsl_bench.fewshot.fitting import check_images, check_method, fit_classifier
+        from cdfsl_bench.classifier.fitting import check_images, check_method, fit_classifier
 
         options = MethodOptions(**method)
         folder, db = find_places(workdir, db)
@@ -183,7 +183,7 @@ def _readable(paths: list[Path], skip_damaged: bool) -> list[Path]:
     return [path for path, problem in zip(paths, problems, strict=True) if not problem]
 
 
-def _tuning_notes(origin: "Origin", images: ImageSet, workdir: Workdir) -> list[str]:
+def _tuning_notes(origin: "StoredRow", images: ImageSet, workdir: Workdir) -> list[str]:
     seen, unchecked = origin.seen(images, workdir)
     notes = [
         f"{origin.reference} was tuned on {place}, which has changed or gone. If these images come from it, "

@@ -12,9 +12,11 @@ from cdfsl_bench.api.places import find_places
 from cdfsl_bench.cache import Workdir
 from cdfsl_bench.data import ImageSet, locate, open_data
 from cdfsl_bench.data.pools import split_for_search
+from cdfsl_bench.encoder.hardware import describe_environment
 from cdfsl_bench.fewshot.episodes import check_pool
 from cdfsl_bench.fewshot.evaluator import Evaluator, make_protocol
 from cdfsl_bench.fewshot.finetune import CHUNK_EPISODES, count_episodes, finetune_episodes, finetuned_result
+from cdfsl_bench.progress import Bars, progress_bars
 from cdfsl_bench.records.data import Data
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.protocol import Protocol, Sampling
@@ -22,8 +24,6 @@ from cdfsl_bench.records.result import Entry, Result, result_key
 from cdfsl_bench.report import Leaderboard, load_leaderboard
 from cdfsl_bench.store import results, sweeps
 from cdfsl_bench.store.database import Database
-from cdfsl_bench.sweep.progress import Bars, progress_bars
-from cdfsl_bench.vit.hardware import describe_environment
 
 
 def evaluate(

@@ -13,6 +13,7 @@ from sqlalchemy.orm import Session
 from cdfsl_bench.cache import Workdir
 from cdfsl_bench.data import ImageSet, open_data
 from cdfsl_bench.data.pools import split_for_search
+from cdfsl_bench.encoder.hardware import pick_device, pick_precision
 from cdfsl_bench.records.base import suggest
 from cdfsl_bench.records.data import Data
 from cdfsl_bench.records.errors import InputError
@@ -21,9 +22,8 @@ from cdfsl_bench.records.spec import BackboneSpec, MethodSpec
 from cdfsl_bench.store.database import Database
 from cdfsl_bench.store.sweeps import find_sweep
 from cdfsl_bench.store.tables import EntryRow
-from cdfsl_bench.sweep.methods import apply_options
-from cdfsl_bench.vit.hardware import pick_device, pick_precision
-from cdfsl_bench.vit.library import find_trained, method_weights, resolve_backbone
+from cdfsl_bench.sweep.planning.methods import apply_options
+from cdfsl_bench.weights.library import find_trained, method_weights, resolve_backbone
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class MethodOptions:
 
 
 @dataclass(frozen=True)
-class Origin:
+class StoredRow:
     """The stored row that `--from` named."""
 
     sweep_id: int
@@ -84,7 +84,7 @@ class Origin:
 class Choice:
     method: Method
     device: torch.device
-    origin: Origin | None = None
+    origin: StoredRow | None = None
     # The name of the stored row, if no option changed its method.
     row: str | None = None
 
@@ -139,7 +139,7 @@ def _on_other_settings(
     )
 
 
-def _stored_method(session: Session, reference: str, training_seed: int | None) -> tuple[Method, Origin]:
+def _stored_method(session: Session, reference: str, training_seed: int | None) -> tuple[Method, StoredRow]:
     """`reference` is SWEEP[:ROW], where ROW is a row's name, or NAME/DATASET if it differs by data set."""
     sweep_name, _, row = reference.partition(":")
     sweep = find_sweep(session, sweep_name)
@@ -179,7 +179,7 @@ def _stored_method(session: Session, reference: str, training_seed: int | None) 
     tuned_on = [Data.model_validate(each.data) for each in seen]
     if entry.selection == "source-validation":
         tuned_on = [Data.model_validate(sweep.spec["source"]["data"]).replace(split="val")]
-    return methods[entry], Origin(
+    return methods[entry], StoredRow(
         sweep.id,
         f"{sweep.name}@{sweep.run}:{wanted}",
         entry.name,

@@ -6,15 +6,15 @@ from typing import Any
 
 from cdfsl_bench.api.places import find_places
 from cdfsl_bench.cache import Workdir
+from cdfsl_bench.progress import progress_bars
 from cdfsl_bench.records.errors import WorkError
 from cdfsl_bench.report import Leaderboard, load_leaderboard
 from cdfsl_bench.report.exports import records
 from cdfsl_bench.store.database import Database
 from cdfsl_bench.store.tables import SweepRow
 from cdfsl_bench.sweep.driver import run_plan
-from cdfsl_bench.sweep.file import SweepFile, read_sweep
-from cdfsl_bench.sweep.plan import Plan
-from cdfsl_bench.sweep.progress import progress_bars
+from cdfsl_bench.sweep.planning.file import SweepFile, read_sweep
+from cdfsl_bench.sweep.planning.plan import Plan
 
 
 def run_sweep(

@@ -11,7 +11,7 @@ from cdfsl_bench.cli.options import DEFAULT_WORKDIR, DbOption, RerootOption, Ski
 
 if TYPE_CHECKING:
     from cdfsl_bench.analysis.findings import Finding
-    from cdfsl_bench.api.method import Origin
+    from cdfsl_bench.api.method import StoredRow
     from cdfsl_bench.data import ImageSet
 
 FORMAT_VERSION = 1
@@ -54,6 +54,7 @@ def analyze(
     from cdfsl_bench.cache import Workdir
     from cdfsl_bench.cli.console import err
     from cdfsl_bench.data import open_data
+    from cdfsl_bench.encoder.hardware import prepare_process
     from cdfsl_bench.fewshot.evaluator import Evaluator
     from cdfsl_bench.records.base import key_of
     from cdfsl_bench.records.data import Data
@@ -61,7 +62,6 @@ def analyze(
     from cdfsl_bench.records.result import Artifact
     from cdfsl_bench.store.database import Database
     from cdfsl_bench.store.results import save_artifacts
-    from cdfsl_bench.vit.hardware import prepare_process
 
     prepare_process()
     sampling = Sampling.checked({"ways": ways, "shots": shots, "seed": seed})
@@ -111,7 +111,7 @@ def analyze(
     err.print(f"The figures and analysis.json are in {typer.format_filename(out)}.", soft_wrap=True)
 
 
-def _name_sets(sets: list["ImageSet"], origin: "Origin | None") -> dict[str, "ImageSet"]:
+def _name_sets(sets: list["ImageSet"], origin: "StoredRow | None") -> dict[str, "ImageSet"]:
     """Under distinct labels. What a search saw is left out or, where it saw everything, marked."""
     from cdfsl_bench.data.pools import split_for_search
 

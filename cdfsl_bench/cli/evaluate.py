@@ -45,10 +45,10 @@ def evaluate(
     from cdfsl_bench.api.method import MethodOptions
     from cdfsl_bench.api.places import find_places
     from cdfsl_bench.cli.results import show
+    from cdfsl_bench.encoder.hardware import prepare_process
+    from cdfsl_bench.progress import progress_bars
     from cdfsl_bench.records.data import Data
     from cdfsl_bench.records.protocol import Sampling
-    from cdfsl_bench.sweep.progress import progress_bars
-    from cdfsl_bench.vit.hardware import prepare_process
 
     wanted = {"data": data, "name": name, "split": split, "reroot": reroot, "skip_damaged": skip_damaged}
     shape = {"ways": ways, "shots": shots, "queries": queries, "episodes": episodes}

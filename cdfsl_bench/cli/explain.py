@@ -41,9 +41,9 @@ def explain(
     from cdfsl_bench.api.method import MethodOptions, choose_method
     from cdfsl_bench.cache import Workdir
     from cdfsl_bench.data import read_image
+    from cdfsl_bench.encoder.hardware import prepare_process
     from cdfsl_bench.fewshot.evaluator import Evaluator
     from cdfsl_bench.records.method import Adjustment
-    from cdfsl_bench.vit.hardware import prepare_process
 
     prepare_process()
     names = _name_images(images)

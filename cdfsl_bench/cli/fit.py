@@ -19,7 +19,7 @@ from cdfsl_bench.cli.options import (
 )
 
 if TYPE_CHECKING:
-    from cdfsl_bench.fewshot.fitted import FitReport
+    from cdfsl_bench.classifier.fitted import FitReport
 
 _MATRIX_CLASSES = 40
 
@@ -44,10 +44,10 @@ def fit(
 ) -> None:
     """Fit a classifier to labelled images, and print its cross-validated accuracy."""
     from cdfsl_bench.api.classifier import Classifier
-    from cdfsl_bench.fewshot.fitted import check_destination
-    from cdfsl_bench.fewshot.fitting import describe
-    from cdfsl_bench.sweep.progress import progress_bars
-    from cdfsl_bench.vit.hardware import prepare_process
+    from cdfsl_bench.classifier.fitted import check_destination
+    from cdfsl_bench.classifier.fitting import describe
+    from cdfsl_bench.encoder.hardware import prepare_process
+    from cdfsl_bench.progress import progress_bars
 
     prepare_process()
     check_destination(out)

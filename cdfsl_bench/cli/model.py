@@ -17,7 +17,7 @@ def model(
 
     from cdfsl_bench.analysis.stages import list_stages
     from cdfsl_bench.cli.console import out
-    from cdfsl_bench.vit.library import read_architecture, read_weights
+    from cdfsl_bench.weights.library import read_architecture, read_weights
 
     stages = list_stages(read_architecture(name), image_size)
     numbers = (Column(heading, justify="right") for heading in ("times", "parameters", "MFLOPs"))

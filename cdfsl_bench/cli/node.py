@@ -20,6 +20,6 @@ def node(
     workdir: WorkdirOption = DEFAULT_WORKDIR,
 ) -> None:
     """Run one node of a Ray cluster until it is stopped. The work folder holds the cluster's token."""
-    from cdfsl_bench.sweep.cluster import run_node
+    from cdfsl_bench.sweep.running.cluster import run_node
 
     run_node(workdir.resolve(), address, ray_options or [], loopback=loopback)

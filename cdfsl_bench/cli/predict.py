@@ -39,8 +39,8 @@ def predict(
 ) -> None:
     """Label images with a fitted classifier, each with a probability and its nearest labelled example."""
     from cdfsl_bench.api.classifier import Classifier
-    from cdfsl_bench.sweep.progress import progress_bars
-    from cdfsl_bench.vit.hardware import prepare_process
+    from cdfsl_bench.encoder.hardware import prepare_process
+    from cdfsl_bench.progress import progress_bars
 
     prepare_process()
     classifier = Classifier.load(file, device=device)

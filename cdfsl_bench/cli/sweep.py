@@ -37,16 +37,16 @@ def sweep(
 ) -> None:
     """Run or resume a sweep, and print its leaderboard."""
     from cdfsl_bench.api.places import find_places
-    from cdfsl_bench.sweep.cluster import sigterm_interrupts
-    from cdfsl_bench.sweep.file import read_sweep
+    from cdfsl_bench.sweep.planning.file import read_sweep
+    from cdfsl_bench.sweep.running.cluster import sigterm_interrupts
 
     # Before torch is imported, so that a mistake in the file is reported at once.
     sweep_file = read_sweep(file, target or (), settings or ())
     folder, db = find_places(workdir, db)
     if dry_run:
         from cdfsl_bench.store.database import Database
-        from cdfsl_bench.sweep.forecast import describe, forecast
-        from cdfsl_bench.sweep.plan import Plan
+        from cdfsl_bench.sweep.planning.forecast import describe, forecast
+        from cdfsl_bench.sweep.planning.plan import Plan
 
         items = forecast(Plan(sweep_file, folder), Database(folder.root, db))
         print(json.dumps([vars(item) for item in items], indent=2) if as_json else describe(items))
@@ -71,7 +71,7 @@ def init(
     ),
 ) -> None:
     """Copy the shipped sweep files, to edit them. Existing files are kept."""
-    from cdfsl_bench.sweep.file import shipped_sweeps
+    from cdfsl_bench.sweep.planning.file import shipped_sweeps
 
     missing = [path for path in shipped_sweeps().values() if not (folder / path.name).exists()]
     if not missing:

@@ -53,13 +53,13 @@ def train(
     from cdfsl_bench.api.method import MethodOptions, choose_method
     from cdfsl_bench.cache import Workdir, atomic
     from cdfsl_bench.data import locate, open_data
+    from cdfsl_bench.encoder.hardware import prepare_process
+    from cdfsl_bench.progress import progress_bars
     from cdfsl_bench.records.data import Data
     from cdfsl_bench.records.errors import InputError
     from cdfsl_bench.records.method import Training
     from cdfsl_bench.records.plugins import resolve_plugin
-    from cdfsl_bench.sweep.progress import progress_bars
     from cdfsl_bench.training import job
-    from cdfsl_bench.vit.hardware import prepare_process
 
     if out and out.suffix.lower() != ".safetensors":
         raise InputError(

@@ -13,10 +13,10 @@ from cdfsl_bench.data.archives import LIST_SUFFIXES
 from cdfsl_bench.data.builtin import BUILTIN
 from cdfsl_bench.data.imageset import ImageSet
 from cdfsl_bench.data.layouts import read_layout
-from cdfsl_bench.data.layouts.listing import SPLITS, Entry, Listing, class_name, split_named
+from cdfsl_bench.data.layouts.listing import SPLITS, Listed, Listing, class_name, split_named
 from cdfsl_bench.data.layouts.paths import is_absolute
 from cdfsl_bench.data.origin import Origin
-from cdfsl_bench.data.scan import MISSING, Progress, Verdict, scan
+from cdfsl_bench.data.scan import MISSING, Progress, Scanned, scan
 from cdfsl_bench.data.standards import STANDARDS, recognise
 from cdfsl_bench.records.base import key_of, suggest
 from cdfsl_bench.records.data import Data
@@ -140,7 +140,7 @@ def _find(place: str, workdir: Workdir) -> tuple[Origin, str | None]:
     return Origin(path), None
 
 
-def _in_split(entries: list[Entry], data: Data) -> list[Entry]:
+def _in_split(entries: list[Listed], data: Data) -> list[Listed]:
     if data.split is None:
         return entries
     present = {entry.split for entry in entries}
@@ -153,7 +153,7 @@ def _in_split(entries: list[Entry], data: Data) -> list[Entry]:
 
 
 def _assemble(
-    data: Data, origin: Origin, listing: Listing, kept: list[tuple[Entry, Verdict]], damaged: dict[str, str]
+    data: Data, origin: Origin, listing: Listing, kept: list[tuple[Listed, Scanned]], damaged: dict[str, str]
 ) -> ImageSet:
     kept = sorted(kept, key=lambda pair: (pair[0].label, pair[1].digest, pair[0].split, pair[0].group))
     entries = [entry for entry, _ in kept]

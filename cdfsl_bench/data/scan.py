@@ -18,7 +18,7 @@ _VERSION = 1
 Progress = Callable[[int, int], object]
 
 
-class Verdict(NamedTuple):
+class Scanned(NamedTuple):
     digest: str = ""
     bit_depth: int = 0
     problem: str = ""
@@ -28,19 +28,19 @@ def digest_of(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:32]
 
 
-def scan(tree: Tree, names: Sequence[str], cache: Cache, progress: Progress | None) -> list[Verdict]:
+def scan(tree: Tree, names: Sequence[str], cache: Cache, progress: Progress | None) -> list[Scanned]:
     """A verdict for each name. `progress` is told how many files are done, and of how many."""
     entry = f"{key_of(_VERSION, str(tree.path))}.json"
     saved = cache.find("indexes", entry)
     known: dict[str, list] = json.loads(saved.read_bytes()) if saved else {}
-    verdicts: dict[str, Verdict] = {}
+    verdicts: dict[str, Scanned] = {}
     stale: dict[str, str] = {}
     for name in names:
         stamp = tree.stamp(name)
         if stamp is None:
-            verdicts[name] = Verdict(problem=MISSING)
+            verdicts[name] = Scanned(problem=MISSING)
         elif name in known and known[name][0] == stamp:
-            verdicts[name] = Verdict(*known[name][1:])
+            verdicts[name] = Scanned(*known[name][1:])
         else:
             stale[name] = stamp
     learned = False
@@ -59,11 +59,11 @@ def scan(tree: Tree, names: Sequence[str], cache: Cache, progress: Progress | No
     return [verdicts[name] for name in names]
 
 
-def _judge(tree: Tree, name: str) -> tuple[str, Verdict]:
+def _judge(tree: Tree, name: str) -> tuple[str, Scanned]:
     digest = ""
     try:
         content = tree.read(name)
         digest = digest_of(content)
-        return name, Verdict(digest, examine(content))
+        return name, Scanned(digest, examine(content))
     except UnreadableError as error:
-        return name, Verdict(digest, problem=str(error))
+        return name, Scanned(digest, problem=str(error))

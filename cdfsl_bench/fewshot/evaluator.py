@@ -11,6 +11,9 @@ from torch import Tensor
 from cdfsl_bench.cache import Workdir
 from cdfsl_bench.data import load_pixels
 from cdfsl_bench.data.imageset import ImageSet
+from cdfsl_bench.encoder.activations import Activations
+from cdfsl_bench.encoder.extractor import Extractor, Reuse
+from cdfsl_bench.encoder.hardware import DTYPES, describe_environment
 from cdfsl_bench.fewshot.episodes import Episodes, draw_episodes
 from cdfsl_bench.fewshot.heads import find_head
 from cdfsl_bench.fewshot.scoring import half_pool_episodes, judge, per_class_accuracy, percent
@@ -20,10 +23,7 @@ from cdfsl_bench.records.method import Method
 from cdfsl_bench.records.protocol import Protocol, Sampling
 from cdfsl_bench.records.result import Result, Scores
 from cdfsl_bench.stats.intervals import HALVES
-from cdfsl_bench.vit.activations import Activations
-from cdfsl_bench.vit.extractor import Extractor, Reuse
-from cdfsl_bench.vit.hardware import DTYPES, describe_environment
-from cdfsl_bench.vit.library import checkpoint_key, method_weights
+from cdfsl_bench.weights.library import checkpoint_key, method_weights
 
 MODELS_KEPT = 3
 

@@ -10,6 +10,9 @@ from torch.nn import functional
 from cdfsl_bench.cache import Workdir
 from cdfsl_bench.data import load_pixels
 from cdfsl_bench.data.imageset import ImageSet
+from cdfsl_bench.encoder.augment import augment
+from cdfsl_bench.encoder.hardware import autocast, is_out_of_memory
+from cdfsl_bench.encoder.vit import Vit
 from cdfsl_bench.fewshot.episodes import draw_episodes
 from cdfsl_bench.fewshot.scoring import per_class_accuracy, percent
 from cdfsl_bench.records.base import seed_of
@@ -17,10 +20,7 @@ from cdfsl_bench.records.errors import WorkError
 from cdfsl_bench.records.method import Method
 from cdfsl_bench.records.protocol import Protocol
 from cdfsl_bench.records.result import Result, Scores
-from cdfsl_bench.vit.augment import augment
-from cdfsl_bench.vit.hardware import autocast, is_out_of_memory
-from cdfsl_bench.vit.library import method_weights
-from cdfsl_bench.vit.model import Vit
+from cdfsl_bench.weights.library import method_weights
 
 DEFAULT_RATES = {"all": 1e-5, "last": 1e-4, "tau": 1e-2}
 MIN_AREA = 0.5

@@ -51,6 +51,10 @@ class Entry(Record):
     # A selection rule for a tuned method, or "not-held-out" where it is scored on images that it was tuned on.
     selection: str | None = None
     trial_id: int | None = None
+    # How many labelled target images the row's search or metric used, besides the episodes' supports.
+    labels: int | None = None
+    # For a row that `vary` made: {"method": the name in the sweep file, "values": {option: value}}.
+    varied: dict[str, Any] | None = None
     # The method's assumptions, printed under the table.
     note: str | None = None
     data_notes: tuple[str, ...] = ()

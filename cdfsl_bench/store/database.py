@@ -16,7 +16,7 @@ from cdfsl_bench.records.errors import InputError, WorkError
 
 VERSION_TABLE = "cdfsl_version"
 # The newest migration in db/versions. Knowing it spares every start the import of Alembic.
-REVISION = "0001"
+REVISION = "0002"
 MIGRATION_LOCK = 0x636466736C
 RECONNECT_SECONDS = 60
 

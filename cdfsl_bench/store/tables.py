@@ -27,6 +27,7 @@ class Base(DeclarativeBase):
     type_annotation_map: ClassVar = {
         dict[str, Any]: JSON,
         list[str]: JSON,
+        list[float]: JSON,
         float: Double,
         str: Text,
         bytes: LargeBinary,
@@ -73,6 +74,8 @@ class TrialRow(Base):
     score: Mapped[float | None]
     early_score: Mapped[float | None]
     final_score: Mapped[float | None]
+    # The loss at each step, where the trial fitted its temperatures by gradient.
+    curve: Mapped[list[float] | None]
     error: Mapped[str | None]
     node: Mapped[str | None]
     seconds: Mapped[float | None]
@@ -134,6 +137,8 @@ class EntryRow(Base):
     data: Mapped[dict[str, Any]]
     selection: Mapped[str | None] = mapped_column(Name)
     trial_id: Mapped[int | None] = mapped_column(ForeignKey(TrialRow.id))
+    labels: Mapped[int | None]
+    varied: Mapped[dict[str, Any] | None]
     note: Mapped[str | None]
     data_notes: Mapped[list[str]]
     standard: Mapped[str | None] = mapped_column(Name)

@@ -10,6 +10,7 @@ from typing import Any
 from sqlalchemy import select
 
 from cdfsl_bench.data import load_pixels
+from cdfsl_bench.progress import Bars
 from cdfsl_bench.records.data import Preprocessing
 from cdfsl_bench.records.errors import InputError, WorkError
 from cdfsl_bench.records.result import Artifact, Result
@@ -17,18 +18,17 @@ from cdfsl_bench.store import results, sweeps
 from cdfsl_bench.store.database import Database
 from cdfsl_bench.store.lock import driver_lock
 from cdfsl_bench.store.tables import ArtifactRow, TrialRow
-from cdfsl_bench.sweep import worker
-from cdfsl_bench.sweep.cluster import cluster_address, connect, token_file
-from cdfsl_bench.sweep.jobs import Job, Jobs, describe_failure
-from cdfsl_bench.sweep.nodes import check_nodes, place
-from cdfsl_bench.sweep.plan import Cell, Plan, training_jobs
-from cdfsl_bench.sweep.progress import Bars
-from cdfsl_bench.sweep.reporting import artifact_jobs, cell_jobs
-from cdfsl_bench.sweep.scorer import parts_of
-from cdfsl_bench.sweep.search import Search, ranked, study_is_done, work_for
-from cdfsl_bench.sweep.selection import Study
+from cdfsl_bench.sweep.planning.plan import Evaluation, Plan, training_jobs
+from cdfsl_bench.sweep.planning.selection import Study
+from cdfsl_bench.sweep.running import worker
+from cdfsl_bench.sweep.running.cluster import cluster_address, connect, token_file
+from cdfsl_bench.sweep.running.jobs import Job, Jobs, describe_failure
+from cdfsl_bench.sweep.running.nodes import check_nodes, place
+from cdfsl_bench.sweep.running.reporting import artifact_jobs, cell_jobs
+from cdfsl_bench.sweep.searching.scorer import parts_of
+from cdfsl_bench.sweep.searching.search import Search, ranked, study_is_done, work_for
 from cdfsl_bench.training.job import training_preprocessing
-from cdfsl_bench.vit.library import find_trained
+from cdfsl_bench.weights.library import find_trained
 
 HEARTBEAT_SECONDS = 5
 
@@ -82,7 +82,7 @@ class _Driver:
         self._stack, self._hold_lock = stack, hold_lock
         self._beat = time.monotonic()
         self._joined = False
-        self._cells: list[Cell] = []
+        self._cells: list[Evaluation] = []
 
     def run(self, precision: str | None) -> dict[str, str]:
         plan = self.plan
@@ -95,7 +95,7 @@ class _Driver:
 
         self._cells = plan.fixed_cells()
         if not all(study_is_done(rows, plan.trials_per_study) for rows in trials.values()):
-            from cdfsl_bench.sweep.tuning import run_search
+            from cdfsl_bench.sweep.running.tuning import run_search
 
             stored = [row for rows in trials.values() for row in rows]
             search = Search(plan, self.database, self.sweep_id, stored, self.jobs, self.bars)
@@ -212,7 +212,7 @@ class _Driver:
         rows = self.database.write(lambda session: sweeps.list_trials(session, self.sweep_id))
         return {study.name: [row for row in rows if row.study == study.name] for study in self.plan.studies}
 
-    def _missing(self, cells: Sequence[Cell]) -> list[Cell]:
+    def _missing(self, cells: Sequence[Evaluation]) -> list[Evaluation]:
         stored = self.database.write(
             lambda session: results.stored_keys(session, (cell.key for cell in cells))
         )

@@ -10,15 +10,15 @@ import torch
 from cdfsl_bench.cache import Workdir
 from cdfsl_bench.data import ImageSet, load_pixels
 from cdfsl_bench.data.pools import cap
+from cdfsl_bench.encoder.augment import augment
 from cdfsl_bench.records.base import seed_of
 from cdfsl_bench.records.data import Preprocessing
 from cdfsl_bench.records.errors import InputError, WorkError
 from cdfsl_bench.records.method import Method, Training
 from cdfsl_bench.records.plugins import load_plugin
 from cdfsl_bench.training.trainer import Trainer, cross_entropy, draw_abandonment
-from cdfsl_bench.vit.augment import augment
-from cdfsl_bench.vit.library import checkpoint_key, find_trained, initial_weights
-from cdfsl_bench.vit.weights import Weights
+from cdfsl_bench.weights.checkpoint import Weights
+from cdfsl_bench.weights.library import checkpoint_key, find_trained, initial_weights
 
 
 def training_pool(source: ImageSet, images_per_class: int | None = None) -> ImageSet:

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from cdfsl_bench.encoder.hardware import autocast, is_out_of_memory, pick_batch_size
+from cdfsl_bench.encoder.vit import Vit
 from cdfsl_bench.records.errors import WorkError
 from cdfsl_bench.records.method import Adjustment, Precision, TrainingOptions
-from cdfsl_bench.vit.hardware import autocast, is_out_of_memory, pick_batch_size
-from cdfsl_bench.vit.model import Vit
 
 Loss = Callable[[Callable[[Tensor], Tensor], nn.Linear, Tensor, Tensor], Tensor]
 

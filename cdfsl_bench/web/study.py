@@ -19,7 +19,7 @@ PLOTTED = ("abandonment", "discard_ratio", "readout_weight")
 
 
 @dataclass(frozen=True)
-class Study:
+class StudySummary:
     complete: int
     best_number: int
     best_score: float
@@ -29,7 +29,7 @@ class Study:
     against: dict[str, Plot]
 
 
-def load_study(session: Session, sweep_id: int, name: str) -> Study | None:
+def load_study(session: Session, sweep_id: int, name: str) -> StudySummary | None:
     """None until a trial is complete."""
     trials = browse.trial_scores(session, sweep_id, name)
     if not trials:
@@ -51,7 +51,7 @@ def load_study(session: Session, sweep_id: int, name: str) -> Study | None:
         for parameter, pairs in columns.items()
         if len(pairs) >= MIN_TRIALS_FOR_IMPORTANCE
     }
-    return Study(
+    return StudySummary(
         complete=len(trials),
         best_number=best_number,
         best_score=best_score,

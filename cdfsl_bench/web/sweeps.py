@@ -13,7 +13,7 @@ from cdfsl_bench.records.method import Method
 from cdfsl_bench.store import browse
 from cdfsl_bench.store.tables import ArtifactRow, EntryRow, SweepRow, TrialRow
 from cdfsl_bench.web.pages import Id, PageNumber, Store, found, render_page
-from cdfsl_bench.web.study import Study, load_study, tau_of_params
+from cdfsl_bench.web.study import StudySummary, load_study, tau_of_params
 
 SWEEPS_A_PAGE = 50
 MAX_FAILURES = 10
@@ -101,7 +101,7 @@ def _winner(trial: TrialRow, entries: list[EntryRow]) -> Winner:
     return Winner(trial, entries[0], fmean(accuracy for _, accuracy in by_shots.values()), by_shots)
 
 
-def _leader(study: Study, winner: Winner | None) -> Leader:
+def _leader(study: StudySummary, winner: Winner | None) -> Leader:
     params = winner.trial.params if winner else study.best_params
     others = {name: value for name, value in params.items() if not name.startswith("tau.")}
     if winner is None:

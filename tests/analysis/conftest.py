@@ -6,7 +6,7 @@ from PIL import Image
 from cdfsl_bench.data import open_data
 from cdfsl_bench.fewshot.evaluator import Evaluator
 from cdfsl_bench.records.data import Data
-from cdfsl_bench.vit.weights import Architecture, Weights
+from cdfsl_bench.weights.checkpoint import Architecture, Weights
 
 
 def save_classes(folder, seed=0, classes=3, images=8):

@@ -11,9 +11,9 @@ from cdfsl_bench.analysis.ablation import ablated_features
 from cdfsl_bench.analysis.explain import Focus, look
 from cdfsl_bench.analysis.stages import list_stages
 from cdfsl_bench.analysis.trace import trace
+from cdfsl_bench.encoder.extractor import Extractor
 from cdfsl_bench.records.method import Adjustment
-from cdfsl_bench.vit.extractor import Extractor
-from cdfsl_bench.vit.weights import Architecture, Weights
+from cdfsl_bench.weights.checkpoint import Architecture, Weights
 from tests.analysis.conftest import small_weights
 
 MODELS = {

@@ -15,7 +15,7 @@ from cdfsl_bench.records.data import Data, Preprocessing
 from cdfsl_bench.records.errors import WorkError
 from cdfsl_bench.records.method import Adjustment, Finetune
 from cdfsl_bench.records.protocol import Sampling
-from cdfsl_bench.vit.library import method_weights
+from cdfsl_bench.weights.library import method_weights
 from tests.fewshot.synthetic import save_tinted
 
 CPU = torch.device("cpu")

@@ -1,7 +1,7 @@
 import pytest
 
-from cdfsl_bench.sweep.file import read_sweep
-from cdfsl_bench.sweep.plan import Plan
+from cdfsl_bench.sweep.planning.file import read_sweep
+from cdfsl_bench.sweep.planning.plan import Plan
 from tests.sweep.running import write_sweep
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from cdfsl_bench.records.errors import InputError
-from cdfsl_bench.sweep.file import MAX_BYTES, read_sweep, shipped_sweeps
+from cdfsl_bench.sweep.planning.file import MAX_BYTES, read_sweep, shipped_sweeps
 
 CLEAN = """\
 name: café

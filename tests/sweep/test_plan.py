@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from cdfsl_bench.records.errors import InputError
-from cdfsl_bench.sweep.plan import training_jobs
+from cdfsl_bench.sweep.planning.plan import training_jobs
 from tests.sweep.running import TAU, write_sweep
 
 SOURCE = {"data": "glyphs", "epochs": 1}

@@ -1,6 +1,6 @@
 import pytest
 
-from cdfsl_bench.sweep.proposer import Proposer
+from cdfsl_bench.sweep.searching.proposer import Proposer
 from tests.sweep.running import TAU
 
 BEST = {"tau.0": 1.0, "tau.1": 1.6, "tau.2": 0.3}

@@ -20,7 +20,7 @@ from cdfsl_bench.records.protocol import Sampling
 from cdfsl_bench.records.spec import SweepSpec
 from cdfsl_bench.training.job import train, training_pool
 from cdfsl_bench.training.trainer import Trainer
-from cdfsl_bench.vit.weights import Weights
+from cdfsl_bench.weights.checkpoint import Weights
 
 CPU = torch.device("cpu")
 EPOCHS, STEPS_PER_EPOCH = 3, 3

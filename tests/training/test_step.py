@@ -3,12 +3,12 @@ import torch
 from scipy.stats import binomtest
 from torch.nn import functional
 
+from cdfsl_bench.encoder.augment import augment
 from cdfsl_bench.records.errors import WorkError
 from cdfsl_bench.records.method import Adjustment, TrainingOptions
 from cdfsl_bench.training.trainer import Trainer, cross_entropy, draw_abandonment
-from cdfsl_bench.vit.augment import augment
+from tests.encoder.reference import MEAN, STD, random_pixels
 from tests.tiny import DEPTH, SIZE
-from tests.vit.reference import MEAN, STD, random_pixels
 
 IMAGES, LABELS = torch.tensor(random_pixels(7)).float(), torch.arange(7) % 3
 

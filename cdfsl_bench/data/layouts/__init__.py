@@ -13,7 +13,7 @@ from cdfsl_bench.data.layouts.isic import read_isic
 from cdfsl_bench.data.layouts.labelled import read_labelled
 from cdfsl_bench.data.layouts.listing import Listing, split_named
 from cdfsl_bench.data.layouts.paths import Finder
-from cdfsl_bench.data.layouts.table import Table, open_table
+from cdfsl_bench.data.layouts.table import Csv, open_table
 from cdfsl_bench.records.errors import InputError
 
 _LABEL_FILE = re.compile(r"label|groundtruth|data_entry|ham10000_metadata", re.IGNORECASE)
@@ -55,7 +55,7 @@ def _read_any(tree: Tree, finder: Finder, reroot: str | None) -> Listing:
     return replace(listing, notes=(*listing.notes, *notes))
 
 
-def _open_tables(tree: Tree) -> tuple[list[Table], dict[str, str]]:
+def _open_tables(tree: Tree) -> tuple[list[Csv], dict[str, str]]:
     """The CSVs that are about images, and why each of the others is not."""
     tables, unused = [], {}
     for name in tree.names:
@@ -74,7 +74,7 @@ def _open_tables(tree: Tree) -> tuple[list[Table], dict[str, str]]:
     return tables, unused
 
 
-def _read_tables(tables: list[Table], finder: Finder) -> Listing | None:
+def _read_tables(tables: list[Csv], finder: Finder) -> Listing | None:
     return read_chestx(tables, finder) or read_isic(tables, finder) or read_labelled(tables, finder)
 
 

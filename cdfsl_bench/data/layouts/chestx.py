@@ -3,9 +3,9 @@
 import posixpath
 from collections.abc import Iterator
 
-from cdfsl_bench.data.layouts.listing import Entry, Listing, without_repeats
+from cdfsl_bench.data.layouts.listing import Listed, Listing, without_repeats
 from cdfsl_bench.data.layouts.paths import Finder
-from cdfsl_bench.data.layouts.table import Table
+from cdfsl_bench.data.layouts.table import Csv
 from cdfsl_bench.data.standards import CHESTX
 from cdfsl_bench.records.errors import InputError
 
@@ -17,14 +17,14 @@ _FINDINGS = {
 }
 
 
-def read_chestx(tables: list[Table], finder: Finder) -> Listing | None:
+def read_chestx(tables: list[Csv], finder: Finder) -> Listing | None:
     table = next((table for table in tables if table.column("findinglabels")), None)
     if table is None:
         return None
     return Listing("ChestX CSV", without_repeats(_entries(table, finder)), benchmark=CHESTX.name)
 
 
-def _entries(table: Table, finder: Finder) -> Iterator[tuple[str, Entry]]:
+def _entries(table: Csv, finder: Finder) -> Iterator[tuple[str, Listed]]:
     file = table.file_column
     for row in table.rows():
         image, text = row.need(file), row.need("findinglabels")
@@ -37,4 +37,4 @@ def _entries(table: Table, finder: Finder) -> Iterator[tuple[str, Entry]]:
         if len(findings) == 1 and (label := _CLASSES.get(findings.pop())):
             path = finder.find(image, table.name, any_copy=True)
             patient = row.get("patientid") or posixpath.basename(path).partition("_")[0]
-            yield row.place, Entry(path, label, "", patient)
+            yield row.place, Listed(path, label, "", patient)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from cdfsl_bench.data.files import Tree
-from cdfsl_bench.data.layouts.listing import Entry, Listing, class_name
+from cdfsl_bench.data.layouts.listing import Listed, Listing, class_name
 from cdfsl_bench.data.standards import CROPDISEASES, are_crop_diseases
 
 
@@ -12,7 +12,7 @@ def read_cropdiseases(tree: Tree) -> Listing | None:
     for name in tree.images:
         parts = name.split("/")
         if len(parts) > 2 and parts[-3] == "train":
-            by_folder["/".join(parts[:-2])].append(Entry(name, class_name(parts[-2]), "train"))
+            by_folder["/".join(parts[:-2])].append(Listed(name, class_name(parts[-2]), "train"))
     if not by_folder:
         return None
     # An archive unpacked twice holds a second copy further down.

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from cdfsl_bench.data.files import Tree
-from cdfsl_bench.data.layouts.listing import Entry, Listing, class_name, split_within, without_repeats
+from cdfsl_bench.data.layouts.listing import Listed, Listing, class_name, split_within, without_repeats
 from cdfsl_bench.data.layouts.paths import Finder
 from cdfsl_bench.data.layouts.table import read_text
 from cdfsl_bench.records.errors import InputError
@@ -35,7 +35,7 @@ def read_filelists(tree: Tree, names: list[str], finder: Finder) -> Listing:
         # Each list may count its labels from 0, so bare numbers are kept apart by their split.
         classes = _name_classes(content, paths, prefix=f"{split}-" if len(names) > 1 else "")
         placed += [
-            (f"{name}, image {number}", Entry(path, class_name(classes[label]), split))
+            (f"{name}, image {number}", Listed(path, class_name(classes[label]), split))
             for number, (path, label) in enumerate(zip(paths, content.image_labels, strict=True), 1)
         ]
     return Listing("JSON file list", without_repeats(placed))

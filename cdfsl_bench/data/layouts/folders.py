@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from cdfsl_bench.data.files import Tree, no_images
-from cdfsl_bench.data.layouts.listing import Entry, Listing, class_name, split_named, split_within
+from cdfsl_bench.data.layouts.listing import Listed, Listing, class_name, split_named, split_within
 from cdfsl_bench.records.errors import InputError
 
 
@@ -74,13 +74,13 @@ def _unwrap(node: _Node, stop_at_class: bool = False) -> _Node:
     return node
 
 
-def _classes_in(parent: _Node, split: str, tree: Tree) -> Iterator[Entry]:
+def _classes_in(parent: _Node, split: str, tree: Tree) -> Iterator[Listed]:
     _refuse_unclear_depth(parent, tree)
     for name, node in parent.children.items():
         label = class_name(name)
-        yield from (Entry(path, label, split) for path in node.images)
+        yield from (Listed(path, label, split) for path in node.images)
         for inner, child in node.children.items():
-            yield from (Entry(path, label, split or split_named(inner)) for path in child.everything())
+            yield from (Listed(path, label, split or split_named(inner)) for path in child.everything())
 
 
 def _refuse_unclear_depth(parent: _Node, tree: Tree) -> None:

@@ -2,16 +2,16 @@
 
 from pathlib import PurePosixPath
 
-from cdfsl_bench.data.layouts.listing import Entry, Listing, without_repeats
+from cdfsl_bench.data.layouts.listing import Listed, Listing, without_repeats
 from cdfsl_bench.data.layouts.paths import Finder
-from cdfsl_bench.data.layouts.table import Row, Table
+from cdfsl_bench.data.layouts.table import Csv, CsvRow
 from cdfsl_bench.data.standards import ISIC
 from cdfsl_bench.records.errors import InputError
 
 _ONE_HOT = {name.lower(): name for name in ISIC.class_names}
 
 
-def read_isic(tables: list[Table], finder: Finder) -> Listing | None:
+def read_isic(tables: list[Csv], finder: Finder) -> Listing | None:
     labelled = [table for table in tables if _is_one_hot(table) or table.column("dx")]
     if not labelled:
         return None
@@ -25,11 +25,11 @@ def read_isic(tables: list[Table], finder: Finder) -> Listing | None:
         for row in other.rows()
     }
 
-    def entry(row: Row) -> Entry:
+    def entry(row: CsvRow) -> Listed:
         image = row.need(table.file_column)
         label = _hot_class(row) if one_hot else _diagnosis(row)
         # Kaggle's copy holds every image twice.
-        return Entry(
+        return Listed(
             finder.find(image, table.name, any_copy=True), label, "", lesions.get(_stem_of(image), "")
         )
 
@@ -37,7 +37,7 @@ def read_isic(tables: list[Table], finder: Finder) -> Listing | None:
     return Listing("ISIC one-hot CSV" if one_hot else "HAM10000 metadata", entries, benchmark=ISIC.name)
 
 
-def _is_one_hot(table: Table) -> bool:
+def _is_one_hot(table: Csv) -> bool:
     return all(map(table.column, _ONE_HOT))
 
 
@@ -45,7 +45,7 @@ def _stem_of(path: str) -> str:
     return PurePosixPath(path).stem.lower()
 
 
-def _hot_class(row: Row) -> str:
+def _hot_class(row: CsvRow) -> str:
     try:
         values = {name: float(row.get(column).replace(",", ".") or 0) for column, name in _ONE_HOT.items()}
     except ValueError:
@@ -57,7 +57,7 @@ def _hot_class(row: Row) -> str:
     return hot[0]
 
 
-def _diagnosis(row: Row) -> str:
+def _diagnosis(row: CsvRow) -> str:
     text = row.need("dx")
     if text.lower() not in _ONE_HOT:
         raise InputError(

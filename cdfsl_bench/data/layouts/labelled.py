@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import PurePosixPath
 
 from cdfsl_bench.data.layouts.listing import (
-    Entry,
+    Listed,
     Listing,
     class_name,
     split_named,
@@ -14,13 +14,13 @@ from cdfsl_bench.data.layouts.listing import (
     without_repeats,
 )
 from cdfsl_bench.data.layouts.paths import Finder
-from cdfsl_bench.data.layouts.table import LABEL_COLUMNS, Row, Table
+from cdfsl_bench.data.layouts.table import LABEL_COLUMNS, Csv, CsvRow
 from cdfsl_bench.records.errors import InputError
 
 _GROUP_COLUMNS = ("group", "groupid", "patientid", "patient", "subjectid", "lesionid")
 
 
-def read_labelled(tables: list[Table], finder: Finder) -> Listing | None:
+def read_labelled(tables: list[Csv], finder: Finder) -> Listing | None:
     tables = [table for table in tables if table.column(*LABEL_COLUMNS)]
     if not tables:
         return None
@@ -35,7 +35,7 @@ def read_labelled(tables: list[Table], finder: Finder) -> Listing | None:
     return Listing("label CSV", without_repeats(placed))
 
 
-def _entries(table: Table, table_split: str, finder: Finder) -> Iterator[tuple[str, Entry]]:
+def _entries(table: Csv, table_split: str, finder: Finder) -> Iterator[tuple[str, Listed]]:
     file, label_column = table.file_column, _label_column(table)
     group, split_column = table.column(*_GROUP_COLUMNS), table.column("split")
     for row in table.rows():
@@ -43,10 +43,10 @@ def _entries(table: Table, table_split: str, finder: Finder) -> Iterator[tuple[s
         label = _label_in(row, label_column)
         split = _split_in(row, split_column) or table_split
         path = finder.find(written, table.name, hints=(split, label))
-        yield row.place, Entry(path, label, split, row.get(group))
+        yield row.place, Listed(path, label, split, row.get(group))
 
 
-def _label_column(table: Table) -> str:
+def _label_column(table: Csv) -> str:
     present = [name for name in LABEL_COLUMNS if table.column(name)]
     if len(present) > 1 and present[0] != "label":
         raise InputError(
@@ -56,7 +56,7 @@ def _label_column(table: Table) -> str:
     return present[0]
 
 
-def _label_in(row: Row, column: str) -> str:
+def _label_in(row: CsvRow, column: str) -> str:
     text = row.need(column)
     if re.search(r"[\x00-\x1f]", text):
         raise InputError(
@@ -67,14 +67,14 @@ def _label_in(row: Row, column: str) -> str:
     return re.sub(r"^(-?\d+)\.0$", r"\1", class_name(text))
 
 
-def _split_in(row: Row, column: str | None) -> str:
+def _split_in(row: CsvRow, column: str | None) -> str:
     text = row.get(column)
     if text and not split_named(text):
         raise InputError(f'{row.place}: "{text}" is not a split. Write train, val or test.')
     return split_named(text)
 
 
-def _refuse_two_spellings(placed: list[tuple[str, Entry]]) -> None:
+def _refuse_two_spellings(placed: list[tuple[str, Listed]]) -> None:
     """`Cat` and `cat` are most likely one class. `A` and `a` are letters, and stay two."""
     first_places = {entry.label: place for place, entry in reversed(placed)}
     spellings: dict[str, str] = {}

@@ -17,7 +17,7 @@ _SPLIT_WORDS = {
 }
 
 
-class Entry(NamedTuple):
+class Listed(NamedTuple):
     """One image: its name in the tree, which may lack it, and what the layout says about it."""
 
     path: str
@@ -29,7 +29,7 @@ class Entry(NamedTuple):
 @dataclass(frozen=True)
 class Listing:
     layout: str
-    entries: list[Entry]
+    entries: list[Listed]
     notes: tuple[str, ...] = ()
     # The benchmark set, where the layout itself tells.
     benchmark: str | None = None
@@ -52,9 +52,9 @@ def class_name(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", text.encode(errors="replace").decode()).split())
 
 
-def without_repeats(placed: Iterable[tuple[str, Entry]]) -> list[Entry]:
+def without_repeats(placed: Iterable[tuple[str, Listed]]) -> list[Listed]:
     """The entries of a list, each with its place in it, less those that an earlier one repeats."""
-    first: dict[tuple[str, str], tuple[str, Entry]] = {}
+    first: dict[tuple[str, str], tuple[str, Listed]] = {}
     for place, entry in placed:
         earlier_place, earlier = first.setdefault((entry.path, entry.split), (place, entry))
         if earlier.label != entry.label:

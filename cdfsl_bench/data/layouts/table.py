@@ -26,7 +26,7 @@ _HEAD_ROWS = 50
 
 
 @dataclass(frozen=True)
-class Row:
+class CsvRow:
     place: str  # the file and line, for messages
     cells: dict[str, str]
 
@@ -42,7 +42,7 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Table:
+class Csv:
     tree: Tree
     name: str
     delimiter: str
@@ -62,7 +62,7 @@ class Table:
         assert column, "a row is only taken for the header if it has one"
         return column
 
-    def rows(self) -> Iterator[Row]:
+    def rows(self) -> Iterator[CsvRow]:
         """The rows below the header, but for empty ones and repeats of the header."""
         lines = islice(io.StringIO(read_text(self.tree, self.name), newline=""), self.header_line, None)
         reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True, strict=True)
@@ -81,7 +81,7 @@ class Table:
                     )
                 if any(_plain(cell) == self.columns[file_at] for cell in cells[file_at : file_at + 1]):
                     continue
-                yield Row(place, dict(zip(self.columns, cells, strict=False)))
+                yield CsvRow(place, dict(zip(self.columns, cells, strict=False)))
         except csv.Error as error:
             raise InputError(
                 f"{self.name}, line {self.header_line + reader.line_num}: {error}. "
@@ -89,14 +89,14 @@ class Table:
             ) from None
 
 
-def open_table(tree: Tree, name: str) -> Table:
+def open_table(tree: Tree, name: str) -> Csv:
     """Find the header: the first row that, by some delimiter, names a file column and a label column."""
     head = read_text(tree, name, _HEAD_BYTES)
     for number, line in enumerate(islice(io.StringIO(head, newline=""), _HEAD_ROWS), 1):
         for delimiter in _DELIMITERS:
             columns = [_plain(cell) for cell in next(csv.reader([line], delimiter=delimiter))]
             if set(columns) & set(FILE_COLUMNS) and set(columns) & _TELLING_COLUMNS:
-                return Table(tree, name, delimiter, columns, number)
+                return Csv(tree, name, delimiter, columns, number)
     first = next(iter(head.strip().splitlines()), "")
     raise InputError(
         f'{name} needs a header row that names the columns "file" and "label", separated by a comma, '

@@ -1,0 +1,1 @@
+"""A classifier for one labelled set: fitting, cross-validation and its file."""

@@ -1,0 +1,141 @@
+"""A fitted classifier as plain values, and its file: safetensors with a JSON header and a checksum."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from cdfsl_bench.cache import atomic
+from cdfsl_bench.classifier.linear import LinearHead
+from cdfsl_bench.records.base import Record
+from cdfsl_bench.records.data import Preprocessing
+from cdfsl_bench.records.errors import InputError
+from cdfsl_bench.records.method import Method
+from cdfsl_bench.weights.checkpoint import Architecture, Weights
+
+FORMAT_VERSION = 1
+VERSION_KEY = "cdfsl_bench_classifier"
+HEAD_ARRAYS = ("centre", "weight", "bias")
+
+
+class SearchReport(Record):
+    """`gain` is in points over the plain method. `best` describes the best candidate."""
+
+    candidates: int
+    best: str
+    gain: float
+    p_value: float
+    kept: bool
+
+
+class FitReport(Record):
+    """Cross-validated figures in percent. `confusion[true][predicted]` counts images."""
+
+    classes: tuple[str, ...]
+    images: int
+    groups: int
+    folds: int
+    accuracy: float
+    interval: tuple[float, float]
+    balanced_accuracy: float
+    confusion: tuple[tuple[int, ...], ...]
+    search: SearchReport | None = None
+    notes: tuple[str, ...] = ()
+
+
+class Header(Record):
+    method: Method
+    preprocessing: Preprocessing
+    bit_depth: int | None
+    # Multiplies the logits before the softmax.
+    calibration: float
+    example_names: tuple[str, ...]
+    example_labels: tuple[int, ...]
+    report: FitReport
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    header: Header
+    weights: Weights
+    head: LinearHead
+    examples: np.ndarray  # (images, dim), the labelled images' features
+
+    def save(self, path: Path) -> None:
+        check_destination(path)
+        arrays = {name: getattr(self.head, name) for name in HEAD_ARRAYS} | {"examples": self.examples}
+        tensors = {name: torch.from_numpy(np.ascontiguousarray(array)) for name, array in arrays.items()}
+        tensors |= {f"vit/{name}": tensor.contiguous() for name, tensor in self.weights.tensors.items()}
+        metadata = {
+            VERSION_KEY: str(FORMAT_VERSION),
+            "header": json.dumps(self.header.model_dump()),
+            "architecture": json.dumps(self.weights.architecture.model_dump()),
+        }
+        metadata["sha256"] = _checksum(metadata, tensors)
+        with atomic(path) as scratch:
+            scratch.write_bytes(safetensors.torch.save(tensors, metadata))
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        if not path.is_file():
+            raise InputError(f"{path} is not a file. Give the file that `cdfsl-bench fit --out` wrote.")
+        metadata = _read_metadata(path)
+        version = metadata[VERSION_KEY]
+        if version.isdecimal() and int(version) > FORMAT_VERSION:
+            raise InputError(
+                f"{path} was written by a newer cdfsl-bench (format {version}; this one reads "
+                f"{FORMAT_VERSION}). Upgrade to use it."
+            )
+        tensors = safetensors.torch.load(path.read_bytes())
+        if metadata.pop("sha256", None) != _checksum(metadata, tensors):
+            raise InputError(f"{path} is damaged: its checksum does not match. Copy it again, or fit again.")
+        header = Header.checked(json.loads(metadata["header"]), f"{path}: ")
+        weights = Weights(
+            Architecture.checked(json.loads(metadata["architecture"]), f"{path}: "),
+            {name.removeprefix("vit/"): each for name, each in tensors.items() if name.startswith("vit/")},
+        )
+        head = LinearHead(str(header.method.head), *(tensors[name].numpy() for name in HEAD_ARRAYS))
+        return cls(header, weights, head, tensors["examples"].numpy())
+
+
+def check_destination(path: Path) -> None:
+    """Only an earlier classifier is ever replaced."""
+    if path.exists() and not (path.is_file() and path.stat().st_size == 0):
+        try:
+            _read_metadata(path)
+        except InputError:
+            raise InputError(
+                f"{path} exists and is not a classifier. Choose another name, or remove it."
+            ) from None
+    path.parent.mkdir(parents=True, exist_ok=True)
+
+
+def _read_metadata(path: Path) -> dict[str, str]:
+    metadata: dict[str, str] = {}
+    if path.is_file():
+        path.open("rb").close()  # safetensors reports a file that may not be read as missing.
+        try:
+            with safetensors.safe_open(path, "pt") as file:
+                metadata = file.metadata() or {}
+        except safetensors.SafetensorError:
+            raise InputError(
+                f"{path} is damaged, cut short or not a classifier. Copy it again, or give the file that "
+                "`cdfsl-bench fit --out` wrote."
+            ) from None
+    if VERSION_KEY not in metadata:
+        raise InputError(f"{path} is not a classifier. Make one with `cdfsl-bench fit DATA --out FILE`.")
+    return metadata
+
+
+def _checksum(metadata: dict[str, str], tensors: dict[str, Tensor]) -> str:
+    total = hashlib.sha256(json.dumps(metadata, sort_keys=True).encode())
+    for name, tensor in sorted(tensors.items()):
+        total.update(json.dumps([name, str(tensor.dtype), list(tensor.shape)]).encode())
+        total.update(tensor.flatten().view(torch.uint8).numpy().data)
+    return total.hexdigest()

@@ -1,0 +1,1 @@
+"""Pixels to features: any timm model, and ViTs whose attention we control."""

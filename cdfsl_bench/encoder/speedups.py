@@ -1,0 +1,53 @@
+"""Rewrites of a frozen model's weights that make inference faster, and change it only by rounding."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from cdfsl_bench.encoder.vit import Vit
+
+# oneDNN picks a layout for products of about this many rows; any other number works with it.
+TYPICAL_ROWS = 1024
+
+
+class PackedLinear(nn.Module):
+    """A linear layer whose weight is put into oneDNN's layout once, instead of in every call."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
+        super().__init__()
+        self.weight, self.bias = weight, bias
+        self._packed = torch.ops.mkldnn._reorder_linear_weight(weight, TYPICAL_ROWS)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return torch.ops.mkldnn._linear_pointwise(tokens, self._packed, self.bias, "none", [], "")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A packed tensor cannot be pickled or copied.
+        return PackedLinear, (self.weight, self.bias)
+
+
+def pack_linear_layers(vit: Vit) -> None:
+    """Only where oneDNN has kernels for this processor and precision."""
+    on_x86 = vit.device.type == "cpu" and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    if not (on_x86 and torch.backends.mkldnn.is_available()):
+        return
+    if vit.dtype == torch.float32 or (
+        vit.dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    ):
+        for name, layer in list(vit.net.blocks.named_modules()):
+            if isinstance(layer, nn.Linear):
+                vit.net.blocks.set_submodule(name, PackedLinear(layer.weight, layer.bias))
+
+
+@torch.no_grad()
+def fold_layer_scale(vit: Vit) -> None:
+    """Multiply LayerScale into the layer before it, which saves two passes over the tokens in each block."""
+    for block in vit.net.blocks:
+        for name, linear in (("ls1", block.attn.proj), ("ls2", block.mlp.fc2)):
+            gamma = getattr(getattr(block, name), "gamma", None)
+            if gamma is not None:
+                linear.weight.mul_(gamma[:, None])
+                if linear.bias is not None:
+                    linear.bias.mul_(gamma)
+                setattr(block, name, nn.Identity())

@@ -1,0 +1,1 @@
+"""From a sweep file to everything that it will compute, checked before Ray starts."""

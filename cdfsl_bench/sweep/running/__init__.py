@@ -1,0 +1,1 @@
+"""Ray: starting it, its nodes, and the workers that run jobs."""

@@ -1,0 +1,1 @@
+"""Which trial comes next, what it scores, and the books on it."""

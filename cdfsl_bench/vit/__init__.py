@@ -1,1 +1,0 @@
-"""Load a ViT, control its attention, and read features out of it."""

@@ -1,0 +1,100 @@
+"""From what a user names to weights in the work folder, where every worker finds them by key."""
+
+from pathlib import Path
+
+import timm
+
+from cdfsl_bench.cache import Workdir
+from cdfsl_bench.records.base import key_of
+from cdfsl_bench.records.errors import InputError
+from cdfsl_bench.records.method import Backbone, Method
+from cdfsl_bench.weights import transformers_format
+from cdfsl_bench.weights.checkpoint import Architecture, Weights, stored_architecture
+from cdfsl_bench.weights.foreign import import_checkpoint
+from cdfsl_bench.weights.hub import model_file
+
+WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
+
+
+def read_architecture(model: str) -> Architecture:
+    """A timm name needs no download; a folder or hub repository only its configuration."""
+    if _is_timm_name(model):
+        return Architecture.from_timm(model.removeprefix("timm/"))
+    if model.startswith((".", "/", "~")) and not Path(model).is_dir():
+        raise InputError(f"the model folder {model} does not exist.")
+    return transformers_format.read_architecture(model)
+
+
+def read_weights(model: str, checkpoint: str | None = None) -> Weights:
+    """A checkpoint replaces the model's weights. One of ours brings its own architecture too."""
+    if checkpoint is not None:
+        path = Path(checkpoint)
+        if not path.is_file():
+            raise InputError(f"the checkpoint {checkpoint} does not exist.")
+        own = stored_architecture(path) if path.suffix.lower() == ".safetensors" else None
+        return import_checkpoint(path, own or read_architecture(model))
+    architecture = read_architecture(model)
+    architecture.create(device="meta")  # Refuses what we cannot control before anything large is downloaded.
+    repository = model
+    if _is_timm_name(model):
+        config = timm.get_pretrained_cfg(model.removeprefix("timm/"))
+        if config is None or not config.hf_hub_id:
+            raise InputError(f'timm has no weights for "{model}" on the hub. Give them as a checkpoint.')
+        repository = config.hf_hub_id
+    return import_checkpoint(model_file(repository, *WEIGHT_FILES), architecture)
+
+
+def resolve_backbone(model: str, checkpoint: str | None, image_size: int, workdir: Workdir) -> Backbone:
+    """Read the weights, leave a copy in the cache, and name them by content."""
+    weights = read_weights(model, checkpoint)
+    depth = len(weights.architecture.create(image_size, device="meta").blocks)
+    backbone = Backbone.checked(
+        {
+            "model": str(Path(model).resolve()) if Path(model).is_dir() else model,
+            "checkpoint": checkpoint and str(Path(checkpoint).resolve()),
+            "digest": weights.digest(),
+            "depth": depth,
+            "image_size": image_size,
+        }
+    )
+    workdir.cache.fetch("weights", f"{backbone.digest}.safetensors", weights.save)
+    return backbone
+
+
+def initial_weights(backbone: Backbone, workdir: Workdir) -> Weights:
+    def read_again(path: Path) -> None:
+        weights = read_weights(backbone.model, backbone.checkpoint)
+        if weights.digest() != backbone.digest:
+            raise InputError(
+                f"{backbone.checkpoint or backbone.model} has changed since this method was made. "
+                "Put the old weights back, or run the sweep again."
+            )
+        weights.save(path)
+
+    return Weights.load(workdir.cache.fetch("weights", f"{backbone.digest}.safetensors", read_again))
+
+
+def checkpoint_key(method: Method) -> str:
+    """Stands for the weights that a method runs on."""
+    if method.training is None:
+        return method.backbone.key
+    return key_of(method.backbone.key, method.training, method.precision)
+
+
+def find_trained(method: Method, workdir: Workdir) -> Path | None:
+    return workdir.checkpoints.find("trained", f"{checkpoint_key(method)}.safetensors")
+
+
+def method_weights(method: Method, workdir: Workdir) -> Weights:
+    if method.training is None:
+        return initial_weights(method.backbone, workdir)
+    if path := find_trained(method, workdir):
+        return Weights.load(path)
+    raise InputError(
+        f"the checkpoint that this method was trained to is not in {workdir.root}. "
+        "Use the sweep's --workdir, or run the sweep again."
+    )
+
+
+def _is_timm_name(model: str) -> bool:
+    return not Path(model).is_dir() and "/" not in model.removeprefix("timm/")

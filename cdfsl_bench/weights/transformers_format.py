@@ -1,0 +1,97 @@
+"""ViT and DINOv2 as the transformers library saves them, mapped onto timm."""
+
+import json
+import re
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cdfsl_bench.records.errors import InputError
+from cdfsl_bench.weights.checkpoint import Architecture
+from cdfsl_bench.weights.hub import model_file
+
+MODEL_TYPES = ("vit", "dinov2", "dinov2_with_registers")
+FIRST_TENSOR = "embeddings.patch_embeddings.projection.weight"
+
+# Applied in order, to a saved model's names or to the shorter ones of transformers 5's `state_dict()`.
+# The results are timm's names, or DINOv2's own, which timm converts.
+RENAMES = (
+    (r"^embeddings\.patch_embeddings\.projection", "patch_embed.proj"),
+    (r"^embeddings\.position_embeddings", "pos_embed"),
+    (r"^embeddings\.", ""),
+    (r"^(encoder\.layer|layers)\.", "blocks."),
+    (r"^layernorm\.", "norm."),
+    (r"layernorm_before", "norm1"),
+    (r"layernorm_after", "norm2"),
+    (r"attention\.(output\.dense|o_proj)", "attn.proj"),
+    (r"attention\.(?:attention\.)?([qkv])(?:uery|ey|alue|_proj)", r"attn.\1"),
+    (r"intermediate\.dense", "mlp.fc1"),
+    (r"output\.dense", "mlp.fc2"),
+    (r"layer_scale(\d)\.lambda1", r"ls\1.gamma"),
+)
+
+
+def read_architecture(model: str) -> Architecture:
+    config = _read_json(model, "config.json")
+    kind = config.get("model_type", config.get("architecture"))
+    if kind not in MODEL_TYPES or config.get("use_swiglu_ffn"):
+        raise InputError(
+            f'"{model}" is a "{kind}" model. In transformers\' format we read ViT and DINOv2 without SwiGLU; '
+            "give any other plain ViT by its timm name."
+        )
+    statistics = _read_json(model, "preprocessor_config.json")
+    try:
+        width = config["hidden_size"]
+        arguments = {
+            "img_size": config["image_size"],
+            "patch_size": config["patch_size"],
+            "embed_dim": width,
+            "depth": config["num_hidden_layers"],
+            "num_heads": config["num_attention_heads"],
+            "mlp_ratio": config["intermediate_size"] / width if kind == "vit" else config["mlp_ratio"],
+            "qkv_bias": config.get("qkv_bias", True),
+            "act_layer": {"gelu_pytorch_tanh": "gelu_tanh", "gelu_new": "gelu_tanh"}.get(
+                config["hidden_act"], config["hidden_act"]
+            ),
+        }
+        if kind == "dinov2_with_registers":
+            arguments |= {"reg_tokens": config["num_register_tokens"], "no_embed_class": True}
+        values = {
+            "name": "vit_base_patch16_224" if kind == "vit" else "vit_small_patch14_dinov2",
+            "arguments": arguments,
+            "norm_eps": config["layer_norm_eps"],
+            "mean": statistics["image_mean"],
+            "std": statistics["image_std"],
+        }
+    except KeyError as missing:
+        raise InputError(f'the configuration of "{model}" lacks {missing}. Save the model again.') from None
+    except TypeError:
+        raise InputError(
+            f'a size or activation in the configuration of "{model}" has the wrong type. Save the model again.'
+        ) from None
+    return Architecture.checked(values, f"{model}: ")
+
+
+def rename_tensors(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    renamed = {}
+    for name, tensor in tensors.items():
+        for pattern, replacement in RENAMES:
+            name = re.sub(pattern, replacement, name)
+        renamed[name] = tensor
+    for name in [name for name in renamed if ".attn.q." in name]:
+        parts = [name.replace(".q.", f".{part}.") for part in "qkv"]
+        if all(part in renamed for part in parts):
+            renamed[name.replace(".q.", ".qkv.")] = torch.cat([renamed.pop(part) for part in parts])
+    return renamed
+
+
+def _read_json(model: str, name: str) -> dict[str, Any]:
+    path = model_file(model, name)
+    try:
+        content = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise InputError(f"{path} is not valid JSON: {error}.") from None
+    if not isinstance(content, dict):
+        raise InputError(f"{path} needs keys and values, not {content!r:.80}. Save the model again.")
+    return content

@@ -1,0 +1,126 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import assume, given
+from hypothesis import strategies as st
+from scipy import stats
+from scipy.special import log_softmax, softmax
+from sklearn.model_selection import cross_val_predict
+from sklearn.neighbors import NearestCentroid
+
+from cdfsl_bench.classifier.linear import fit_head
+from cdfsl_bench.classifier.validation import Candidate, Validation
+from cdfsl_bench.fewshot.heads import HEADS
+from cdfsl_bench.records.method import INDUCTIVE_HEADS
+from tests.fewshot.synthetic import make_features, make_pool
+
+
+def validation_of(counts, groups=None):
+    pool = make_pool(counts, groups)
+    return Validation(pool.labels, pool.groups, len(counts))
+
+
+def features_of(validation, **shape):
+    return make_features(validation.labels, **shape).numpy()
+
+
+@pytest.mark.parametrize("ways", [2, 5])
+@pytest.mark.parametrize("head", INDUCTIVE_HEADS)
+def test_on_even_classes_a_fitted_head_is_the_episode_head(head, ways):
+    features = make_features(np.repeat(np.arange(ways), 10)).unflatten(0, (ways, 10))
+    support, query = features[:, :4], features[:, 4:].flatten(0, 1)
+    fitted = fit_head(head, support.flatten(0, 1).numpy(), np.repeat(np.arange(ways), 4), ways)
+    expected = torch.log_softmax(HEADS[head](support[None], query[None])[0], dim=-1)
+    np.testing.assert_allclose(log_softmax(fitted.logits(query.numpy()), axis=1), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("head", INDUCTIVE_HEADS)
+def test_a_small_class_is_not_drowned_by_a_large_one(head):
+    labels = np.repeat([0, 1, 1], [200, 5, 200])
+    features = make_features(labels).numpy()
+    fitted = fit_head(head, features[:205], labels[:205], 2)
+    assert np.mean(fitted.logits(features[205:]).argmax(axis=1) == 1) > 0.75
+
+
+def test_held_out_labels_are_those_of_scikit_learn():
+    validation = validation_of([6, 30, 11])
+    features = features_of(validation, signal=0.3)
+    expected = cross_val_predict(NearestCentroid(), features, validation.labels, cv=validation.folds)
+    np.testing.assert_array_equal(
+        validation.held_out(Candidate("prototype", features)).argmax(axis=1), expected
+    )
+
+
+def test_near_copies_in_a_group_do_not_vouch_for_each_other():
+    groups = np.arange(400) // 10
+    features = np.random.default_rng(0).normal(size=(40, 200))[groups]
+    accuracies = [
+        np.mean(each.held_out(Candidate("prototype", features)).argmax(axis=1) == each.labels)
+        for each in (validation_of([200, 200], groups), validation_of([200, 200]))
+    ]
+    assert accuracies[0] < 0.7 < 0.95 < accuracies[1]
+
+
+@given(st.lists(st.integers(3, 7), min_size=2, max_size=4), st.integers(3, 8), st.integers(0, 99))
+def test_groups_across_classes_still_give_every_image_one_fold(counts, groups, seed):
+    validation = validation_of(counts, np.random.default_rng(seed).integers(groups, size=sum(counts)))
+    assume(np.bincount(np.unique([validation.labels, validation.groups], axis=1)[0]).min() >= 2)
+    assert sorted(np.concatenate([test for _, test in validation.folds])) == list(range(sum(counts)))
+    for train, test in validation.folds:
+        assert not set(validation.groups[train]) & set(validation.groups[test])
+    verdict = validation.search(
+        [Candidate(head, features_of(validation)) for head in ("cosine", "prototype")]
+    )
+    assert 0 < validation.calibrate(verdict.logits)[0] < np.inf
+
+
+@pytest.mark.parametrize("head", INDUCTIVE_HEADS)
+def test_calibrated_probabilities_match_how_often_new_images_are_right(head):
+    validation, labels = validation_of([40] * 5), np.repeat(np.arange(5), 1000)
+    features, known = make_features(labels, signal=0.3).numpy(), np.arange(5000) % 1000 < 40
+    factor, _ = validation.calibrate(validation.held_out(Candidate(head, features[known])))
+    shares = softmax(
+        factor * fit_head(head, features[known], labels[known], 5).logits(features[~known]), axis=1
+    )
+    assert shares.max(axis=1).mean() == pytest.approx(
+        np.mean(shares.argmax(axis=1) == labels[~known]), abs=0.07
+    )
+
+
+def test_a_few_images_without_a_mistake_give_no_certainty():
+    validation = validation_of([4, 4])
+    logits = 1000.0 * np.eye(2)[validation.labels]
+    assert softmax(validation.calibrate(logits)[0] * logits[0])[0] == pytest.approx(0.95, abs=1e-3)
+
+
+@pytest.mark.parametrize("right", [0, 13, 20])
+@pytest.mark.parametrize("copies", [1, 3])
+def test_the_interval_is_wilsons_over_groups(right, copies):
+    validation = validation_of([10 * copies] * 2, np.arange(20 * copies) // copies)
+    guesses = np.where(validation.groups < right, validation.labels, 1 - validation.labels)
+    expected = np.multiply(stats.binomtest(right, 20).proportion_ci(method="wilson"), 100)
+    assert validation.interval(np.eye(2)[guesses]) == pytest.approx(expected, abs=0.01)
+
+
+def test_a_search_among_equals_keeps_the_plain_method():
+    validation, random = validation_of([8] * 4), np.random.default_rng(0)
+    centres = 0.3 * random.normal(size=(4, 32))[validation.labels]
+    verdicts = [
+        validation.search([Candidate("prototype", centres + random.normal(size=(32, 32))) for _ in range(8)])
+        for _ in range(80)
+    ]
+    assert sum(verdict.best > 0 for verdict in verdicts) > 60
+    # One search in twenty may be wrong.
+    assert sum(verdict.real for verdict in verdicts) <= stats.binom.ppf(0.99, len(verdicts), 0.05)
+
+
+def test_a_search_finds_a_real_gain():
+    validation = validation_of([10] * 4)
+    signals = [0.15, 0.15, 1, 0.15]
+    verdict = validation.search(
+        [
+            Candidate("cosine", features_of(validation, signal=each, seed=seed))
+            for seed, each in enumerate(signals)
+        ]
+    )
+    assert (verdict.best, verdict.real) == (2, True) and verdict.gain > 30

@@ -1,0 +1,85 @@
+import itertools
+import pickle
+
+import numpy as np
+import pytest
+import torch
+
+from cdfsl_bench.encoder.blocks import run_block
+from cdfsl_bench.records.method import Adjustment, Readout
+from tests.encoder.reference import random_pixels
+from tests.tiny import DEPTH, DIM, HEADS, SIZE
+
+PIXELS = random_pixels(3)
+MASKS = [(None, None), *itertools.product((0, DEPTH - 1), ("renormalize", "zero"))]
+TAUS = [(1, 1, 1), (0, 0, 0), (0.3, 0, 2.5), (0, 1.5, 0.5), (0.5, 1, 0)]
+READOUTS = [(0, 0, "mean"), *itertools.product((0.4,), (0, 0.7), ("mean", "min", "max")), (1, 0.95, "mean")]
+
+
+def adjustment_of(taus, mask_from=None, mask=None):
+    return Adjustment(tau=dict(enumerate(taus)), mask_cls_from=mask_from, mask_mode=mask or "renormalize")
+
+
+@pytest.mark.parametrize(("mask_from", "mask"), MASKS)
+def test_fast_path_equals_a_float64_loop(make_extractor, reference, mask_from, mask):
+    extractor = make_extractor()
+    for taus, (weight, ratio, fusion) in itertools.product(TAUS, READOUTS):
+        readout = Readout(weight=weight, discard_ratio=ratio, fusion=fusion)
+        features = extractor.features(PIXELS, adjustment_of(taus, mask_from, mask), readout)
+        expected = reference.features(PIXELS, taus, mask_from or 0, mask, weight, ratio, fusion)
+        np.testing.assert_allclose(features, expected, atol=1e-4, err_msg=f"{taus} {readout}")
+
+
+@pytest.mark.parametrize(("mask_from", "mask"), MASKS)
+def test_bf16_is_the_float64_loop_within_its_rounding(make_extractor, reference, mask_from, mask):
+    extractor = make_extractor(torch.bfloat16)
+    for taus, weight in itertools.product(TAUS, (0, 0.4)):
+        features = extractor.features(PIXELS, adjustment_of(taus, mask_from, mask), Readout(weight=weight))
+        expected = reference.features(PIXELS, taus, mask_from or 0, mask, weight)
+        assert features.dtype == torch.float32
+        assert np.linalg.norm(features.numpy() - expected) < 0.04 * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize(("mask_from", "mask"), MASKS)
+def test_differentiable_pass_takes_a_tau_for_each_head(weights, reference, mask_from, mask):
+    taus = 2 * torch.rand(DEPTH, HEADS, generator=torch.Generator().manual_seed(0))
+    taus[1, 0] = 0
+    vit, adjustment = weights.build(SIZE).double(), adjustment_of((), mask_from, mask)
+
+    def features(taus):
+        return vit(torch.tensor(PIXELS), adjustment, taus)
+
+    expected = reference.features(PIXELS, taus.numpy(), mask_from or 0, mask)
+    np.testing.assert_allclose(features(taus.double()).detach(), expected, atol=1e-4)
+    assert torch.autograd.gradcheck(features, taus.double().requires_grad_(), fast_mode=True)
+
+
+@torch.no_grad()
+def test_zero_temperature_averages_values(weights):
+    block = weights.build(SIZE).net.blocks[0]
+    tokens = torch.randn(2, 17, DIM, generator=torch.Generator().manual_seed(0))
+    values = block.attn.qkv(block.norm1(tokens))[..., 2 * DIM :]
+    expected = tokens + block.ls1(block.attn.proj(values.mean(dim=1, keepdim=True)))
+    expected = expected + block.ls2(block.mlp(block.norm2(expected)))
+    output, maps = run_block(block, tokens, 0.0, want_maps=True)
+    torch.testing.assert_close(output, expected)
+    torch.testing.assert_close(maps, torch.full((2, HEADS, 17, 17), 1 / 17))
+
+
+def test_each_searched_quantity_changes_the_features(make_extractor):
+    settings = [(Adjustment(), Readout())]
+    settings += [(Adjustment(tau={block: tau}), Readout()) for block in range(DEPTH) for tau in (0, 0.5, 2)]
+    settings += [(adjustment_of((), *mask), Readout()) for mask in MASKS[1:]]
+    settings += [(Adjustment(), Readout(weight=w, discard_ratio=r, fusion=f)) for w, r, f in READOUTS[1:]]
+    extractor = make_extractor()
+    features = torch.stack([extractor.features(PIXELS, *setting).flatten() for setting in settings])
+    assert torch.pdist(features).min() > 0.01
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_an_extractor_survives_pickling(make_extractor, dtype):
+    extractor = make_extractor(dtype)
+    twin = pickle.loads(pickle.dumps(extractor))
+    assert twin.features(PIXELS, Adjustment(), Readout()).equal(
+        extractor.features(PIXELS, Adjustment(), Readout())
+    )
