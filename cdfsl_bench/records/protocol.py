@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from cdfsl_bench.records.base import Record
+from cdfsl_bench.records.base import Record, key_of
 from cdfsl_bench.records.data import Preprocessing
 from cdfsl_bench.records.method import Seed
 
@@ -33,7 +33,7 @@ class Sampling(Record):
 
 
 class Protocol(Sampling):
-    """Episodes on one pool of one data set. Results are ranked only within a protocol."""
+    """Episodes on one pool of one data set. Results are ranked only on the same episodes."""
 
     UNHASHED = frozenset({"images"})
 
@@ -41,3 +41,8 @@ class Protocol(Sampling):
     pool: str
     images: int
     preprocessing: Preprocessing
+
+    @property
+    def episodes_key(self) -> str:
+        """Equal where the episodes are, at any image size: such results can be paired."""
+        return key_of({name: value for name, value in self.identity().items() if name != "preprocessing"})

@@ -47,9 +47,12 @@ class Entry(Record):
     dataset: str
     data: Data
     role: Literal["target", "source"] = "target"
-    pool: Literal["all", "report"] = "all"
-    # A selection rule for a tuned method, or "not-held-out" where it is scored on images that it was tuned on.
+    # `report` and `report-classes` are what held-out-images and held-out-classes keep from a search.
+    pool: Literal["all", "report", "report-classes"] = "all"
+    # A selection rule for a tuned method; "not-held-out" where it is scored on images that it was tuned on;
+    # "other-data" where it was tuned on the sets that `tuned_on` names, and this is none of them.
     selection: str | None = None
+    tuned_on: str | None = None
     trial_id: int | None = None
     # How many labelled target images the row's search or metric used, besides the episodes' supports.
     labels: int | None = None

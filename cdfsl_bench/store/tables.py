@@ -51,6 +51,8 @@ class SweepRow(Base):
     # Trials asked for, over all studies.
     trials: Mapped[int] = mapped_column(default=0)
     precision: Mapped[str | None] = mapped_column(Name)
+    # The progress of the latest start, in order: {"source training": [done, total], ...}.
+    phases: Mapped[dict[str, Any] | None]
     ray_dashboard: Mapped[str | None]
     error: Mapped[str | None]
     created: Mapped[datetime] = mapped_column(default=now)
@@ -137,6 +139,7 @@ class EntryRow(Base):
     data: Mapped[dict[str, Any]]
     selection: Mapped[str | None] = mapped_column(Name)
     trial_id: Mapped[int | None] = mapped_column(ForeignKey(TrialRow.id))
+    tuned_on: Mapped[str | None]
     labels: Mapped[int | None]
     varied: Mapped[dict[str, Any] | None]
     note: Mapped[str | None]

@@ -1,4 +1,4 @@
-"""What a row was varied over and how many labels it used, and a trial's loss curve."""
+"""What a row was tuned on or varied over, a run's phases, and a trial's loss curve."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -10,4 +10,6 @@ down_revision = "0001"
 def upgrade() -> None:
     op.add_column("cdfsl_entries", sa.Column("labels", sa.Integer(), nullable=True))
     op.add_column("cdfsl_entries", sa.Column("varied", sa.JSON(), nullable=True))
+    op.add_column("cdfsl_entries", sa.Column("tuned_on", sa.Text(), nullable=True))
+    op.add_column("cdfsl_sweeps", sa.Column("phases", sa.JSON(), nullable=True))
     op.add_column("cdfsl_trials", sa.Column("curve", sa.JSON(), nullable=True))
