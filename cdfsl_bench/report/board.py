@@ -39,6 +39,11 @@ class Column:
     # How many winners of held-out-images searches, in any sweep, were scored on this pool.
     consulted: int
 
+    @property
+    def title(self) -> str:
+        name = f"{self.label} (source)" if self.role == "source" else self.label
+        return f"{name}, {self.protocol.ways}-way {self.protocol.shots}-shot"
+
 
 @dataclass(eq=False)
 class Cell:

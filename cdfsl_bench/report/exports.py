@@ -11,8 +11,9 @@ from cdfsl_bench.records.base import suggest
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.report.board import Leaderboard
 from cdfsl_bench.report.latex import to_latex
+from cdfsl_bench.report.layout import panels, stored_rows
 from cdfsl_bench.report.notes import notes, verdicts
-from cdfsl_bench.report.panels import LEGEND, Value, panels, plain
+from cdfsl_bench.report.paper import LEGEND, Value, caption, stanzas
 
 
 def render(board: Leaderboard, format: str) -> str:
@@ -56,16 +57,18 @@ def _to_markdown(board: Leaderboard) -> str:
     blocks = []
     for panel in panels(board):
         rows = []
-        for kind, lines in panel.sections.items():
-            if list(panel.sections) != ["inductive"]:
-                rows.append([f"*{kind}*"] + [""] * len(panel.headings))
-            for line in lines:
-                rows.append([_escape(line.label), *map(_markdown_value, line.values)])
-                rows += [[f"&emsp;{name}", *map(_markdown_value, each)] for name, each in line.below.items()]
-        blocks += [f"### {_escape(panel.caption)}", _markdown_table(["method", *panel.headings], rows)]
+        for title, section in stanzas(panel).items():
+            rows += [[f"*{title}*"] + [""] * len(panel.headings)] * bool(title)
+            rows += [
+                ["&emsp;" * bool(index) + _escape(label), *map(_markdown_value, values)]
+                for stanza in section
+                for index, (label, values) in enumerate(stanza)
+            ]
+        headings = ["method", *map(str, panel.headings)]
+        blocks += [f"### {_escape(caption(board, panel))}", _markdown_table(headings, rows)]
     for artifact in board.faithfulness:
         table = artifact.content["table"]
-        rows = [[_escape(plain(value)) for value in row] for row in table["rows"]]
+        rows = [list(map(_escape, row)) for row in stored_rows(table)]
         blocks += [
             f"### {_escape(f'{board.title}: {artifact.name}')}",
             _markdown_table(table["columns"], rows),

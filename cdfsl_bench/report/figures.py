@@ -67,7 +67,7 @@ def forest_plot(board: Leaderboard) -> Figure | None:
                     if half is not None:
                         axes.hlines(place, gap.mean - half, gap.mean + half, colour, linewidth=thickness)
                 axes.plot(gap.mean, place, "|", color="black", markersize=6)
-        axes.set(title=_title(column), ylim=(len(rows) - 0.5, -0.5))
+        axes.set(title=_wrap(column.title, 34), ylim=(len(rows) - 0.5, -0.5))
         axes.set_yticks(range(len(rows)), labels)
     lines = [Line2D([], [], color=GREY, linewidth=thickness) for thickness in (0.9, 3)]
     lines += [Line2D([], [], color=colour, linewidth=3) for colour in COLOURS[:2]]
@@ -106,7 +106,7 @@ def trade_off(board: Leaderboard) -> Figure | None:
                 markersize=4,
                 elinewidth=0.7,
             ).lines[0]
-        axes.set(title=_title(column), xlabel="Source accuracy (%)", ylabel="Target accuracy (%)")
+        axes.set(title=_wrap(column.title, 34), xlabel="Source accuracy (%)", ylabel="Target accuracy (%)")
     figure.legend(handles.values(), handles, loc="outside right upper", title="Bars: 95% ±data")
     return figure
 
@@ -145,11 +145,6 @@ def _panels(count: int, height: float, margin: float, sharey: bool = False) -> t
     for unused in grid[count:]:
         unused.remove()
     return figure, grid[:count]
-
-
-def _title(column: Column) -> str:
-    name = f"{column.label} (source)" if column.role == "source" else column.label
-    return _wrap(f"{name}, {column.protocol.ways}-way {column.protocol.shots}-shot", 34)
 
 
 def _label(row: Row, cells: Sequence[Cell]) -> str:

@@ -6,8 +6,9 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 
 from cdfsl_bench.report.board import Leaderboard
+from cdfsl_bench.report.layout import Panel, panels, stored_rows
 from cdfsl_bench.report.notes import notes, verdicts
-from cdfsl_bench.report.panels import LEGEND, Panel, Value, panels, plain
+from cdfsl_bench.report.paper import LEGEND, Value, caption, stanzas
 
 HEADER = r"% Needs \usepackage{booktabs}. With \usepackage{graphicx}, a wide table shrinks to fit the line."
 # A float cannot break across pages, so a larger table becomes several.
@@ -64,15 +65,15 @@ def to_latex(board: Leaderboard) -> str:
     for panel in panels(board):
         for start in range(0, len(panel.headings), COLUMNS_PER_TABLE):
             part = slice(start, start + COLUMNS_PER_TABLE)
+            headings = ["method", *map(str, panel.headings[part])]
             blocks += [
-                _table(f"{panel.caption}. {LEGEND}", ["method", *panel.headings[part]], body)
-                for body in _bodies(panel, part)
+                _table(f"{caption(board, panel)}. {LEGEND}", headings, body) for body in _bodies(panel, part)
             ]
     for artifact in board.faithfulness:
         table = artifact.content["table"]
-        body = [_row([escape(plain(value)) for value in row]) for row in table["rows"]]
-        caption = f"{board.title}: {artifact.name}. {artifact.content.get('caption', '')}"
-        blocks.append(_table(caption, table["columns"], body))
+        body = [_row(list(map(escape, row))) for row in stored_rows(table)]
+        title = f"{board.title}: {artifact.name}. {artifact.content.get('caption', '')}"
+        blocks.append(_table(title, table["columns"], body))
     # Outside the floats, which cannot break across pages.
     if sentences := notes(board) + verdicts(board):
         lines = [rf"\noindent {escape(sentence)}\par" for sentence in sentences]
@@ -99,12 +100,12 @@ def _character(char: str) -> str:
     return f"{{[}}U+{ord(char):04X}{{]}}"
 
 
-def _table(caption: str, headings: Sequence[str], body: Sequence[str]) -> str:
+def _table(title: str, headings: Sequence[str], body: Sequence[str]) -> str:
     return "\n".join(
         [
             r"\begin{table}[!htbp]",
             r"\centering\footnotesize\setlength{\tabcolsep}{3pt}",
-            rf"\caption{{{escape(caption)}}}",
+            rf"\caption{{{escape(title)}}}",
             r"\smallskip",
             rf"\sbox0{{\begin{{tabular}}{{{'l' * len(headings)}}}",
             r"\toprule",
@@ -123,21 +124,19 @@ def _table(caption: str, headings: Sequence[str], body: Sequence[str]) -> str:
 def _bodies(panel: Panel, part: slice) -> Iterator[list[str]]:
     body: list[str] = []
     height = 0
-    for kind, lines in panel.sections.items():
-        for index, line in enumerate(
-            line for line in lines if any(each.number for each in line.values[part])
-        ):
-            needed = len(textwrap.wrap(line.label, LONGEST_LABEL)) + len(line.below)
+    for title, section in stanzas(panel).items():
+        filled = (stanza for stanza in section if any(each.number for each in stanza[0][1][part]))
+        for index, ((label, values), *below) in enumerate(filled):
+            needed = len(textwrap.wrap(label, LONGEST_LABEL)) + len(below)
             if body and height + needed > LINES_PER_TABLE:
                 yield body
                 body, height = [], 0
-            if list(panel.sections) != ["inductive"] and not (index and body):
+            if title and not (index and body):
                 body += [r"\midrule"] * bool(body)
-                body.append(_row([rf"\textit{{{kind}}}"] + [""] * len(panel.headings[part])))
+                body.append(_row([rf"\textit{{{title}}}"] + [""] * len(values[part])))
                 height += 1
-            body.append(_row([_folded(line.label, LONGEST_LABEL, "t"), *map(_value, line.values[part])]))
-            for name, values in line.below.items():
-                body.append(_row([rf"\quad {escape(name)}", *map(_value, values[part])]))
+            body.append(_row([_folded(label, LONGEST_LABEL, "t"), *map(_value, values[part])]))
+            body += [_row([rf"\quad {escape(name)}", *map(_value, each[part])]) for name, each in below]
             height += needed
     yield body
 

@@ -42,13 +42,11 @@ def verdicts(board: Leaderboard) -> list[str]:
     lines = []
     for cell in board.cells:
         if cell.comparisons:
-            protocol = cell.column.protocol
-            place = f"{cell.column.label}, {protocol.ways}-way {protocol.shots}-shot"
             if cell.selection == "not-held-out":
                 outcome = "was scored on the images that it was tuned on, so no win is declared"
             else:
                 outcome = "; ".join(_outcome(name, gap) for name, gap in cell.comparisons.items())
-            lines.append(f"{place}: {cell.row.label} {outcome}.")
+            lines.append(f"{cell.column.title}: {cell.row.label} {outcome}.")
     return lines
 
 

@@ -12,9 +12,8 @@ from rich.text import Text
 
 from cdfsl_bench.report.board import Average, Cell, Column, Leaderboard
 from cdfsl_bench.report.labels import pool_fact, protocol_facts
+from cdfsl_bench.report.layout import Panel, panels, stored_rows
 from cdfsl_bench.report.notes import mark, notes, verdicts
-from cdfsl_bench.report.panels import plain, width
-from cdfsl_bench.report.published import published_rows
 from cdfsl_bench.stats.intervals import Estimate
 
 # Text folds down to this width. Past that the table overflows the terminal, since a number is never cut.
@@ -26,16 +25,15 @@ def print_table(board: Leaderboard, console: Console) -> None:
     _say(console, board.title, "bold")
     if not board.cells and not board.faithfulness:
         _say(console, "No results yet.")
-    for shots in sorted({column.protocol.shots for column in board.columns}):
-        columns = [column for column in board.columns if column.protocol.shots == shots]
-        for column in columns:
-            _print_column(board, column, console)
-        if averages := [each for row in board.rows if (each := board.average(row, shots))]:
-            _print_rows(console, f"Average over {len(averages[0].cells)} targets, {shots}-shot", averages)
+    for panel in panels(board):
+        for place, heading in sorted(enumerate(panel.headings), key=lambda each: each[1].column is None):
+            _print_column(console, panel, place, heading.column)
     for artifact in board.faithfulness:
-        headings, rows = artifact.content["table"]["columns"], artifact.content["table"]["rows"]
-        texts = {index for row in rows for index, value in enumerate(row) if isinstance(value, str)}
-        _print_grid(console, artifact.name, headings, [(list(map(plain, row)), "") for row in rows], texts)
+        table = artifact.content["table"]
+        texts = {index for row in table["rows"] for index, value in enumerate(row) if isinstance(value, str)}
+        _print_grid(
+            console, artifact.name, table["columns"], [(row, "") for row in stored_rows(table)], texts
+        )
         _say(console, artifact.content.get("caption", ""))
     for sentences, style in ((notes(board), ""), (verdicts(board), "bold")):
         if sentences:
@@ -44,14 +42,16 @@ def print_table(board: Leaderboard, console: Console) -> None:
             _say(console, sentence, style)
 
 
-def _print_column(board: Leaderboard, column: Column, console: Console) -> None:
-    protocol = column.protocol
-    name = f"{column.label} (source)" if column.role == "source" else column.label
-    facts = ", ".join([pool_fact(protocol, column.pool), *protocol_facts(protocol)])
-    cells = [cell for row in board.rows if (cell := board.cell(row, column))]
-    _print_rows(console, f"{name}, {protocol.ways}-way {protocol.shots}-shot\n{facts}", cells)
-    for each in published_rows(board, column):
-        _say(console, f"Published: {each.name} {each.accuracy:.2f}")
+def _print_column(console: Console, panel: Panel, place: int, column: Column | None) -> None:
+    if column:
+        facts = ", ".join([pool_fact(column.protocol, column.pool), *protocol_facts(column.protocol)])
+        title = f"{column.title}\n{facts}"
+    else:
+        title = f"Average over {panel.headings[place].details[0]}, {panel.shape.split()[1]}"
+    _print_rows(console, title, [value for line in panel.lines if (value := line.values[place])])
+    for (name, _), values in panel.published.items():
+        if values[place] is not None:
+            _say(console, f"Published: {name} {values[place]:.2f}")
 
 
 def _print_rows(console: Console, title: str, results: Sequence[Cell | Average]) -> None:
@@ -76,7 +76,8 @@ def _print_rows(console: Console, title: str, results: Sequence[Cell | Average])
 def _numbers(estimate: Estimate | None, sign: str = "") -> list[str]:
     if estimate is None:
         return [""] * 3
-    return [f"{estimate.mean:{sign}.2f}", width(estimate.ci_data), width(estimate.ci_episodes)]
+    data = "n/a" if estimate.ci_data is None else f"{estimate.ci_data:.2f}"
+    return [f"{estimate.mean:{sign}.2f}", data, f"{estimate.ci_episodes:.2f}"]
 
 
 def _print_grid(

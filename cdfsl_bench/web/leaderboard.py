@@ -14,7 +14,7 @@ from cdfsl_bench.report import load_leaderboard, notes, render, verdicts
 from cdfsl_bench.store import browse
 from cdfsl_bench.store.sweeps import find_sweep
 from cdfsl_bench.web.pages import Store, found, render_page
-from cdfsl_bench.web.table import lay_out
+from cdfsl_bench.web.table import arrange
 
 # Each result costs about a millisecond to read, pair and draw. Downloads have no limit.
 MAX_RESULTS = 400
@@ -29,7 +29,7 @@ DOWNLOADS = {
 router = APIRouter()
 
 
-class View(BaseModel):
+class Filters(BaseModel):
     sweep: str | None = None
     # Ways and shots, such as 5x1.
     shape: str | None = None
@@ -44,7 +44,7 @@ class View(BaseModel):
 
 
 @router.get("/")
-def leaderboard_page(request: Request, session: Store, view: Annotated[View, Query()]) -> HTMLResponse:
+def leaderboard_page(request: Request, session: Store, view: Annotated[Filters, Query()]) -> HTMLResponse:
     sweeps = browse.sweeps_with_results(session)
     if not sweeps and not view.sweep:
         return render_page(request, "empty.html", sweep=session.scalar(browse.sweeps_query().limit(1)))
@@ -74,7 +74,7 @@ def leaderboard_page(request: Request, session: Store, view: Annotated[View, Que
         datasets=list(dict.fromkeys(each.dataset for each in entries)),
         baselines=list(dict.fromkeys([*names, *(row.label for row in board.rows), view.against or names[0]])),
         board=board,
-        table=lay_out(board, view.sort, view.order == "ascending") if board.cells else None,
+        table=arrange(board, view.sort, view.order == "ascending") if board.cells else None,
         left_out=max(0, len(ids) - MAX_RESULTS),
         notes=notes(board),
         verdicts=verdicts(board),
@@ -83,7 +83,7 @@ def leaderboard_page(request: Request, session: Store, view: Annotated[View, Que
 
 
 @router.get("/download/{format}")
-def download(session: Store, format: str, view: Annotated[View, Query()]) -> Response:
+def download(session: Store, format: str, view: Annotated[Filters, Query()]) -> Response:
     _, suffix, media_type = found(DOWNLOADS.get(format), f'the format "{format}"')
     sweep = find_sweep(session, view.sweep or None)
     ids = [each.id for each in _filtered(browse.outline_entries(session, sweep.id), view)]
@@ -98,7 +98,7 @@ def download(session: Store, format: str, view: Annotated[View, Query()]) -> Res
     )
 
 
-def _filtered(entries: Sequence[Any], view: View) -> list[Any]:
+def _filtered(entries: Sequence[Any], view: Filters) -> list[Any]:
     methods = _chosen(view.methods, [each.name for each in entries], "row")
     datasets = _chosen(view.datasets, [each.dataset for each in entries], "data set")
     return [each for each in entries if each.name in methods and each.dataset in datasets]

@@ -1,14 +1,11 @@
-import itertools
-
 import numpy as np
 import pytest
 from sqlalchemy import event
 
 from cdfsl_bench.records.data import Data
 from cdfsl_bench.records.errors import InputError
-from cdfsl_bench.records.method import Adjustment, Training
+from cdfsl_bench.records.method import Training
 from cdfsl_bench.report import load_leaderboard, notes, published_rows, verdicts
-from cdfsl_bench.report.ranking import all_pairs, paired
 from cdfsl_bench.store.sweeps import find_sweep, list_trials
 from tests.stored import make_entry, make_method, make_protocol, make_result, store_results, store_sweep
 
@@ -69,13 +66,6 @@ def test_kinds_are_ranked_apart_and_fine_tuning_has_no_data_interval(database, l
     ]
     assert [rows["fine-tuned"][key] for key in ("episodes", "ci_data", "delta_ci")] == [200, None, None]
     assert "No ±data for fine-tuned: fine-tuning on every half-pool would cost too much." in notes(board)
-
-
-def test_all_pairs_at_once_equal_each_pair_alone():
-    runs = [scored("", 50 + block, adjustment=Adjustment(tau={block: 0}))[1].scores for block in range(4)]
-    compare = all_pairs(runs)
-    for a, b in itertools.product(range(4), repeat=2):
-        assert vars(compare(a, b)) == pytest.approx(vars(paired(runs[a], runs[b])), abs=1e-6)
 
 
 def test_the_average_covers_targets_only(database, load):

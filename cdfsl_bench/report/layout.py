@@ -1,0 +1,102 @@
+"""The one layout that the terminal, the page, Markdown and LaTeX write: methods down, data sets across."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from cdfsl_bench.report.board import Average, Cell, Column, Leaderboard, Row
+from cdfsl_bench.report.labels import protocol_facts
+from cdfsl_bench.report.notes import mark
+from cdfsl_bench.report.published import published_rows
+
+
+@dataclass(frozen=True)
+class Heading:
+    """`key` names it in an address. Without a column, it is the average over the targets."""
+
+    key: str
+    label: str
+    details: list[str]
+    column: Column | None
+
+    def __str__(self) -> str:
+        if self.column is None:
+            return self.key
+        return f"{self.label} ({', '.join(self.details)})" if self.details else self.label
+
+
+@dataclass(frozen=True)
+class Line:
+    row: Row
+    # One for each heading.
+    values: list[Cell | Average | None]
+
+    @property
+    def cells(self) -> list[Cell]:
+        return [value for value in self.values if isinstance(value, Cell)]
+
+    @property
+    def mark(self) -> str:
+        return mark(self.cells)
+
+
+@dataclass(frozen=True)
+class Panel:
+    """The results of one shape of episode."""
+
+    shape: str
+    # What every column's protocol has in common.
+    facts: list[str]
+    headings: list[Heading]
+    # By kind of row.
+    sections: dict[str, list[Line]]
+    # By name and source, an accuracy for each heading.
+    published: dict[tuple[str, str], list[float | None]]
+
+    @property
+    def lines(self) -> list[Line]:
+        return [line for lines in self.sections.values() for line in lines]
+
+
+def panels(board: Leaderboard) -> Iterator[Panel]:
+    shapes: dict[tuple[int, int], list[Column]] = defaultdict(list)
+    for column in board.columns:
+        shapes[column.protocol.ways, column.protocol.shots].append(column)
+    for (ways, shots), columns in sorted(shapes.items()):
+        yield _panel(board, ways, shots, columns)
+
+
+def stored_rows(table: dict[str, Any]) -> list[list[str]]:
+    """An artifact's table as text."""
+    return [
+        ["" if each is None else f"{each:.3f}" if isinstance(each, float) else str(each) for each in row]
+        for row in table["rows"]
+    ]
+
+
+def _panel(board: Leaderboard, ways: int, shots: int, columns: Sequence[Column]) -> Panel:
+    facts = [protocol_facts(column.protocol) for column in columns]
+    shared = [fact for fact in facts[0] if all(fact in each for each in facts)]
+    headings = [_heading(column, shared) for column in columns]
+    if any(each.shots == shots for each in board.averages):
+        targets = sum(column.role == "target" for column in columns)
+        headings.insert(targets, Heading("average", "Average", [f"{targets} targets"], None))
+
+    sections: dict[str, list[Line]] = defaultdict(list)
+    for row in board.rows:
+        found = [board.cell(row, at.column) if at.column else board.average(row, shots) for at in headings]
+        if any(found):
+            sections[row.kind].append(Line(row, found))
+    published: dict[tuple[str, str], list[float | None]] = defaultdict(lambda: [None] * len(headings))
+    for index, heading in enumerate(headings):
+        for each in published_rows(board, heading.column) if heading.column else ():
+            published[each.name, each.source][index] = each.accuracy
+    return Panel(f"{ways}-way {shots}-shot", shared, headings, dict(sections), dict(published))
+
+
+def _heading(column: Column, shared: list[str]) -> Heading:
+    said = column.label.removeprefix(column.dataset)
+    details = [fact for fact in protocol_facts(column.protocol) if fact not in shared and fact not in said]
+    details += ["source"] * (column.role == "source") + ["report pool"] * (column.pool == "report")
+    return Heading(f"data:{column.label}", column.label, details, column)
