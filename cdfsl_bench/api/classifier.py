@@ -76,7 +76,7 @@ class Classifier:
         wanted = Data.checked(
             {"data": str(data), "split": split, "reroot": reroot, "skip_damaged": skip_damaged}
         )
-        images = open_data(wanted, folder)
+        images = open_data(wanted, folder, every_split=True)
         check_images(images, search)
         choice = choose_method(options, folder, db)
         check_method(choice.method)

@@ -24,11 +24,13 @@ from cdfsl_bench.records.base import key_of
 from cdfsl_bench.records.errors import InputError
 
 TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
-LIST_SUFFIXES = (".csv", ".tsv", ".json")
+LIST_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet")
 # An archive may unpack to this many times its own size, or to the allowance if that is more.
 MAX_EXPANSION = 100
 EXPANSION_ALLOWANCE = 2**30
 
+# Goes up when `_wanted` keeps more, so that a tar's earlier copy is not used.
+_REPACK_VERSION = 2
 _CORRUPT = (zipfile.BadZipFile, tarfile.TarError, lzma.LZMAError, zlib.error, EOFError)
 
 
@@ -88,7 +90,7 @@ class Zip(Tree):
 def open_tar(path: Path, cache: Cache) -> Zip:
     """A tar archive can only be read from its start, so it is copied once into a zip in the cache."""
     status = path.stat()
-    key = key_of(str(path), status.st_size, status.st_mtime_ns)
+    key = key_of(_REPACK_VERSION, str(path), status.st_size, status.st_mtime_ns)
     return Zip(path, cache.fetch("archives", f"{key}.zip", partial(_repack, path)))
 
 
@@ -135,6 +137,8 @@ def _member_content(tar: tarfile.TarFile, member: tarfile.TarInfo, path: Path) -
 
 def _inside(name: str, archive: Path) -> str:
     tidy = tidy_path(name)
+    if not tidy.strip("/"):
+        return "."  # Dropbox lists the archive's own top folder as "/".
     if re.match(r"/|\.\.(/|$)|[A-Za-z]:/", tidy):
         raise InputError(
             f'{archive} has an entry that leaves its folder: "{name}". Get a clean copy of the archive.'

@@ -3,29 +3,45 @@
 import io
 import warnings
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, TiffImagePlugin, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, PpmImagePlugin, UnidentifiedImageError
 
+from cdfsl_bench.data import png
 from cdfsl_bench.data.files import Folder, UnreadableError
+from cdfsl_bench.data.raster import (
+    FLOATING,
+    STACK,
+    TOO_LARGE,
+    Raster,
+    UnsupportedError,
+    check_size,
+    unsigned,
+    upright,
+)
 from cdfsl_bench.records.data import Preprocessing
 from cdfsl_bench.records.errors import InputError
 
-MAX_PIXELS = 80_000_000
-BIT_DEPTHS = (8, 10, 12, 14, 16)
-_FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF", "PPM")
-_TOO_LARGE = f"past the limit of {MAX_PIXELS:,} pixels; reduce it or cut it into tiles"
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "PPM")
+_TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
-# Pillow warns of a little more than MAX_PIXELS, which is refused here anyway.
+# Pillow warns of a little more than MAX_PIXELS, which is refused here anyway, and of odd EXIF tags.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.TiffImagePlugin")
 
 
-class UnsupportedError(UnreadableError):
-    """The file may be whole, but it is not one grey or colour picture."""
+class Examined(NamedTuple):
+    """What a whole set needs to know of one file. The fields are those of its `Raster`."""
+
+    bit_depth: int = 0
+    is_grey: bool = False
+    revised: bool = False
+    note: str = ""
 
 
 def read_image(path: Path, bit_depth: int | None = None) -> Image.Image:
-    """The picture in RGB. Without `bit_depth`, 16-bit grey is scaled by the depth that this image uses."""
+    """The picture in RGB. Without `bit_depth`, this image alone decides how 16-bit values are scaled."""
     try:
         return decode(Folder(path.parent).read(path.name), bit_depth)
     except UnreadableError as error:
@@ -42,75 +58,83 @@ def preprocess(image: Image.Image, preprocessing: Preprocessing) -> np.ndarray:
 
 
 def decode(content: bytes, bit_depth: int | None) -> Image.Image:
-    image = _load(content)
-    if image.mode.startswith("I"):
-        values = _deep_values(image)
-        white = 2 ** (bit_depth or _depth_of(values)) - 1
-        image = Image.fromarray(np.rint(np.minimum(values, white) * (255 / white)).astype(np.uint8))
+    loaded = _load(content)
+    image = loaded.picture(bit_depth) if isinstance(loaded, Raster) else loaded
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def examine(content: bytes) -> int:
-    """Decode the whole file. Returns the bit depth that a 16-bit grey image uses, and 0 for any other."""
-    image = _load(content, small=True)
-    return _depth_of(_deep_values(image)) if image.mode.startswith("I") else 0
+def examine(content: bytes) -> Examined:
+    """Decode the whole file, as cheaply as its format allows."""
+    loaded = _load(content, small=True)
+    if isinstance(loaded, Raster):
+        return Examined(loaded.bit_depth, loaded.is_grey, loaded.revised, loaded.note)
+    return Examined()
 
 
-def _load(content: bytes, small: bool = False) -> Image.Image:
+def _load(content: bytes, small: bool = False) -> Raster | Image.Image:
     if not content:
         raise UnreadableError("the file is empty")
     try:
-        _refuse_bands(content)
-        image = Image.open(io.BytesIO(content), formats=_FORMATS)
-        if image.width * image.height > MAX_PIXELS:
-            raise UnsupportedError(_TOO_LARGE)
-        # A camera's JPEG often carries a preview as a second frame.
-        if image.format != "MPO" and getattr(image, "is_animated", False):
-            raise UnsupportedError("an image stack; save each frame as a file of its own")
-        if image.mode == "F":
-            raise UnsupportedError("floating-point pixels; save it with 8 or 16 bits")
-        if small:
-            image.draft(None, (1, 1))  # A JPEG is still read to its end, at a fraction of the cost.
-        image.load()
-        ImageOps.exif_transpose(image, in_place=True)
+        if content.startswith(_TIFF_STARTS):
+            from cdfsl_bench.data.tiff import load_tiff
+
+            return load_tiff(content)
+        if content.startswith(png.SIGNATURE):
+            return _load_png(content)
+        return _load_plain(content, small)
     except Image.DecompressionBombError:
-        raise UnsupportedError(_TOO_LARGE) from None
+        raise UnsupportedError(TOO_LARGE) from None
     except UnidentifiedImageError:
         raise UnreadableError("not a JPEG, PNG, TIFF, WebP, BMP, GIF or PNM image") from None
-    except (UnreadableError, MemoryError):
+    except (UnreadableError, MemoryError, ImportError):
         raise
-    except Exception as error:  # Pillow's decoders answer bad bytes with a dozen kinds of exception.
+    except Exception as error:  # Decoders answer bad bytes with a dozen kinds of exception.
         raise UnreadableError(f"cut short or corrupt ({error})") from None
-    return image
 
 
-def _refuse_bands(content: bytes) -> None:
-    """Pillow takes a multispectral TIFF for no image at all, or for its first bands."""
-    if content[:4] not in (b"II*\0", b"MM\0*"):
-        return
-    tags = TiffImagePlugin.ImageFileDirectory_v2(content[:8])
-    file = io.BytesIO(content)
-    file.seek(tags.next)
-    tags.load(file)
-    bands = tags.get(ExifTags.Base.SamplesPerPixel, 1)
-    is_cmyk = tags.get(ExifTags.Base.PhotometricInterpretation) == 5
-    if bands == 13:
-        raise UnsupportedError(
-            "a 13-band TIFF; for EuroSAT, use the RGB version (cdfsl-bench data get eurosat)"
-        )
-    if bands > 4 + is_cmyk:
-        raise UnsupportedError(f"a {bands}-band TIFF; save three of its bands as RGB")
+def _load_png(content: bytes) -> Raster | Image.Image:
+    try:
+        return _load_plain(content)
+    except (OSError, SyntaxError, ValueError):
+        # Pillow gives up at a text or profile that is broken or large, where viewers go on.
+        return _load_plain(png.without_metadata(content))
 
 
-def _deep_values(image: Image.Image) -> np.ndarray:
-    values = np.asarray(image)
-    if values.min() < 0 or values.max() >= 2**16:
-        raise UnsupportedError("negative or 32-bit pixels; save it with 8 or 16 bits, unsigned")
-    return values.astype(np.float32)
+def _load_plain(content: bytes, small: bool = False) -> Raster | Image.Image:
+    image = Image.open(io.BytesIO(content), formats=_FORMATS)
+    check_size(*image.size)
+    # A camera's JPEG often carries a preview as a second frame.
+    if image.format != "MPO" and getattr(image, "is_animated", False):
+        raise UnsupportedError(STACK)
+    if image.mode == "F":
+        raise UnsupportedError(FLOATING)
+    # Any other largest value in a PPM's header is the white that the file really uses.
+    if image.format == "PPM" and image.tile[0][3] == ("RGB", 2**16 - 1):
+        return _deep_ppm(content, image)
+    if small:
+        image.draft(None, (1, 1))  # A JPEG is still read to its end, at a fraction of the cost.
+    image.load()
+    orientation = _orientation(image)
+    if image.format == "PNG" and png.has_deep_colour(content):
+        return png.deep_png(content, orientation)
+    if image.mode.startswith("I"):
+        return Raster(unsigned(np.atleast_3d(image)), orientation=orientation)
+    return upright(image, orientation)
 
 
-def _depth_of(values: np.ndarray) -> int:
-    peak = values.max()
-    return next(depth for depth in BIT_DEPTHS if peak < 2**depth)
+def _deep_ppm(content: bytes, image: ImageFile.ImageFile) -> Raster:
+    """Pillow keeps 16 bits only of grey, so the values are read as a grey image three times as wide."""
+    kind = "P2" if content.startswith(b"P3") else "P5"
+    header = f"{kind} {3 * image.width} {image.height} 65535\n".encode()
+    grey = PpmImagePlugin.PpmImageFile(io.BytesIO(header + content[image.tile[0][2] :]))
+    grey.load()
+    return Raster(unsigned(np.asarray(grey)).reshape(image.height, image.width, 3))
+
+
+def _orientation(image: Image.Image) -> object:
+    try:
+        return image.getexif().get(ExifTags.Base.Orientation)
+    except Exception:  # EXIF that cannot be parsed, in whichever way, leaves the picture as it is stored.
+        return None

@@ -10,7 +10,10 @@ from pathlib import Path
 
 from cdfsl_bench.records.errors import InputError
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".tif", ".tiff", ".webp", ".bmp", ".gif", ".pgm", ".ppm")
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jfif", ".png", ".tif", ".tiff", ".webp", ".bmp", ".gif"),
+    *(".pgm", ".ppm", ".pnm"),
+)
 # Kept in the listing so that they are refused by name, and never left out unnoticed.
 FOREIGN_SUFFIXES = (".heic", ".heif", ".avif", ".jp2", ".dcm", ".nii", ".nii.gz")
 MAX_FILES = 2_000_000

@@ -24,7 +24,7 @@ class ImageSet:
     classes: tuple[str, ...]
     labels: np.ndarray  # int64, into `classes`
     digests: np.ndarray  # the content's hash, as hex text
-    # int64. A patient's or lesion's images share a group, and so do byte-identical files.
+    # int64. A patient's or lesion's images share a group, and so do copies of one photo.
     groups: np.ndarray
     splits: np.ndarray  # "train", "val", "test", or "" where the set has none
     paths: np.ndarray  # as shown to the user: relative to the set's folder or archive
@@ -36,8 +36,10 @@ class ImageSet:
     standard: str | None = None
     # Whether a mirror image keeps its label.
     flips: bool = True
-    # The bits that the set's 16-bit grey images really use; None where it has no such image.
+    # The bits that the set's 16-bit images really use; None where it has no such image.
     bit_depth: int | None = None
+    # Stands in keys for whatever, beside the files' bytes, decides the pixels.
+    decoding: int | str | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -52,7 +54,7 @@ class ImageSet:
         _, first, group = np.unique(self.groups, return_index=True, return_inverse=True)
         members = hashlib.sha256("".join(self.digests.tolist()).encode())
         members.update(np.stack([self.labels, first[group]]).astype("<i8").tobytes())
-        return key_of(self.classes, members.hexdigest(), self.bit_depth)
+        return key_of(self.classes, members.hexdigest(), self.decoding)
 
     def subset(self, members: np.ndarray) -> Self:
         """The images that a mask or ascending indices pick. Classes left empty are dropped."""

@@ -11,11 +11,13 @@ import numpy as np
 from cdfsl_bench.cache import Workdir
 from cdfsl_bench.data.archives import LIST_SUFFIXES
 from cdfsl_bench.data.builtin import BUILTIN
+from cdfsl_bench.data.groups import group_images
 from cdfsl_bench.data.imageset import ImageSet
 from cdfsl_bench.data.layouts import read_layout
 from cdfsl_bench.data.layouts.listing import SPLITS, Listed, Listing, class_name, split_named
 from cdfsl_bench.data.layouts.paths import is_absolute
 from cdfsl_bench.data.origin import Origin
+from cdfsl_bench.data.scaling import scaling_of
 from cdfsl_bench.data.scan import MISSING, Progress, Scanned, scan
 from cdfsl_bench.data.standards import STANDARDS, recognise
 from cdfsl_bench.records.base import key_of, suggest
@@ -45,20 +47,28 @@ def locate(data: Data, base: Path) -> Data:
     return data.replace(**changes)
 
 
-def open_data(data: Data, workdir: Workdir, progress: Progress | None = None) -> ImageSet:
-    """Index a set and check every image. `progress` is told how many files are done, and of how many."""
-    found = survey(data, workdir, progress)
+def open_data(
+    data: Data, workdir: Workdir, progress: Progress | None = None, *, every_split: bool = False
+) -> ImageSet:
+    """Index a set and check every image. `progress` is told how many files are done, and of how many.
+
+    `every_split` also reads the splits that the benchmark's protocol leaves out.
+    """
+    found = survey(data, workdir, progress, every_split=every_split)
     if found.damaged and not data.skip_damaged:
         raise damage_error(data, found.damaged, len(found.images))
     return found.images
 
 
-def survey(data: Data, workdir: Workdir, progress: Progress | None = None) -> Survey:
+def survey(
+    data: Data, workdir: Workdir, progress: Progress | None = None, *, every_split: bool = False
+) -> Survey:
     """As `open_data`, but damaged files are an error only where no image is left."""
     located = locate(data, Path.cwd())
     origin, chosen = _find(located.data, workdir)
+    other_split = data.split is not None and split_named(data.split) != "train"
     with origin.open(workdir.cache) as tree:
-        listing = read_layout(tree, chosen, located.reroot)
+        listing = read_layout(tree, chosen, located.reroot, every_split or other_split)
         entries = _in_split(listing.entries, data)
         verdicts = scan(tree, [entry.path for entry in entries], workdir.cache, progress)
     judged = list(zip(entries, verdicts, strict=True))
@@ -159,22 +169,22 @@ def _assemble(
     entries = [entry for entry, _ in kept]
     digests = [verdict.digest for _, verdict in kept]
     counts = Counter(entry.label for entry in entries)
-    bit_depth = max(verdict.bit_depth for _, verdict in kept) or None
+    scaling = scaling_of([verdict.traits for _, verdict in kept])
+    groups, group_notes = group_images(entries, digests)
 
     notes = list(listing.notes)
     listed = {entry.label for entry in listing.entries}
     standard = STANDARDS[listing.benchmark] if listing.benchmark else recognise(listed)
     usable = Counter(entry.label for entry in listing.entries if entry.path not in damaged)
     difference = standard and standard.difference(usable)
-    if difference:
+    if standard and difference and not standard.is_whole_splits(counts):
         notes.insert(0, f"non-standard copy: {difference}")
     if damaged:
         names = ", ".join(list(damaged)[:3]) + (", ..." if len(damaged) > 3 else "")
         notes.append(f"skipped {len(damaged):,} damaged or missing image(s): {names}")
     if repeats := len(entries) - len({entry.path for entry in entries}):
         notes.append(f"{repeats:,} image(s) are listed in more than one split, and count once for each")
-    if bit_depth:
-        notes.append(f"16-bit grey images are scaled as {bit_depth}-bit")
+    notes += [*group_notes, *scaling.notes]
     whole = len(entries) == len(listing.entries)
 
     builtin = data.data in BUILTIN
@@ -185,39 +195,18 @@ def _assemble(
         classes=tuple(counts),
         labels=np.repeat(np.arange(len(counts), dtype=np.int64), list(counts.values())),
         digests=np.array(digests),
-        groups=_join_groups(digests, [entry.group for entry in entries]),
+        groups=groups,
         splits=np.array([entry.split for entry in entries]),
         paths=np.array([entry.path for entry in entries], dtype=object),
         origin=origin,
         notes=tuple(map(class_name, notes)),
         standard=standard.name if standard and whole and not difference else None,
         flips=not builtin,
-        bit_depth=bit_depth,
+        bit_depth=scaling.bit_depth,
+        decoding=scaling.key,
     )
 
 
 def _stem(place: str) -> str:
     path = Path(place)
     return class_name(path.stem.removesuffix(".tar") if path.is_file() else path.name)
-
-
-def _join_groups(digests: list[str], groups: list[str]) -> np.ndarray:
-    """One number for all images that equal content or a shared group links together."""
-    if not any(groups):
-        numbers: dict[str, int] = {}
-        return np.array([numbers.setdefault(digest, len(numbers)) for digest in digests], dtype=np.int64)
-
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
-    size = len(digests)
-    twins = _first_alike(digests)
-    mates = np.where(np.array(groups) == "", np.arange(size), _first_alike(groups))
-    links = (np.tile(np.arange(size), 2), np.concatenate([twins, mates]))
-    graph = coo_array((np.ones(2 * size), links), shape=(size, size))
-    return connected_components(graph, directed=False)[1].astype(np.int64)
-
-
-def _first_alike(values: list[str]) -> np.ndarray:
-    _, first, inverse = np.unique(values, return_index=True, return_inverse=True)
-    return first[inverse]

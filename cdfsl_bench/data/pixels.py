@@ -19,7 +19,7 @@ from cdfsl_bench.records.errors import InputError
 def load_pixels(images: ImageSet, preprocessing: Preprocessing, cache: Cache) -> np.ndarray:
     """A read-only memory map, (images, size, size, 3) uint8, in the set's order."""
     members = digest_of("".join(images.digests.tolist()).encode())
-    key = key_of(members, images.bit_depth, preprocessing.key)
+    key = key_of(members, images.decoding, preprocessing.key)
     path = cache.fetch("pixels", f"{key}.npy", partial(_write, images, preprocessing, cache))
     return np.load(path, mmap_mode="r")
 

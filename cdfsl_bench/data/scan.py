@@ -7,21 +7,21 @@ from functools import partial
 from typing import NamedTuple
 
 from cdfsl_bench.cache import Cache
-from cdfsl_bench.data.decode import examine
+from cdfsl_bench.data.decode import Examined, examine
 from cdfsl_bench.data.files import Tree, UnreadableError
 from cdfsl_bench.data.threads import in_threads
 from cdfsl_bench.records.base import key_of
 
 MISSING = "no such file"
-_VERSION = 1
+_VERSION = 2
 
 Progress = Callable[[int, int], object]
 
 
 class Scanned(NamedTuple):
     digest: str = ""
-    bit_depth: int = 0
     problem: str = ""
+    traits: Examined = Examined()
 
 
 def digest_of(content: bytes) -> str:
@@ -40,7 +40,8 @@ def scan(tree: Tree, names: Sequence[str], cache: Cache, progress: Progress | No
         if stamp is None:
             verdicts[name] = Scanned(problem=MISSING)
         elif name in known and known[name][0] == stamp:
-            verdicts[name] = Scanned(*known[name][1:])
+            _, digest, problem, traits = known[name]
+            verdicts[name] = Scanned(digest, problem, Examined(*traits))
         else:
             stale[name] = stamp
     learned = False
@@ -64,6 +65,6 @@ def _judge(tree: Tree, name: str) -> tuple[str, Scanned]:
     try:
         content = tree.read(name)
         digest = digest_of(content)
-        return name, Scanned(digest, examine(content))
+        return name, Scanned(digest, traits=examine(content))
     except UnreadableError as error:
         return name, Scanned(digest, problem=str(error))

@@ -24,6 +24,8 @@ class Standard:
     tolerance: int = 0
     # Empty where copies spell the names differently.
     class_names: tuple[str, ...] = ()
+    # The classes of each split, for a set of equally large classes that is split by class.
+    splits: tuple[frozenset[str], ...] = ()
     downloads: tuple[Download, ...] = ()
     # For a set that cannot be fetched without a login or a browser.
     instructions: str = ""
@@ -40,22 +42,33 @@ class Standard:
             return f'{self.title} has no class "{others[0]}"'
         return None
 
+    def is_whole_splits(self, counts: Mapping[str, int]) -> bool:
+        """Whether these class sizes are those of one or more of the set's splits, with nothing missing."""
+        classes = [name for split in self.splits if not split.isdisjoint(counts) for name in split]
+        return counts == dict.fromkeys(classes, self.images // self.classes)
+
 
 _EUROSAT_CLASSES = """
     AnnualCrop Forest HerbaceousVegetation Highway Industrial Pasture PermanentCrop Residential River SeaLake
 """
-_MINIIMAGENET_CLASSES = """
-    n01532829 n01558993 n01704323 n01749939 n01770081 n01843383 n01855672 n01910747 n01930112 n01981276
-    n02074367 n02089867 n02091244 n02091831 n02099601 n02101006 n02105505 n02108089 n02108551 n02108915
-    n02110063 n02110341 n02111277 n02113712 n02114548 n02116738 n02120079 n02129165 n02138441 n02165456
-    n02174001 n02219486 n02443484 n02457408 n02606052 n02687172 n02747177 n02795169 n02823428 n02871525
-    n02950826 n02966193 n02971356 n02981792 n03017168 n03047690 n03062245 n03075370 n03127925 n03146219
-    n03207743 n03220513 n03272010 n03337140 n03347037 n03400231 n03417042 n03476684 n03527444 n03535780
-    n03544143 n03584254 n03676483 n03770439 n03773504 n03775546 n03838899 n03854065 n03888605 n03908618
-    n03924679 n03980874 n03998194 n04067472 n04146614 n04149813 n04243546 n04251144 n04258138 n04275548
-    n04296562 n04389033 n04418357 n04435653 n04443257 n04509417 n04515003 n04522168 n04596742 n04604644
-    n04612504 n06794110 n07584110 n07613480 n07697537 n07747607 n09246464 n09256479 n13054560 n13133613
+_MINIIMAGENET_TRAIN = """
+    n01532829 n01558993 n01704323 n01749939 n01770081 n01843383 n01910747 n02074367 n02089867 n02091831
+    n02101006 n02105505 n02108089 n02108551 n02108915 n02111277 n02113712 n02120079 n02165456 n02457408
+    n02606052 n02687172 n02747177 n02795169 n02823428 n02966193 n03017168 n03047690 n03062245 n03207743
+    n03220513 n03337140 n03347037 n03400231 n03476684 n03527444 n03676483 n03838899 n03854065 n03888605
+    n03908618 n03924679 n03998194 n04067472 n04243546 n04251144 n04258138 n04275548 n04296562 n04389033
+    n04435653 n04443257 n04509417 n04515003 n04596742 n04604644 n04612504 n06794110 n07584110 n07697537
+    n07747607 n09246464 n13054560 n13133613
 """
+_MINIIMAGENET_VAL = """
+    n01855672 n02091244 n02114548 n02138441 n02174001 n02950826 n02971356 n02981792 n03075370 n03417042
+    n03535780 n03584254 n03770439 n03773504 n03980874 n09256479
+"""
+_MINIIMAGENET_TEST = """
+    n01930112 n01981276 n02099601 n02110063 n02110341 n02116738 n02129165 n02219486 n02443484 n02871525
+    n03127925 n03146219 n03272010 n03544143 n03775546 n04146614 n04149813 n04418357 n04522168 n07613480
+"""
+_MINIIMAGENET_SPLITS = (_MINIIMAGENET_TRAIN.split(), _MINIIMAGENET_VAL.split(), _MINIIMAGENET_TEST.split())
 _CROP_CLASS = re.compile(
     r"(Apple|Blueberry|Cherry|Corn|Grape|Orange|Peach|Pepper|Potato|Raspberry|Soybean|Squash|Strawberry|Tomato)"
     r"[_, ]"
@@ -122,7 +135,8 @@ MINIIMAGENET = Standard(
     licence="ImageNet's terms: non-commercial research",
     images=60_000,
     classes=100,
-    class_names=tuple(_MINIIMAGENET_CLASSES.split()),
+    class_names=tuple(sorted(name for split in _MINIIMAGENET_SPLITS for name in split)),
+    splits=tuple(map(frozenset, _MINIIMAGENET_SPLITS)),
     instructions=(
         "Log in at https://image-net.org and accept its terms, which cover these images. You need either "
         "an images folder with Ravi and Larochelle's train.csv, val.csv and test.csv, or train, val and "

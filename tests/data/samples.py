@@ -4,6 +4,7 @@ import io
 import zipfile
 
 import numpy as np
+import tifffile
 from PIL import Image
 
 from cdfsl_bench.data import open_data
@@ -13,6 +14,18 @@ from cdfsl_bench.records.data import Data
 def encoded(image, kind="PNG", **options):
     content = io.BytesIO()
     image.save(content, kind, **options)
+    return content.getvalue()
+
+
+def tiff(*pages, **options):
+    """Arrays as the pages of a TIFF. A page may be a pair of an array and options of its own."""
+    content = io.BytesIO()
+    with tifffile.TiffWriter(
+        content, byteorder=options.pop("byteorder", "<"), bigtiff=options.pop("bigtiff", False)
+    ) as file:
+        for page in pages:
+            values, own = page if isinstance(page, tuple) else (page, {})
+            file.write(values, metadata=None, **options | own)
     return content.getvalue()
 
 

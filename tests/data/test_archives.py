@@ -40,6 +40,10 @@ def test_windows_separators_in_a_zip_are_folders(tmp_path, workdir, pets):
     assert opened(zipped(tmp_path / "a.zip", files), workdir).fingerprint == pets.fingerprint
 
 
+def test_the_entry_that_dropbox_adds_for_the_top_folder_is_passed_over(tmp_path, workdir, pets):
+    assert opened(zipped(tmp_path / "a.zip", {"/": ""} | PETS), workdir).fingerprint == pets.fingerprint
+
+
 def test_a_link_inside_a_tar_is_followed(tmp_path, workdir, pets):
     files = {name.replace("dog/d.png", "store/d.bin"): content for name, content in PETS.items()}
     path = tarred(tmp_path / "a.tar.gz", files, links=[("dog/d.png", "../store/d.bin")])

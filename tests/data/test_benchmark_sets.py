@@ -3,9 +3,10 @@ from dataclasses import replace
 
 import pytest
 
-from cdfsl_bench.data import standards
+from cdfsl_bench.data import open_data, standards
+from cdfsl_bench.records.data import Data
 from cdfsl_bench.records.errors import InputError
-from tests.data.samples import groups_of, labels_of, noise, opened, under, write
+from tests.data.samples import by_file, groups_of, labels_of, noise, opened, under, write
 
 LESIONS = {f"ISIC_{number}.jpg": noise(number, "JPEG") for number in range(3)}
 ONE_HOT = (
@@ -87,6 +88,29 @@ def test_cropdiseases_is_its_train_folder_only(open_files):
         under("dataset/train", train) | under("dataset/test", test) | under("dataset/dataset/train", train)
     )
     assert (images.name, sorted(images.paths)) == ("cropdiseases", sorted(under("dataset/train", train)))
+
+
+def test_the_train_only_rule_holds_only_for_the_benchmarks_protocol(open_files, tmp_path, workdir):
+    train = {"Apple___healthy/a.JPG": noise(0), "Potato___Late_blight/b.JPG": noise(1)}
+    others = {"valid/Apple___healthy/c.JPG": noise(2), "test/test/d.JPG": noise(3)}
+    benchmark = open_files(under("train", train) | others)
+    assert benchmark.notes[1] == "left out 2 image(s) outside the train folder, as the benchmark does"
+    assert open_files({}, split="train").key == benchmark.key
+    assert labels_of(open_files({}, split="valid")) == {"c.JPG": "Apple___healthy"}
+    whole = open_data(Data(data=str(tmp_path / "set")), workdir, every_split=True)
+    assert by_file(whole, whole.splits) == {"a.JPG": "train", "b.JPG": "train", "c.JPG": "val"}
+
+
+def test_a_complete_split_of_miniimagenet_is_not_marked(open_files, monkeypatch):
+    monkeypatch.setitem(standards.STANDARDS, "miniimagenet", replace(standards.MINIIMAGENET, images=100))
+    train, _, test = map(sorted, standards.MINIIMAGENET.splits)
+    files = {f"test/{wnid}/a.png": noise(seed) for seed, wnid in enumerate(test)}
+    assert (len(train), len(test)) == (64, 20)
+    alone = open_files(files)
+    assert (alone.name, alone.notes, alone.standard) == ("miniimagenet", (), None)
+    assert open_files({f"train/{train[0]}/a.png": noise(50)}, split="test").notes == ()
+    assert open_files({}).notes[0].startswith("non-standard copy")
+    assert open_files({f"test/{test[0]}/b.png": noise(51)}, split="test").notes[0].startswith("non-standard")
 
 
 def test_miniimagenet_is_recognised_as_class_folders(open_files):

@@ -8,7 +8,7 @@ from PIL import ExifTags, Image
 from cdfsl_bench.data import find_images, load_pixels, preprocess, read_image
 from cdfsl_bench.records.data import Preprocessing
 from cdfsl_bench.records.errors import InputError
-from tests.data.samples import PETS, by_file, encoded, noise, opened, write
+from tests.data.samples import PETS, by_file, encoded, noise, opened, tiff, write
 
 ORANGE = (200, 100, 50)
 SWATCH = Image.new("RGB", (8, 8), ORANGE)
@@ -20,11 +20,7 @@ def grey16(value, kind="PNG", order="<"):
 
 
 def multiband_tiff(bands):
-    """One pixel of 16-bit bands, which Pillow cannot write."""
-    tags = {256: 1, 257: 1, 258: 16, 259: 1, 262: 1, 273: 8, 277: bands, 278: 1, 279: 2 * bands}
-    directory = b"".join(struct.pack("<HHII", tag, 3, 1, value) for tag, value in tags.items())
-    start = b"II*\0" + struct.pack("<I", 8 + 2 * bands)
-    return start + bytes(2 * bands) + struct.pack("<H", len(tags)) + directory + bytes(4)
+    return tiff(np.zeros((2, 2, bands), np.uint16), photometric="minisblack", planarconfig="contig")
 
 
 def png_claiming(side):
@@ -68,6 +64,43 @@ def test_exif_rotation_is_applied(tmp_path, kind):
     np.testing.assert_allclose(read_image(tmp_path / "a"), upright, atol=8)
 
 
+def chunk(kind, body, checksum=None):
+    return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", checksum or zlib.crc32(kind + body))
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP"])
+def test_a_mistyped_exif_tag_does_not_stop_the_rotation(tmp_path, kind):
+    upright = np.zeros((32, 16, 3), np.uint8)
+    upright[:16] = 255
+    # Orientation 6, and a resolution written as text where a fraction belongs.
+    tags = struct.pack("<HHII", 274, 3, 1, 6) + struct.pack("<HHI4s", 282, 2, 3, b"72")
+    exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + tags + bytes(4)
+    write(tmp_path, {"a": encoded(Image.fromarray(np.rot90(upright)), kind, exif=exif)})
+    np.testing.assert_allclose(read_image(tmp_path / "a"), upright, atol=8)
+
+
+@pytest.mark.parametrize("before_pixels", [True, False])
+@pytest.mark.parametrize(
+    "extra",
+    [
+        chunk(b"eXIf", b"not EXIF at all"),
+        chunk(b"tEXt", b"Raw profile type exif\0\nexif\n4\nnot hex"),
+        chunk(b"iTXt", b"XML:com.adobe.xmp\0\1\0\0\0" + zlib.compress(b" " * 2**21)),
+        chunk(b"iCCP", b"profile\0\0" + zlib.compress(bytes(2**21))),
+        chunk(b"tEXt", b"Comment\0edited", checksum=1),
+        chunk(b"pHYs", b"\0"),
+    ],
+    ids=["bad EXIF", "bad EXIF text", "large XMP", "large profile", "wrong checksum", "short chunk"],
+)
+def test_a_png_with_odd_metadata_is_read(tmp_path, extra, before_pixels):
+    clean = encoded(SWATCH)
+    at = 33 if before_pixels else -12
+    write(tmp_path, {"a.png": clean[:at] + extra + clean[at:], "cut.png": clean[:33] + extra + clean[33:48]})
+    np.testing.assert_array_equal(read_image(tmp_path / "a.png"), SWATCH)
+    with pytest.raises(InputError, match="cut short"):
+        read_image(tmp_path / "cut.png")
+
+
 @pytest.mark.parametrize("depth", [8, 10, 12, 14, 16])
 def test_16_bit_grey_is_scaled_by_the_depth_of_the_whole_set(open_files, workdir, depth):
     white = 2**depth - 1
@@ -96,6 +129,11 @@ def test_a_new_image_is_read_at_the_recorded_depth_and_clipped(tmp_path):
         (encoded(Image.new("I", (8, 8), -1000), "TIFF"), "negative or 32-bit pixels"),
         (png_claiming(9_000), "past the limit of 80,000,000 pixels"),
         (png_claiming(100_000), "past the limit of 80,000,000 pixels"),
+        (tiff(np.ones((8, 8, 3), np.float32), photometric="rgb"), "floating-point pixels"),
+        (tiff(np.ones((8, 8, 3), np.uint16), photometric="cielab"), "16-bit TIFF in CIELAB colour"),
+        (tiff(np.ones((8, 8), np.uint8), np.ones((7, 5), np.uint8)), "an image stack"),
+        (tiff(np.ones((8, 8, 3), np.uint16), photometric="rgb")[:-40], "cut short"),
+        (b"II*\0" + bytes(20), "cut short"),
         (b"<html>Not found</html>", "not a JPEG, PNG"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

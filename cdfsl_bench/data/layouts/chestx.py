@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from cdfsl_bench.data.layouts.listing import Listed, Listing, without_repeats
 from cdfsl_bench.data.layouts.paths import Finder
-from cdfsl_bench.data.layouts.table import Csv
+from cdfsl_bench.data.layouts.table import LabelTable
 from cdfsl_bench.data.standards import CHESTX
 from cdfsl_bench.records.errors import InputError
 
@@ -17,14 +17,14 @@ _FINDINGS = {
 }
 
 
-def read_chestx(tables: list[Csv], finder: Finder) -> Listing | None:
+def read_chestx(tables: list[LabelTable], finder: Finder) -> Listing | None:
     table = next((table for table in tables if table.column("findinglabels")), None)
     if table is None:
         return None
     return Listing("ChestX CSV", without_repeats(_entries(table, finder)), benchmark=CHESTX.name)
 
 
-def _entries(table: Csv, finder: Finder) -> Iterator[tuple[str, Listed]]:
+def _entries(table: LabelTable, finder: Finder) -> Iterator[tuple[str, Listed]]:
     file = table.file_column
     for row in table.rows():
         image, text = row.need(file), row.need("findinglabels")

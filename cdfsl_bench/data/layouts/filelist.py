@@ -1,13 +1,12 @@
 """The `base.json`, `val.json` and `novel.json` lists of earlier few-shot codebases."""
 
-import json
 import posixpath
 from pathlib import PurePosixPath
-from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from cdfsl_bench.data.files import Tree
+from cdfsl_bench.data.layouts.jsontable import parse_json
 from cdfsl_bench.data.layouts.listing import Listed, Listing, class_name, split_within, without_repeats
 from cdfsl_bench.data.layouts.paths import Finder
 from cdfsl_bench.data.layouts.table import read_text
@@ -42,14 +41,8 @@ def read_filelists(tree: Tree, names: list[str], finder: Finder) -> Listing:
 
 
 def _parse(tree: Tree, name: str) -> _FileList:
-    def once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        if len(values := dict(pairs)) < len(pairs):
-            raise ValueError("a key appears twice")
-        return values
-
-    text = read_text(tree, name)
     try:
-        content = _FileList.model_validate(json.loads(text, object_pairs_hook=once_each))
+        content = _FileList.model_validate(parse_json(read_text(tree, name), name))
     except ValidationError as error:
         detail = error.errors()[0]
         where = ".".join(map(str, detail["loc"]))
@@ -58,8 +51,6 @@ def _parse(tree: Tree, name: str) -> _FileList:
             f'{name} is not a file list ({problem}). It needs "image_names", a list of paths, and '
             '"image_labels", a list of whole numbers.'
         ) from None
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{name} is not valid JSON: {error}.") from None
     if len(content.image_names) != len(content.image_labels):
         raise InputError(
             f"{name} has {len(content.image_names):,} image_names and {len(content.image_labels):,} "

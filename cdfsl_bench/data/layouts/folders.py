@@ -3,9 +3,11 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 
-from cdfsl_bench.data.files import Tree, no_images
+from cdfsl_bench.data.files import no_images
 from cdfsl_bench.data.layouts.listing import Listed, Listing, class_name, split_named, split_within
+from cdfsl_bench.data.layouts.placeholders import is_no_class
 from cdfsl_bench.records.errors import InputError
 
 
@@ -23,13 +25,13 @@ class _Node:
             yield from child.everything()
 
 
-def read_folders(tree: Tree) -> Listing:
-    if not tree.images:
-        raise no_images(tree.path)
-    top = _unwrap(_nest(tree.images))
+def read_folders(images: list[str], place: Path) -> Listing:
+    if not images:
+        raise no_images(place)
+    top = _unwrap(_nest(images))
     if not top.children:
         raise InputError(
-            f"the images in {tree.path / top.path} are all in one folder, so they have no labels. "
+            f"the images in {place / top.path} are all in one folder, so they have no labels. "
             'Put each class in a folder of its own, or add a CSV with the columns "file" and "label".'
         )
     if all(map(split_within, top.children)):
@@ -38,17 +40,27 @@ def read_folders(tree: Tree) -> Listing:
         ]
     else:
         parents = [(top, next(filter(None, map(split_named, reversed(top.path.split("/")))), ""))]
-    entries = [entry for parent, split in parents for entry in _classes_in(parent, split, tree)]
+    entries = [entry for parent, split in parents for entry in _classes_in(parent, split, place)]
+    entries = _without_unlabelled_test(entries)
     if not entries:
         raise InputError(
-            f"{', '.join(top.children)} in {tree.path / top.path} are splits, not classes. "
+            f"{', '.join(top.children)} in {place / top.path} are splits, not classes. "
             'Give each a folder for every class, or add a CSV with the columns "file" and "label".'
         )
     notes = []
-    if len(entries) < len(tree.images):
-        loose = sorted(set(tree.images) - {entry.path for entry in entries})
+    if len(entries) < len(images):
+        loose = sorted(set(images) - {entry.path for entry in entries})
         notes.append(f"left out {len(loose):,} image(s) outside the class folders, such as {loose[0]}")
     return Listing("class folders", entries, tuple(notes))
+
+
+def _without_unlabelled_test(entries: list[Listed]) -> list[Listed]:
+    """Loaders need a class folder, so people put a competition's test images in one such as `unknown`."""
+    tested = {entry.label for entry in entries if entry.split == "test"}
+    others = [entry for entry in entries if entry.split != "test"]
+    if len(tested) != 1 or not others or not tested.isdisjoint(entry.label for entry in others):
+        return entries
+    return others if is_no_class(tested.pop()) else entries
 
 
 def _nest(images: list[str]) -> _Node:
@@ -74,8 +86,8 @@ def _unwrap(node: _Node, stop_at_class: bool = False) -> _Node:
     return node
 
 
-def _classes_in(parent: _Node, split: str, tree: Tree) -> Iterator[Listed]:
-    _refuse_unclear_depth(parent, tree)
+def _classes_in(parent: _Node, split: str, place: Path) -> Iterator[Listed]:
+    _refuse_unclear_depth(parent, place)
     for name, node in parent.children.items():
         label = class_name(name)
         yield from (Listed(path, label, split) for path in node.images)
@@ -83,7 +95,7 @@ def _classes_in(parent: _Node, split: str, tree: Tree) -> Iterator[Listed]:
             yield from (Listed(path, label, split or split_named(inner)) for path in child.everything())
 
 
-def _refuse_unclear_depth(parent: _Node, tree: Tree) -> None:
+def _refuse_unclear_depth(parent: _Node, place: Path) -> None:
     """Folders inside a class are fine, unless they might be the classes themselves."""
     inner = {
         name: [part for part in _unwrap(node).children if not split_named(part)]
@@ -100,7 +112,7 @@ def _refuse_unclear_depth(parent: _Node, tree: Tree) -> None:
     ]
     if suspects:
         raise InputError(
-            f"cannot tell which folders in {tree.path / parent.path} are the classes: "
+            f"cannot tell which folders in {place / parent.path} are the classes: "
             f"{', '.join(list(inner)[:4])}, or those inside {suspects[0]} "
             f"({', '.join(inner[suspects[0]][:4])}). "
             'Point at the folder that holds the classes, or add a CSV with the columns "file" and "label".'

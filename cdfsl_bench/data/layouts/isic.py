@@ -3,15 +3,16 @@
 from pathlib import PurePosixPath
 
 from cdfsl_bench.data.layouts.listing import Listed, Listing, without_repeats
+from cdfsl_bench.data.layouts.onehot import flag_of
 from cdfsl_bench.data.layouts.paths import Finder
-from cdfsl_bench.data.layouts.table import Csv, CsvRow
+from cdfsl_bench.data.layouts.table import LabelRow, LabelTable
 from cdfsl_bench.data.standards import ISIC
 from cdfsl_bench.records.errors import InputError
 
 _ONE_HOT = {name.lower(): name for name in ISIC.class_names}
 
 
-def read_isic(tables: list[Csv], finder: Finder) -> Listing | None:
+def read_isic(tables: list[LabelTable], finder: Finder) -> Listing | None:
     labelled = [table for table in tables if _is_one_hot(table) or table.column("dx")]
     if not labelled:
         return None
@@ -25,7 +26,7 @@ def read_isic(tables: list[Csv], finder: Finder) -> Listing | None:
         for row in other.rows()
     }
 
-    def entry(row: CsvRow) -> Listed:
+    def entry(row: LabelRow) -> Listed:
         image = row.need(table.file_column)
         label = _hot_class(row) if one_hot else _diagnosis(row)
         # Kaggle's copy holds every image twice.
@@ -37,7 +38,7 @@ def read_isic(tables: list[Csv], finder: Finder) -> Listing | None:
     return Listing("ISIC one-hot CSV" if one_hot else "HAM10000 metadata", entries, benchmark=ISIC.name)
 
 
-def _is_one_hot(table: Csv) -> bool:
+def _is_one_hot(table: LabelTable) -> bool:
     return all(map(table.column, _ONE_HOT))
 
 
@@ -45,19 +46,16 @@ def _stem_of(path: str) -> str:
     return PurePosixPath(path).stem.lower()
 
 
-def _hot_class(row: CsvRow) -> str:
-    try:
-        values = {name: float(row.get(column).replace(",", ".") or 0) for column, name in _ONE_HOT.items()}
-    except ValueError:
-        values = {}
-    hot = [name for name, value in values.items() if value != 0]
-    if len(hot) != 1 or values[hot[0]] != 1:
+def _hot_class(row: LabelRow) -> str:
+    flags = {name: flag_of(row.get(column)) for column, name in _ONE_HOT.items()}
+    hot = [name for name, flag in flags.items() if flag]
+    if len(hot) != 1 or None in flags.values():
         found = ", ".join(map(row.get, _ONE_HOT))
         raise InputError(f"{row.place}: needs a 1 in one class column and 0 in the others, not {found}.")
     return hot[0]
 
 
-def _diagnosis(row: CsvRow) -> str:
+def _diagnosis(row: LabelRow) -> str:
     text = row.need("dx")
     if text.lower() not in _ONE_HOT:
         raise InputError(

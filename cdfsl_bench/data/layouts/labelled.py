@@ -1,4 +1,4 @@
-"""A CSV of file and label, or one for each split, as miniImageNet has."""
+"""A table of file and label, or one for each split, as miniImageNet has."""
 
 import re
 import unicodedata
@@ -10,43 +10,54 @@ from cdfsl_bench.data.layouts.listing import (
     Listing,
     class_name,
     split_named,
-    split_within,
     without_repeats,
 )
 from cdfsl_bench.data.layouts.paths import Finder
-from cdfsl_bench.data.layouts.table import LABEL_COLUMNS, Csv, CsvRow
+from cdfsl_bench.data.layouts.table import GROUP_COLUMNS, LABEL_COLUMNS, LabelRow, LabelTable
 from cdfsl_bench.records.errors import InputError
 
-_GROUP_COLUMNS = ("group", "groupid", "patientid", "patient", "subjectid", "lesionid")
 
-
-def read_labelled(tables: list[Csv], finder: Finder) -> Listing | None:
+def read_labelled(tables: list[LabelTable], finder: Finder) -> Listing | None:
     tables = [table for table in tables if table.column(*LABEL_COLUMNS)]
     if not tables:
         return None
-    splits = [split_within(PurePosixPath(table.name).stem) for table in tables]
-    if len(tables) > 1 and not (all(splits) and len(set(splits)) == len(splits)):
+    splits = [table.split for table in tables]
+    one_for_each_split = all(splits) and len(set(splits)) == len(splits)
+    if len(tables) > 1 and not one_for_each_split and not _one_in_each_folder(tables):
         names = ", ".join(table.name for table in tables)
         raise InputError(f"several files hold labels: {names}. Point at the one to use.")
     placed = [
         pair for table, split in zip(tables, splits, strict=True) for pair in _entries(table, split, finder)
     ]
+    unlabelled = [place for place, entry in placed if not entry.label]
+    placed = [(place, entry) for place, entry in placed if entry.label]
     _refuse_two_spellings(placed)
-    return Listing("label CSV", without_repeats(placed))
+    notes = [
+        f"left out {len(unlabelled):,} image(s) without a label, as at {place}" for place in unlabelled[:1]
+    ]
+    return Listing(tables[0].layout, without_repeats(placed), tuple(notes))
 
 
-def _entries(table: Csv, table_split: str, finder: Finder) -> Iterator[tuple[str, Listed]]:
+def _one_in_each_folder(tables: list[LabelTable]) -> bool:
+    folders = {PurePosixPath(table.name).parent for table in tables}
+    return all(table.describes_its_folder for table in tables) and len(folders) == len(tables)
+
+
+def _entries(table: LabelTable, table_split: str, finder: Finder) -> Iterator[tuple[str, Listed]]:
     file, label_column = table.file_column, _label_column(table)
-    group, split_column = table.column(*_GROUP_COLUMNS), table.column("split")
+    group, split_column = table.column(*GROUP_COLUMNS), table.column("split")
     for row in table.rows():
         written = row.need(file)
+        if table.lists_unlabelled and not row.get(label_column):
+            yield row.place, Listed(written, "")
+            continue
         label = _label_in(row, label_column)
         split = _split_in(row, split_column) or table_split
         path = finder.find(written, table.name, hints=(split, label))
         yield row.place, Listed(path, label, split, row.get(group))
 
 
-def _label_column(table: Csv) -> str:
+def _label_column(table: LabelTable) -> str:
     present = [name for name in LABEL_COLUMNS if table.column(name)]
     if len(present) > 1 and present[0] != "label":
         raise InputError(
@@ -56,7 +67,7 @@ def _label_column(table: Csv) -> str:
     return present[0]
 
 
-def _label_in(row: CsvRow, column: str) -> str:
+def _label_in(row: LabelRow, column: str) -> str:
     text = row.need(column)
     if re.search(r"[\x00-\x1f]", text):
         raise InputError(
@@ -67,7 +78,7 @@ def _label_in(row: CsvRow, column: str) -> str:
     return re.sub(r"^(-?\d+)\.0$", r"\1", class_name(text))
 
 
-def _split_in(row: CsvRow, column: str | None) -> str:
+def _split_in(row: LabelRow, column: str | None) -> str:
     text = row.get(column)
     if text and not split_named(text):
         raise InputError(f'{row.place}: "{text}" is not a split. Write train, val or test.')

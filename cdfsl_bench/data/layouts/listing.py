@@ -3,9 +3,9 @@
 import re
 import unicodedata
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from cdfsl_bench.records.errors import InputError
 
@@ -33,6 +33,9 @@ class Listing:
     notes: tuple[str, ...] = ()
     # The benchmark set, where the layout itself tells.
     benchmark: str | None = None
+
+    def noting(self, *notes: str) -> Self:
+        return replace(self, notes=(*self.notes, *notes))
 
 
 def split_named(name: str) -> str:

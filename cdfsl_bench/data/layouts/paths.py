@@ -5,9 +5,16 @@ import re
 import unicodedata
 from collections import defaultdict
 from functools import cached_property
+from urllib.parse import unquote, urlsplit
 
 from cdfsl_bench.data.files import IMAGE_SUFFIXES, Tree, tidy_path
+from cdfsl_bench.data.layouts.annotations import find_annotations
+from cdfsl_bench.data.layouts.listing import SPLITS, split_within
 from cdfsl_bench.records.errors import InputError
+
+# A URL, or a path on a Label Studio server, which puts eight hex digits before an uploaded file's name.
+_ADDRESS = re.compile(r"[a-z][a-z0-9-]+://[^\[\]/]+/|/data/(upload|local-files)/")
+_UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")
 
 
 class Finder:
@@ -27,24 +34,51 @@ class Finder:
         path = tidy_path(text)
         if self._reroot and path.startswith(self._reroot[0]):
             path = self._reroot[1] + path.removeprefix(self._reroot[0])
+        elif _ADDRESS.match(text) and self._tree.stamp(path) is None:
+            return self._downloaded(text, listed_in) or text
         if is_absolute(path):
             return path.removeprefix(self._root)
         beside = posixpath.normpath(posixpath.join(posixpath.dirname(listed_in), path))
         if self._tree.stamp(beside) is not None:
             return beside
-        ending = "/" + _loose(path)
-        candidates = self._by_stem.get(ending.rpartition("/")[2], [])
-        matches = [name for name, loose in candidates if loose.endswith(ending)]
+        matches = self._ending_in(path)
         if len(matches) > 1:
             matches = [name for name in matches if name.endswith(posixpath.basename(path))] or matches
             for hint in hints:
                 matches = [name for name in matches if hint in name.split("/")] or matches
-        if len(matches) > 1 and not any_copy:
-            raise InputError(
-                f'"{text}" in {listed_in} could be {matches[0]} or {matches[1]}. '
-                "Write each file's path from the folder that holds the list."
-            )
-        return matches[0] if matches else path
+            for split in set(hints).intersection(SPLITS):
+                matches = [
+                    name for name in matches if split_within(posixpath.dirname(name)) == split
+                ] or matches
+        if len(matches) > 1:
+            matches = [name for name in matches if name not in self._annotations] or matches
+        return _only(matches[:1] if any_copy else matches, text, listed_in) or path
+
+    def _downloaded(self, address: str, listed_in: str) -> str | None:
+        """The image whose path shares the longest ending with an address. Nothing is fetched."""
+        url = urlsplit(address)
+        parts = unquote(url.query[2:] if url.query.startswith("d=") else url.path).split("/")
+        for start in range(len(parts)):
+            if matches := self._ending_in("/".join(parts[start:])):
+                return _only(matches, address, listed_in)
+        uploaded = _UPLOAD_PREFIX.sub("", parts[-1])
+        return _only(self._by_uploaded_name.get(_as_uploaded(uploaded), []), address, listed_in)
+
+    def _ending_in(self, path: str) -> list[str]:
+        ending = "/" + _loose(path)
+        candidates = self._by_stem.get(ending.rpartition("/")[2], [])
+        return [name for name, loose in candidates if loose.endswith(ending)]
+
+    @cached_property
+    def _annotations(self) -> set[str]:
+        return find_annotations(self._tree)
+
+    @cached_property
+    def _by_uploaded_name(self) -> dict[str, list[str]]:
+        index = defaultdict(list)
+        for name in self._tree.images:
+            index[_as_uploaded(posixpath.basename(name))].append(name)
+        return index
 
     @cached_property
     def _by_stem(self) -> dict[str, list[tuple[str, str]]]:
@@ -58,6 +92,20 @@ class Finder:
 def is_absolute(path: str) -> bool:
     """On any system, since a list may come from another."""
     return re.match(r"/|[A-Za-z]:/", path) is not None
+
+
+def _only(matches: list[str], text: str, listed_in: str) -> str | None:
+    if len(matches) > 1:
+        raise InputError(
+            f'"{text}" in {listed_in} could be {matches[0]} or {matches[1]}. '
+            "Write each file's path from the folder that holds the list."
+        )
+    return matches[0] if matches else None
+
+
+def _as_uploaded(name: str) -> str:
+    """Label Studio turns spaces in a name to underscores, and drops most punctuation."""
+    return re.sub(r"[^\w.-]", "", _loose(name).replace(" ", "_"))
 
 
 def _loose(path: str) -> str:

@@ -1,32 +1,35 @@
-"""A CSV about images, as editors and spreadsheets save it."""
+"""Rows about images under named columns, whichever kind of file holds them."""
 
 import codecs
-import csv
-import io
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from pathlib import PurePosixPath
 
 from cdfsl_bench.data.files import Tree, UnreadableError
+from cdfsl_bench.data.layouts.listing import split_within
 from cdfsl_bench.records.errors import InputError
 
 # Column names are compared in lower case, without spaces or punctuation.
 FILE_COLUMNS = (
     *("file", "filepath", "path", "imagepath", "imgpath", "filename", "imagefile", "imagename"),
-    *("image", "img", "imageindex", "imageid", "id"),
+    *("image", "img", "imageindex", "imageid", "id", "idcode"),
 )
 LABEL_COLUMNS = ("label", "labels", "labelname", "class", "classname", "category", "diagnosis", "target")
-_TELLING_COLUMNS = {*LABEL_COLUMNS, "findinglabels", "dx", "akiec", "lesionid"}
+GROUP_COLUMNS = ("group", "groupid", "patientid", "patient", "subjectid", "lesionid")
+# How much of a file is searched for the names of its columns.
+HEAD_BYTES = 2**16
+HEAD_ROWS = 50
 # How pandas, R, databases and spreadsheets write a cell that has no value.
 _NO_VALUE = {"NA", "N/A", "n/a", "<NA>", "NaN", "nan", "NULL", "null", "#N/A", "#REF!", "#VALUE!", "#NAME?"}
-_DELIMITERS = ",;\t|"
-_HEAD_BYTES = 2**16
-_HEAD_ROWS = 50
+
+
+class NoLabelsError(InputError):
+    """The file names images, but has no column of labels."""
 
 
 @dataclass(frozen=True)
-class CsvRow:
+class LabelRow:
     place: str  # the file and line, for messages
     cells: dict[str, str]
 
@@ -42,12 +45,13 @@ class CsvRow:
 
 
 @dataclass(frozen=True)
-class Csv:
-    tree: Tree
+class LabelTable:
     name: str
-    delimiter: str
+    layout: str
     columns: list[str]
-    header_line: int
+    rows: Callable[[], Iterator[LabelRow]]
+    # Labelling tools also export the images that nobody has labelled yet.
+    lists_unlabelled: bool = False
 
     def column(self, *names: str) -> str | None:
         """The first of these names that the table has."""
@@ -59,49 +63,19 @@ class Csv:
     @property
     def file_column(self) -> str:
         column = self.column(*FILE_COLUMNS)
-        assert column, "a row is only taken for the header if it has one"
+        assert column, "a file is only taken for a table if it has one"
         return column
 
-    def rows(self) -> Iterator[CsvRow]:
-        """The rows below the header, but for empty ones and repeats of the header."""
-        lines = islice(io.StringIO(read_text(self.tree, self.name), newline=""), self.header_line, None)
-        reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True, strict=True)
-        width = len(self.columns)
-        file_at = self.columns.index(self.file_column)
-        try:
-            for raw in reader:
-                cells = [cell.strip() for cell in raw]
-                place = f"{self.name}, line {self.header_line + reader.line_num}"
-                if not any(cells):
-                    continue
-                if any(cells[width:]):
-                    raise InputError(
-                        f"{place}: {len(cells)} cells under {width} column names. "
-                        f"Put a value that holds {self.delimiter!r} in double quotes."
-                    )
-                if any(_plain(cell) == self.columns[file_at] for cell in cells[file_at : file_at + 1]):
-                    continue
-                yield CsvRow(place, dict(zip(self.columns, cells, strict=False)))
-        except csv.Error as error:
-            raise InputError(
-                f"{self.name}, line {self.header_line + reader.line_num}: {error}. "
-                "Look for a stray double quote on or above it."
-            ) from None
+    @property
+    def split(self) -> str:
+        """The split that the file's name mentions, or else the nearest folder's."""
+        path = PurePosixPath(self.name)
+        return next(filter(None, map(split_within, [path.stem, *reversed(path.parent.parts)])), "")
 
-
-def open_table(tree: Tree, name: str) -> Csv:
-    """Find the header: the first row that, by some delimiter, names a file column and a label column."""
-    head = read_text(tree, name, _HEAD_BYTES)
-    for number, line in enumerate(islice(io.StringIO(head, newline=""), _HEAD_ROWS), 1):
-        for delimiter in _DELIMITERS:
-            columns = [_plain(cell) for cell in next(csv.reader([line], delimiter=delimiter))]
-            if set(columns) & set(FILE_COLUMNS) and set(columns) & _TELLING_COLUMNS:
-                return Csv(tree, name, delimiter, columns, number)
-    first = next(iter(head.strip().splitlines()), "")
-    raise InputError(
-        f'{name} needs a header row that names the columns "file" and "label", separated by a comma, '
-        f"semicolon, tab or bar. It starts with {first[:80]!r}."
-    )
+    @property
+    def describes_its_folder(self) -> bool:
+        """Hugging Face and Roboflow put a table in each folder of images."""
+        return PurePosixPath(self.name).stem in ("metadata", "_classes")
 
 
 def read_text(tree: Tree, name: str, head: int | None = None) -> str:
@@ -115,5 +89,12 @@ def read_text(tree: Tree, name: str, head: int | None = None) -> str:
         ) from None
 
 
-def _plain(cell: str) -> str:
-    return re.sub(r"[\W_]", "", cell.lower())
+def column_name(title: str) -> str:
+    return re.sub(r"[\W_]", "", title.lower())
+
+
+def several_labels(place: str, labels: list[str]) -> InputError:
+    return InputError(
+        f"{place}: the image has {len(labels)} labels ({', '.join(labels[:5])}). "
+        "Give each image one, or remove the row."
+    )

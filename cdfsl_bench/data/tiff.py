@@ -1,0 +1,135 @@
+"""The one picture in a TIFF: which page it is, and which of its bands are colour or transparency."""
+
+import io
+import logging
+import re
+
+import numpy as np
+from PIL import Image, UnidentifiedImageError
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG, SAMPLEFORMAT, TiffFile, TiffPage
+
+from cdfsl_bench.data.raster import FLOATING, STACK, Raster, UnsupportedError, check_size, unsigned
+
+_GREY_OR_RGB = (PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.RGB)
+_JPEG = (COMPRESSION.JPEG, COMPRESSION.OJPEG)
+_GDAL_COLOUR = re.compile(r'sample="(\d)" role="colorinterp">(Red|Green|Blue)<')
+
+# tifffile logs every odd tag of a sound image, and raises for what matters.
+logging.getLogger("tifffile").addHandler(logging.NullHandler())
+
+
+def load_tiff(content: bytes) -> Raster | Image.Image:
+    with TiffFile(io.BytesIO(content)) as file:
+        number, page = _main_page(file)
+        _check(page)
+        is_plain_jpeg = page.compression in _JPEG and page.bitspersample == 8 and not page.extrasamples
+        if page.photometric in _GREY_OR_RGB and page.bitspersample >= 8 and not is_plain_jpeg:
+            return _raster(page)
+        return _converted(content, number, page)
+
+
+def _main_page(file: TiffFile) -> tuple[int, TiffPage]:
+    """The one page that is not an overview, a thumbnail or a mask."""
+    main = None
+    for number, frame in enumerate(file.pages):
+        page = frame.aspage()
+        if page.is_reduced or page.is_mask or (main and _is_overview(page, main[1])):
+            continue
+        if main:
+            raise UnsupportedError(STACK)
+        main = number, page
+    if not file.pages:
+        raise ValueError("it has no page")
+    return main or (0, file.pages.first)
+
+
+def _is_overview(page: TiffPage, main: TiffPage) -> bool:
+    """Not every writer marks its overviews, but each is the picture at about half its size or less."""
+    scale = page.imagewidth / main.imagewidth
+    return scale < 0.6 and abs(page.imagelength - scale * main.imagelength) <= 2
+
+
+def _check(page: TiffPage) -> None:
+    check_size(page.imagewidth, page.imagelength)
+    bands = page.samplesperpixel
+    if bands == 13:
+        raise UnsupportedError(
+            "a 13-band TIFF; for EuroSAT, use the RGB version (cdfsl-bench data get eurosat)"
+        )
+    if bands > (5 if page.photometric == PHOTOMETRIC.SEPARATED else 4):
+        raise UnsupportedError(f"a {bands}-band TIFF; save three of its bands as RGB")
+    if page.imagedepth > 1:
+        raise UnsupportedError(STACK)
+    if page.sampleformat not in (SAMPLEFORMAT.UINT, SAMPLEFORMAT.INT):
+        raise UnsupportedError(FLOATING)
+
+
+def _converted(content: bytes, number: int, page: TiffPage) -> Image.Image:
+    """Pillow knows palettes, inks and other colour spaces, and sets a TIFF upright as it loads it."""
+    kind = getattr(page.photometric, "name", "unknown")
+    refusal = UnsupportedError(f"a {page.bitspersample}-bit TIFF in {kind} colour; save it as RGB or grey")
+    if page.bitspersample > 8 and page.planarconfig == PLANARCONFIG.SEPARATE:
+        raise refusal
+    try:
+        image = Image.open(io.BytesIO(content), formats=["TIFF"])
+    except UnidentifiedImageError:
+        raise refusal from None
+    image.seek(number)
+    image.load()
+    return image
+
+
+def _raster(page: TiffPage) -> Raster:
+    stored = page.asarray(squeeze=False, maxworkers=1)  # (planes, 1, height, width, bands in a plane)
+    bands = unsigned(np.concatenate(stored[:, 0], axis=-1))
+    count, deep = page.samplesperpixel, bands.dtype != np.uint8
+    shown = _shown_bands(page)
+    spare = bands[..., -1] if count > len(shown) else None
+    # A spare band without a tag is most often transparency.
+    role = page.extrasamples[-1] if page.extrasamples else EXTRASAMPLE.UNASSALPHA
+    marked_alpha = spare is not None and role != EXTRASAMPLE.UNSPECIFIED
+    is_alpha = marked_alpha and (role == EXTRASAMPLE.ASSOCALPHA or _is_transparency(bands[..., -1]))
+    # A missing photometric tag reads as 0 too, which viewers believe only of 8 bits.
+    white_is_zero = (
+        len(shown) == 1
+        and page.photometric == PHOTOMETRIC.MINISWHITE
+        and ("PhotometricInterpretation" in page.tags or not deep)
+    )
+    unnamed_colours = len(shown) == 3 and page.photometric != PHOTOMETRIC.RGB
+
+    note = ""
+    if unnamed_colours:
+        note = f"bands {', '.join(str(band + 1) for band in shown)} of {count} are read as red, green, blue"
+    elif marked_alpha and not is_alpha:
+        note = f"band {count} is marked as transparency but varies like a measurement, and is left out"
+    elif spare is not None and not is_alpha:
+        note = f"band {count} is not a colour, and is left out"
+    raw_planes = page.planarconfig == PLANARCONFIG.SEPARATE and page.compression == COMPRESSION.NONE
+    return Raster(
+        bands[..., shown],
+        alpha=spare if is_alpha else None,
+        premultiplied=role == EXTRASAMPLE.ASSOCALPHA,
+        white_is_zero=white_is_zero,
+        orientation=page.tags.valueof("Orientation"),
+        rounds=count == 1,
+        note=note,
+        revised=unnamed_colours or marked_alpha != is_alpha or (deep and (white_is_zero or raw_planes)),
+    )
+
+
+def _shown_bands(page: TiffPage) -> list[int]:
+    """The grey band, or the red, green and blue ones. GDAL calls 16-bit colour "grey with extra bands"."""
+    if page.samplesperpixel < 3:
+        return [0]
+    named = {colour: int(band) for band, colour in _GDAL_COLOUR.findall(page.tags.valueof(42112, ""))}
+    if len(named) == 3 and page.photometric != PHOTOMETRIC.RGB:
+        return [named["Red"], named["Green"], named["Blue"]]
+    return [0, 1, 2]
+
+
+def _is_transparency(band: np.ndarray) -> bool:
+    """GDAL marks any fourth band as alpha, infrared too. True alpha is even, or opaque inside its outline."""
+    if band.dtype == np.uint8 and band.min() == band.max():
+        return True
+    opaque = np.count_nonzero(band == np.iinfo(band.dtype).max)
+    return bool(opaque >= np.count_nonzero(band) / 2)
