@@ -63,10 +63,11 @@ def find_copies(entries: list[Listed]) -> list[str]:
 def _photos_in(label: str, paths: list[str]) -> dict[str, str]:
     unmarked: dict[str, dict[str, str]] = defaultdict(dict)  # paths by stem, then by folder
     by_source = defaultdict(list)
+    label_words = set(re.findall(r"[a-z]+", label.lower()))
     for path in paths:
         folder, _, name = path.rpartition("/")
         stem = name.rpartition(".")[0].lower()
-        source, evidence = _source_of(stem, label.lower())
+        source, evidence = _source_of(stem, label_words)
         if source == stem:
             unmarked[stem][folder] = path
         else:
@@ -84,14 +85,14 @@ def _photos_in(label: str, paths: list[str]) -> dict[str, str]:
     return photos
 
 
-def _source_of(stem: str, label: str) -> tuple[str, _Evidence]:
+def _source_of(stem: str, label_words: set[str]) -> tuple[str, _Evidence]:
     """The stem without its marks. A word of the class's own name is no mark."""
     evidence = _Evidence.NEEDS_ORIGINAL
     for exporter in (_ROBOFLOW, _AUGMENTOR):
         if found := exporter.fullmatch(stem):
             stem, evidence = found[1], _Evidence.CERTAIN
     for pattern in (_ENDING, _START):
-        while (found := pattern.fullmatch(stem)) and found["word"] not in label:
+        while (found := pattern.fullmatch(stem)) and found["word"] not in label_words:
             stem = re.sub(rf"\.{_SUFFIX}$", "", found["rest"])
             # A vague word counts after a numbered name: `img7_blur`, but not `wheat_dark` or `dark_7`.
             if found["clear"] or (pattern is _ENDING and stem[-1:].isdigit()):

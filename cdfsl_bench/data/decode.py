@@ -120,7 +120,7 @@ def _load_plain(content: bytes, small: bool = False) -> Raster | Image.Image:
     if image.format == "PNG" and png.has_deep_colour(content):
         return png.deep_png(content, orientation)
     if image.mode.startswith("I"):
-        return Raster(unsigned(np.atleast_3d(image)), orientation=orientation)
+        return Raster(unsigned(np.atleast_3d(np.asarray(image))), orientation=orientation)
     return upright(image, orientation)
 
 

@@ -53,7 +53,7 @@ def find_annotations(tree: Tree) -> set[str]:
 
 def _in_mask_folders(by_folder: dict[str, list[str]]) -> Iterator[tuple[str, _Suspect]]:
     """As in `masks/7.png`. Most files of such a folder must have a photo of their name elsewhere."""
-    marked = defaultdict(list)
+    marked: dict[str, list[str]] = defaultdict(list)
     for folder, names in by_folder.items():
         parts = [part for part in folder.split("/") if _is_mask_folder(part)]
         marked[parts[-1].lower() if parts else ""] += names
@@ -129,19 +129,19 @@ def _mostly_flat(tree: Tree, names: list[str]) -> bool:
 
 
 def _is_flat(tree: Tree, name: str) -> bool:
-    """Whether the picture is regions of a few colours, or black and white with only its edges between."""
+    """Whether the picture is regions of a few colours, or black and bright with only its edges between."""
     try:
         image = decode(tree.read(name), None)
     except UnreadableError:
         return False
     if max(image.size) > 512:
         image = image.resize((512, 512), Image.Resampling.NEAREST)
-    shades = np.asarray(image.convert("L"))
+    shades = np.asarray(image).max(axis=2)
     if image.getcolors(_MASK_COLOURS):
         # A dim photo has few colours too, but changes between most neighbours.
         return bool(np.mean(shades[1:] != shades[:-1]) < 0.5)
     white, between = np.mean(shades > 223), np.mean((shades > 31) & (shades <= 223))
-    return bool(white > 0 and between <= min(0.1, white))
+    return bool(white > 0 and between <= min(0.1, float(white)))
 
 
 def _stem(name: str) -> str:
