@@ -12,7 +12,8 @@ import torch
 from cdfsl_bench.data import ImageSet
 from cdfsl_bench.fewshot.episodes import draw_episodes
 from cdfsl_bench.fewshot.heads import prototype
-from cdfsl_bench.fewshot.scoring import half_pool_episodes, judge, percent
+from cdfsl_bench.fewshot.scoring import half_pool_episodes, judge
+from cdfsl_bench.fewshot.tally import percent
 from cdfsl_bench.records.protocol import Sampling
 from cdfsl_bench.records.result import Scores
 from cdfsl_bench.stats.intervals import HALVES, difference, estimate

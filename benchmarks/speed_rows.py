@@ -18,7 +18,7 @@ from benchmarks.speed_baselines import Timm, seconds_of
 from cdfsl_bench.cache import Workdir
 from cdfsl_bench.data import ImageSet, load_pixels, open_data
 from cdfsl_bench.data.pools import cap
-from cdfsl_bench.encoder.hardware import pick_precision
+from cdfsl_bench.encoder.hardware import native_precision
 from cdfsl_bench.records.data import Data, Preprocessing
 from cdfsl_bench.records.method import DEFAULT_MODEL, Adjustment, Method, Readout
 from cdfsl_bench.records.protocol import Sampling
@@ -58,7 +58,7 @@ class Bench:
     ) -> None:
         self.scratch, self.device, self.random_weights = scratch, device, random_weights
         self.workdir = Workdir(scratch / "work")
-        precision = pick_precision("auto", device)
+        precision = native_precision(device)
         self.bf16, self.memory_gb = precision == "bf16", MEMORY_GB[precision]
         self.workers = jobs.Workers(
             cores if device.type == "cpu" else 1, self.workdir, device, self.memory_gb, stack

@@ -21,7 +21,7 @@ from cdfsl_bench.fewshot.episodes import draw_episodes
 from cdfsl_bench.fewshot.evaluator import Evaluator
 from cdfsl_bench.fewshot.heads import HEADS
 from cdfsl_bench.fewshot.scoring import judge
-from cdfsl_bench.records.method import Adjustment, Method, TrainingOptions
+from cdfsl_bench.records.method import Adjustment, Method, Training
 from cdfsl_bench.records.protocol import Sampling
 from cdfsl_bench.training.trainer import Trainer
 from cdfsl_bench.weights.library import method_weights
@@ -100,12 +100,17 @@ def training_step(method: Method, pixels: np.ndarray, labels: np.ndarray) -> tup
     """The mean of five steps, in four of which each block is abandoned: p is exactly 0.8."""
     device = _evaluator.device
     vit = method_weights(method, _evaluator.workdir).build(method.backbone.image_size).to(device)
-    trainer = Trainer(vit, int(labels.max()) + 1, TrainingOptions(batch_size=len(labels)), method.precision)
+    trainer = Trainer(
+        vit,
+        int(labels.max()) + 1,
+        Training(source="digits", pool="", batch_size=len(labels)),
+        method.precision,
+    )
     images, answers = torch.tensor(pixels, device=device).float(), torch.tensor(labels, device=device)
     draws = [
         Adjustment(tau={block: 0 for block in range(vit.depth) if block % 5 != step}) for step in range(5)
     ]
-    trainer.step(images[: trainer.chunk_size], answers[: trainer.chunk_size], draws[0])
+    trainer.step(images[: trainer.chunks.size], answers[: trainer.chunks.size], draws[0])
     return seconds_of(lambda: [trainer.step(images, answers, draw) for draw in draws]) / len(draws), None
 
 

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from cdfsl_bench.records.errors import InputError
 
+DEFAULT_WORKDIR = Path("cdfsl-runs")
 SEAL = ".seal"
 PARTIAL = ".partial-"
 
@@ -115,6 +116,11 @@ class Cache:
             excess -= entry.size
 
 
+def workdir_path(given: str | Path | None) -> Path:
+    """Where a command or a Python caller keeps its work."""
+    return Path(given or os.environ.get("CDFSL_WORKDIR") or DEFAULT_WORKDIR).expanduser().resolve()
+
+
 def _cap_in_gb() -> float:
     text = os.environ.get("CDFSL_CACHE_GB") or "50"
     if not text.strip().replace(".", "", 1).isdecimal():
@@ -140,6 +146,13 @@ class Workdir:
     def checkpoints(self) -> Cache:
         """Trained weights, which took hours and are never dropped unasked."""
         return Cache(self.root / "checkpoints")
+
+    def find_trained(self, weights_key: str) -> Path | None:
+        return self.checkpoints.find("trained", f"{weights_key}.safetensors")
+
+    def steps_file(self, weights_key: str) -> Path:
+        """Where a training job says how many steps it has done."""
+        return self.root / "progress" / weights_key
 
 
 def _seal_path(path: Path) -> Path:

@@ -1,8 +1,9 @@
 """Progress on stderr: bars with the time left on a terminal, plain lines in a log."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
@@ -19,6 +20,10 @@ class Bars:
 
     def say(self, message: str) -> None:
         self._progress.console.print(message, soft_wrap=True)
+
+    def counter(self, name: str) -> Callable[[int, int], None]:
+        """A function that is told how much is done, and of how much."""
+        return partial(self.show, name)
 
     def show(self, name: str, done: int, total: int, detail: str = "") -> None:
         if name not in self._tasks:
@@ -55,3 +60,15 @@ def progress_bars(*, quiet: bool = False) -> Iterator[Bars]:
         refresh_per_second=2,
     ) as progress:
         yield Bars(progress)
+
+
+def advancing(progress: Callable[[int, int], object], total: int) -> Callable[[int], object]:
+    """A function that is told how much more is done, and tells `progress` the sum."""
+    done = 0
+
+    def advance(count: int) -> None:
+        nonlocal done
+        done += count
+        progress(done, total)
+
+    return advance

@@ -16,6 +16,12 @@ def workdir(tmp_path):
 
 
 @pytest.fixture(scope="session")
+def shared_workdir(tmp_path_factory):
+    """For plans, which only read: the built-in sets are indexed once."""
+    return Workdir(tmp_path_factory.mktemp("plans"))
+
+
+@pytest.fixture(scope="session")
 def samples():
     """The folder of sample archives from the five benchmark sets."""
     folder = os.environ.get("CDFSL_SAMPLE_DATA")

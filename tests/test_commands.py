@@ -41,7 +41,7 @@ def test_evaluate_equals_nearest_centroids_on_the_cached_features(cli, tiny, wor
     episodes = draw_episodes(labels, Sampling(episodes=20))
     accuracies = [
         100 * NearestCentroid().fit(features[support], labels[support]).score(features[query], labels[query])
-        for support, query in zip(episodes.support.flatten(1).numpy(), episodes.query.numpy(), strict=True)
+        for support, query in zip(episodes.support.reshape(20, -1), episodes.query, strict=True)
     ]
     assert status == 0 and set(KEYS.split()) <= set(record)
     assert (record["method"], record["accuracy"]) == ("pretrained", pytest.approx(np.mean(accuracies)))

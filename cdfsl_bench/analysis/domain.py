@@ -1,7 +1,6 @@
 """Everything that `analyze` measures on one data set."""
 
 from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -16,17 +15,15 @@ from cdfsl_bench.analysis.trace import batches, trace
 from cdfsl_bench.data import load_pixels
 from cdfsl_bench.data.imageset import ImageSet
 from cdfsl_bench.data.pools import pick
-from cdfsl_bench.fewshot.episodes import check_pool, draw_episodes, fitting_queries
+from cdfsl_bench.fewshot.episodes import check_pool, fitting_queries
 from cdfsl_bench.fewshot.evaluator import Evaluator
 from cdfsl_bench.fewshot.heads import find_head
-from cdfsl_bench.fewshot.scoring import half_pool_episodes, judge, percent
+from cdfsl_bench.fewshot.scoring import score
 from cdfsl_bench.records.base import Record, seed_of
-from cdfsl_bench.records.data import Preprocessing
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.method import Method, Tau
 from cdfsl_bench.records.protocol import Sampling
 from cdfsl_bench.records.result import Scores
-from cdfsl_bench.stats.intervals import HALVES
 
 
 class Scope(Record):
@@ -90,17 +87,20 @@ def pass_count(method: Method, scope: Scope) -> int:
 
 def measure_domain(evaluator: Evaluator, method: Method, name: str, pool: ImageSet, scope: Scope) -> Domain:
     sampling = scope.sampling.replace(queries=fitting_queries(int(pool.counts.min()), scope.sampling))
-    score = _scorer(method, pool, sampling)
+
+    def scored(features: Tensor) -> Scored:
+        return Scored(features, score(features, pool, sampling, find_head(method.head))[0])
+
     by_block, ablated = _trace_pool(evaluator, method, pool)
     blocks, adjustment = range(method.backbone.depth), method.adjustment
-    own = score(evaluator.trial_features(method, pool, keep=blocks))
+    own = scored(evaluator.trial_features(method, pool, keep=blocks))
     curves = {}
     for block in reversed(blocks):
         for tau in scope.curve_tau:
             changed = method.replace(adjustment=adjustment.replace(tau=adjustment.tau | {block: tau}))
-            scored = own if changed == method else score(evaluator.trial_features(changed, pool, [block]))
-            curves[block, tau] = scored.scores
-    ablation = {variant: score(features) for variant, features in ablated.items()}
+            point = own if changed == method else scored(evaluator.trial_features(changed, pool, [block]))
+            curves[block, tau] = point.scores
+    ablation = {variant: scored(features) for variant, features in ablated.items()}
     return Domain(name, pool, sampling.queries, by_block, own, ablation, curves)
 
 
@@ -110,7 +110,7 @@ def _trace_pool(
     """Only sums and features outlive a batch."""
     extractor = evaluator.extractor(method)
     vit = extractor.vit
-    pixels = load_pixels(pool, Preprocessing(size=method.backbone.image_size), evaluator.workdir.cache)
+    pixels = load_pixels(pool, method.backbone.preprocessing, evaluator.workdir.cache)
     means: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(vit.depth))
     ablated = defaultdict(list)
     for batch in batches(extractor, len(pool)):
@@ -126,15 +126,3 @@ def _trace_pool(
             ablated[variant].append(features)
         evaluator.advance(len(step.tokens))
     return dict(means), {variant: torch.cat(parts) for variant, parts in ablated.items()}
-
-
-def _scorer(method: Method, pool: ImageSet, sampling: Sampling) -> Callable[[Tensor], Scored]:
-    """Every variant meets the same episodes and half-pools, so that differences are paired."""
-    head = find_head(method.head)
-    episodes, on_halves = draw_episodes(pool.labels, sampling), half_pool_episodes(pool, sampling)
-
-    def score(features: Tensor) -> Scored:
-        halves = None if on_halves is None else percent(judge(features, on_halves, head)).reshape(HALVES, -1)
-        return Scored(features, Scores(percent(judge(features, episodes, head)), halves))
-
-    return score

@@ -10,9 +10,8 @@ from cdfsl_bench.data.imageset import ImageSet
 from cdfsl_bench.data.pools import cap
 from cdfsl_bench.fewshot.episodes import check_pool
 from cdfsl_bench.fewshot.evaluator import Evaluator
-from cdfsl_bench.fewshot.heads.prototype import closeness
+from cdfsl_bench.fewshot.heads.prototype import nearest
 from cdfsl_bench.records.base import seed_of
-from cdfsl_bench.records.data import Preprocessing
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.method import Method, Readout
 from cdfsl_bench.records.protocol import Sampling
@@ -72,7 +71,7 @@ class Queries:
     ) -> None:
         self.method, self.advance = method, evaluator.advance
         self.extractor = evaluator.extractor(method)
-        preprocessing = Preprocessing(size=method.backbone.image_size)
+        preprocessing = method.backbone.preprocessing
         support, chosen, classes = draw_queries(pool, sampling, images)
         features = evaluator.features(method, pool.subset(support), preprocessing)
         labels = torch.from_numpy(pool.labels[support]).to(features.device)
@@ -98,7 +97,7 @@ class Queries:
                 self.method.readout,
                 advance=self.advance,
             )
-            truth = closeness(features[None], prototypes[None])[0].softmax(dim=-1)[:, 0]
+            truth = nearest(prototypes)(features).softmax(dim=-1)[:, 0]
             inserted, deleted = truth.chunk(2)
             # Both curves end in the whole and the empty image, so the trapezoids' outer ends cancel.
             scores[index] = (inserted - deleted).sum().item() / STEPS

@@ -3,14 +3,14 @@
 import numpy as np
 from PIL import Image
 
-from cdfsl_bench.analysis.pictures import Strip, Tile, describe, sheet
+from cdfsl_bench.analysis.pictures import Strip, Tile, sheet
 from cdfsl_bench.analysis.trace import rollout_maps
 from cdfsl_bench.data import load_pixels
 from cdfsl_bench.data.imageset import ImageSet
 from cdfsl_bench.fewshot.evaluator import Evaluator
-from cdfsl_bench.records.data import Preprocessing
 from cdfsl_bench.records.method import Method
 from cdfsl_bench.records.result import Artifact
+from cdfsl_bench.records.text import describe
 
 IMAGES = 4
 
@@ -23,7 +23,7 @@ def sweep_overlays(
     shown = pool.subset(firsts[np.unique(np.linspace(0, len(firsts) - 1, IMAGES).astype(int))])
     maps = {}
     for name, method in {"before": before, "after": after}.items():
-        pixels = load_pixels(shown, Preprocessing(size=method.backbone.image_size), evaluator.workdir.cache)
+        pixels = load_pixels(shown, method.backbone.preprocessing, evaluator.workdir.cache)
         maps[name] = rollout_maps(evaluator.extractor(method), pixels, method.adjustment, method.readout)
     overlays = []
     for index, label in enumerate(shown.classes):

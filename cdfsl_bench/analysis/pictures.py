@@ -1,7 +1,7 @@
 """Sheets of images with maps laid over them, and the look that all our figures share."""
 
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -71,11 +71,6 @@ def render(figure: Figure, kind: str, dpi: int = 200) -> bytes:
     content = io.BytesIO()
     figure.savefig(content, format=kind, dpi=dpi)
     return content.getvalue()
-
-
-def describe(options: Mapping[str, Any]) -> str:
-    """A method's options on one line."""
-    return "; ".join(f"{name} {value}" for name, value in options.items()) or "the untouched backbone"
 
 
 def _draw(axes: Axes, photo: Image.Image, panel: Tile) -> None:

@@ -28,7 +28,7 @@ def list_stages(architecture: Architecture, image_size: int) -> list[Stage]:
     vit = Vit(net, architecture.mean, architecture.std)
     step = next(trace(vit, np.zeros((1, image_size, image_size, 3), np.uint8), UNADJUSTED))
     block, depth, patches = net.blocks[0], vit.depth, net.patch_embed.num_patches
-    attention, tokens = block.attn, tuple(step.output.shape[1:])
+    attention, tokens = block.attn, tuple(step.tokens.shape[1:])
     heads = (attention.num_heads, vit.token_count, attention.head_dim)
 
     def flops(module: nn.Module) -> int:

@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cdfsl_bench.encoder.blocks import run_block
 from cdfsl_bench.encoder.extractor import Extractor
 from cdfsl_bench.encoder.rollout import fuse_heads, rollout
 from cdfsl_bench.encoder.vit import Vit
@@ -15,31 +14,24 @@ from cdfsl_bench.records.method import Adjustment, Readout
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
-    """One block's work.
-
-    tokens, output: (batch, tokens, dim), before and after the block
-    maps: (batch, heads, tokens, tokens)
-    activation: (batch, tokens) fp32, the mean over channels of what the MLP adds to each token
-    """
+class Traced:
+    """A block's input and maps, and (batch, tokens) fp32: the mean over channels of what the MLP adds to each token."""
 
     tokens: Tensor
-    output: Tensor
     maps: Tensor
     activation: Tensor
 
 
 @torch.no_grad()
-def trace(vit: Vit, pixels: np.ndarray, adjustment: Adjustment) -> Iterator[Step]:
+def trace(vit: Vit, pixels: np.ndarray, adjustment: Adjustment) -> Iterator[Traced]:
     """First block first. pixels: (batch, size, size, 3) uint8"""
-    tokens = vit.embed(torch.tensor(pixels))
+    steps = vit.steps(vit.embed(torch.tensor(pixels)), adjustment, want_maps=True)
     added: list[Tensor] = []
-    for index, block in enumerate(vit.net.blocks):
+    for block in vit.net.blocks:
         with block.ls2.register_forward_hook(lambda _module, _inputs, output: added.append(output)):
-            output, maps = run_block(block, tokens, *adjustment.at(index), want_maps=True)
+            _, tokens, _, maps = next(steps)
         assert maps is not None
-        yield Step(tokens, output, maps, added.pop().mean(dim=-1, dtype=torch.float32))
-        tokens = output
+        yield Traced(tokens, maps, added.pop().mean(dim=-1, dtype=torch.float32))
 
 
 def batches(extractor: Extractor, count: int) -> Iterator[slice]:

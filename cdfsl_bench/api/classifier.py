@@ -14,17 +14,17 @@ from scipy.special import softmax
 from cdfsl_bench.api.places import find_places
 from cdfsl_bench.cache import Workdir
 from cdfsl_bench.classifier.fitted import FitReport, Fitted
-from cdfsl_bench.classifier.linear import as_array
+from cdfsl_bench.classifier.linear import logits_of, nearest_examples
 from cdfsl_bench.data import ImageSet, find_images, open_data, preprocess, read_image
 from cdfsl_bench.data.threads import in_threads
 from cdfsl_bench.encoder.extractor import Extractor
-from cdfsl_bench.encoder.hardware import DTYPES, pick_device, pick_precision
+from cdfsl_bench.encoder.hardware import DTYPES, native_precision, pick_device
 from cdfsl_bench.records.data import Data
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.method import Method
 
 if TYPE_CHECKING:
-    from cdfsl_bench.api.method import StoredRow
+    from cdfsl_bench.api.stored import StoredRow
 
 _CHUNK = 256
 _DAMAGED_NAMED = 10
@@ -58,27 +58,20 @@ class Classifier:
         *,
         search: bool = False,
         crop: bool = False,
-        split: str | None = None,
-        reroot: str | None = None,
-        skip_damaged: bool = False,
         workdir: str | Path | None = None,
         db: str | None = None,
         progress: Progress = lambda done, total: None,
         **method: Any,
     ) -> Self:
-        """`method` takes the METHOD options, such as `image_size=112, tau={11: 0}` or `from_sweep="tau"`."""
+        """`method` takes the other flags as keywords, such as `image_size=112, tau={11: 0}` or `from_sweep="tau"`."""
         # Predicting needs neither the store nor scikit-learn, which take seconds to import.
-        from cdfsl_bench.api.method import MethodOptions, choose_method
+        from cdfsl_bench.api.method import choose_method
         from cdfsl_bench.classifier.fitting import check_images, check_method, fit_classifier
 
-        options = MethodOptions(**method)
         folder, db = find_places(workdir, db)
-        wanted = Data.checked(
-            {"data": str(data), "split": split, "reroot": reroot, "skip_damaged": skip_damaged}
-        )
-        images = open_data(wanted, folder, every_split=True)
+        images = open_data(Data.taken_from(method, data=str(data)), folder, every_split=True)
         check_images(images, search)
-        choice = choose_method(options, folder, db)
+        choice = choose_method(method, folder, db)
         check_method(choice.method)
         # Whether a copy of a benchmark set is the standard one does not matter to a classifier.
         notes = [note for note in images.notes if not note.startswith("non-standard copy")]
@@ -93,7 +86,7 @@ class Classifier:
             notes=notes,
             progress=progress,
         )
-        return cls(fitted, options.device)
+        return cls(fitted, choice.device.type)
 
     @classmethod
     def load(cls, path: str | Path, *, device: str = "auto") -> Self:
@@ -138,8 +131,8 @@ class Classifier:
 
     def _label(self, paths: list[Path], pixels: np.ndarray) -> list[Prediction]:
         header, head = self._fitted.header, self._fitted.head
-        features = as_array(self._extractor.features(pixels, self.method.adjustment, self.method.readout))
-        shares = softmax(header.calibration * head.logits(features), axis=1)
+        features = self._extractor.features(pixels, self.method.adjustment, self.method.readout).cpu().numpy()
+        shares = softmax(header.calibration * logits_of(head, features), axis=1)
         return [
             Prediction(
                 str(path),
@@ -150,14 +143,14 @@ class Classifier:
                 dict(zip(self.classes, share.tolist(), strict=True)),
             )
             for path, share, nearest in zip(
-                paths, shares, head.nearest(features, self._fitted.examples), strict=True
+                paths, shares, nearest_examples(head, features, self._fitted.examples), strict=True
             )
         ]
 
     @cached_property
     def _extractor(self) -> Extractor:
         # The file may have come from a machine that has bf16 to one that would emulate it.
-        precision = pick_precision("auto" if self.method.precision == "bf16" else "fp32", self._device)
+        precision = native_precision(self._device) if self.method.precision == "bf16" else "fp32"
         vit = self._fitted.weights.build(self.method.backbone.image_size)
         return Extractor(vit, self._device, DTYPES[precision])
 

@@ -1,22 +1,22 @@
 """One method on one data set, in this process."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from sqlalchemy.orm import Session
 
-from cdfsl_bench.api.method import Choice, MethodOptions, choose_method
+from cdfsl_bench.api.method import Choice, choose_method
 from cdfsl_bench.api.places import find_places
 from cdfsl_bench.cache import Workdir
 from cdfsl_bench.data import ImageSet, locate, open_data
 from cdfsl_bench.data.pools import split_for_search
 from cdfsl_bench.encoder.hardware import describe_environment
-from cdfsl_bench.fewshot.episodes import check_pool
-from cdfsl_bench.fewshot.evaluator import Evaluator, make_protocol
-from cdfsl_bench.fewshot.finetune import CHUNK_EPISODES, count_episodes, finetune_episodes, finetuned_result
-from cdfsl_bench.progress import Bars, progress_bars
+from cdfsl_bench.fewshot.episodes import check_pool, make_protocol
+from cdfsl_bench.fewshot.evaluator import Evaluator
+from cdfsl_bench.fewshot.finetune import finetune_episodes
+from cdfsl_bench.fewshot.tally import CHUNK_EPISODES, count_episodes, finetuned_result
+from cdfsl_bench.progress import Bars, advancing, progress_bars
 from cdfsl_bench.records.data import Data
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.protocol import Protocol, Sampling
@@ -26,42 +26,32 @@ from cdfsl_bench.store import results, sweeps
 from cdfsl_bench.store.database import Database
 
 
-def evaluate(
-    data: str | Path,
-    *,
-    ways: int = 5,
-    shots: int = 5,
-    queries: int = 15,
-    episodes: int = 2000,
-    seed: int = 0,
-    query_shares: str = "balanced",
-    pool: str = "all",
-    name: str | None = None,
-    split: str | None = None,
-    reroot: str | None = None,
-    skip_damaged: bool = False,
-    workdir: str | Path | None = None,
-    db: str | None = None,
-    quiet: bool = False,
-    **method: Any,
-) -> dict[str, Any]:
+def evaluate(data: str | Path, **keywords: Any) -> dict[str, Any]:
     """Score a method and store the result. Returns the record of `cdfsl-bench evaluate --json`.
 
-    `method` takes the METHOD options, such as `image_size=112, tau={11: 0}` or `from_sweep="tau"`.
+    Every flag is a keyword, such as `shots=1, image_size=112, tau={11: 0}`, with `from_sweep` for `--from`.
+    `quiet=True` turns the progress off.
     """
-    wanted = {"data": str(data), "name": name, "split": split, "reroot": reroot, "skip_damaged": skip_damaged}
-    shape = {"ways": ways, "shots": shots, "queries": queries, "episodes": episodes}
-    sampling = Sampling.checked(shape | {"seed": seed, "query_shares": query_shares})
-    with progress_bars(quiet=quiet) as bars:
-        board = evaluation_leaderboard(
-            Data.checked(wanted), MethodOptions(**method), sampling, pool, *find_places(workdir, db), bars
-        )
-    return board.records()[0]
+    return evaluation_leaderboard(data, **keywords).records()[0]
 
 
 def evaluation_leaderboard(
+    data: str | Path,
+    *,
+    pool: str = "all",
+    workdir: str | Path | None = None,
+    db: str | None = None,
+    quiet: bool = False,
+    **keywords: Any,
+) -> Leaderboard:
+    wanted, sampling = Data.taken_from(keywords, data=str(data)), Sampling.taken_from(keywords)
+    with progress_bars(quiet=quiet) as bars:
+        return _evaluate(wanted, keywords, sampling, pool, *find_places(workdir, db), bars)
+
+
+def _evaluate(
     data: Data,
-    options: MethodOptions,
+    options: dict[str, Any],
     sampling: Sampling,
     part: str,
     workdir: Workdir,
@@ -72,7 +62,7 @@ def evaluation_leaderboard(
     if part not in ("all", "report"):
         raise InputError(f'--pool must be all or report, not "{part}".')
     database, data = Database(workdir.root, db), locate(data, Path.cwd())
-    images = open_data(data, workdir, lambda done, total: bars.show("checking images", done, total))
+    images = open_data(data, workdir, bars.counter("checking images"))
     pool = split_for_search(images, sampling.seed).report if part == "report" else images
     check_pool(pool, sampling, part="the report half" if part == "report" else "")
     choice = choose_method(options, workdir, db)
@@ -80,7 +70,7 @@ def evaluation_leaderboard(
     key = result_key(choice.method, protocol)
     with database.read() as session:
         stored = results.stored_keys(session, [key])
-    new = None if stored else _score(choice, pool, protocol, workdir, bars.show)
+    new = None if stored else _score(choice, pool, protocol, workdir, bars)
     plain = not (choice.method.options() or choice.method.backbone.checkpoint)
     entry = Entry.checked(
         {
@@ -109,26 +99,20 @@ def _score(
     pool: ImageSet,
     protocol: Protocol,
     workdir: Workdir,
-    show: Callable[[str, int, int], None],
+    bars: Bars,
 ) -> Result:
     method, device = choice.method, choice.device
     if method.finetune:
         count, correct = count_episodes(method, protocol), []
         for first in range(0, count, CHUNK_EPISODES):
-            show("fine-tuning", first, count)
+            bars.show("fine-tuning", first, count)
             correct.append(
                 finetune_episodes(
                     method, pool, protocol, first, min(first + CHUNK_EPISODES, count), workdir, device
                 )
             )
         return finetuned_result(method, pool, protocol, np.concatenate(correct), describe_environment(device))
-    done = 0
-
-    def advance(images: int) -> None:
-        nonlocal done
-        done += images
-        show("images", done, len(pool))
-
+    advance = advancing(bars.counter("images"), len(pool))
     return Evaluator(workdir, device, advance=advance).evaluate(method, pool, protocol)
 
 
@@ -137,4 +121,4 @@ def _selection(choice: Choice, images: ImageSet, pool: ImageSet, workdir: Workdi
     if origin is None or origin.selection is None:
         return None
     seen, _ = origin.seen(images, workdir)
-    return "not-held-out" if np.isin(pool.digests, images.digests[seen]).any() else origin.selection
+    return "not-held-out" if pool.among(images.subset(seen)).any() else origin.selection

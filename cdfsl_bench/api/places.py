@@ -3,9 +3,8 @@
 import os
 from pathlib import Path
 
-from cdfsl_bench.cache import Workdir
+from cdfsl_bench.cache import Workdir, workdir_path
 
 
 def find_places(workdir: str | Path | None, db: str | None) -> tuple[Workdir, str | None]:
-    root = Path(workdir or os.environ.get("CDFSL_WORKDIR") or "cdfsl-runs")
-    return Workdir(root.expanduser().resolve()), db or os.environ.get("CDFSL_DB")
+    return Workdir(workdir_path(workdir)), db or os.environ.get("CDFSL_DB")

@@ -45,7 +45,7 @@ def sweep_leaderboard(
     """Some jobs may fail while the rest still make a table."""
     database = Database(workdir.root, db)
     with progress_bars(quiet=quiet) as bars:
-        plan = Plan(file, workdir, lambda done, total: bars.show("checking images", done, total))
+        plan = Plan(file, workdir, bars.counter("checking images"))
         sweep_id, failures = run_plan(plan, database, address, bars)
     board = database.write(lambda session: load_leaderboard(session, session.get_one(SweepRow, sweep_id)))
     lines = [f"{name} failed: {cause}" for name, cause in failures.items()]

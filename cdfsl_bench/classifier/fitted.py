@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from cdfsl_bench.cache import atomic
-from cdfsl_bench.classifier.linear import LinearHead
+from cdfsl_bench.fewshot.heads.linear import Linear
 from cdfsl_bench.records.base import Record
 from cdfsl_bench.records.data import Preprocessing
 from cdfsl_bench.records.errors import InputError
@@ -21,7 +21,6 @@ from cdfsl_bench.weights.checkpoint import Architecture, Weights
 
 FORMAT_VERSION = 1
 VERSION_KEY = "cdfsl_bench_classifier"
-HEAD_ARRAYS = ("centre", "weight", "bias")
 
 
 class SearchReport(Record):
@@ -64,13 +63,15 @@ class Header(Record):
 class Fitted:
     header: Header
     weights: Weights
-    head: LinearHead
+    head: Linear
     examples: np.ndarray  # (images, dim), the labelled images' features
 
     def save(self, path: Path) -> None:
         check_destination(path)
-        arrays = {name: getattr(self.head, name) for name in HEAD_ARRAYS} | {"examples": self.examples}
-        tensors = {name: torch.from_numpy(np.ascontiguousarray(array)) for name, array in arrays.items()}
+        head = self.head
+        centre = torch.zeros_like(head.weight[0]) if head.centre is None else head.centre
+        tensors = {"centre": centre, "weight": head.weight, "bias": head.bias}
+        tensors["examples"] = torch.from_numpy(np.ascontiguousarray(self.examples))
         tensors |= {f"vit/{name}": tensor.contiguous() for name, tensor in self.weights.tensors.items()}
         metadata = {
             VERSION_KEY: str(FORMAT_VERSION),
@@ -100,7 +101,9 @@ class Fitted:
             Architecture.checked(json.loads(metadata["architecture"]), f"{path}: "),
             {name.removeprefix("vit/"): each for name, each in tensors.items() if name.startswith("vit/")},
         )
-        head = LinearHead(str(header.method.head), *(tensors[name].numpy() for name in HEAD_ARRAYS))
+        head = Linear(
+            tensors["weight"], tensors["bias"], tensors["centre"], header.method.head != "prototype"
+        )
         return cls(header, weights, head, tensors["examples"].numpy())
 
 

@@ -7,10 +7,11 @@ import torch
 
 from cdfsl_bench.cache import Workdir
 from cdfsl_bench.classifier.fitted import FitReport, Fitted, Header, SearchReport
-from cdfsl_bench.classifier.linear import as_array, fit_head
+from cdfsl_bench.classifier.linear import fit_head
 from cdfsl_bench.classifier.validation import Candidate, Validation
 from cdfsl_bench.data import ImageSet
 from cdfsl_bench.fewshot.evaluator import Evaluator
+from cdfsl_bench.progress import advancing
 from cdfsl_bench.records.data import Preprocessing
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.method import INDUCTIVE_HEADS, Adjustment, Method, Plugin
@@ -66,18 +67,11 @@ def fit_classifier(
     preprocessing = Preprocessing(size=method.backbone.image_size, crop=crop)
     adjustments = _presets(method) if search else [method.adjustment]
     heads = dict.fromkeys([str(method.head), *(INDUCTIVE_HEADS if search else ())])
-    done = 0
-
-    def advance(count: int) -> None:
-        nonlocal done
-        done += count
-        progress(done, len(images) * len(adjustments))
-
-    evaluator = Evaluator(workdir, device, advance=advance)
+    evaluator = Evaluator(workdir, device, advance=advancing(progress, len(images) * len(adjustments)))
     methods, candidates = [], []
     for adjustment in adjustments:
         adjusted = method.replace(adjustment=adjustment)
-        features = as_array(evaluator.features(adjusted, images, preprocessing))
+        features = evaluator.features(adjusted, images, preprocessing).cpu().numpy()
         methods += [adjusted.replace(head=head) for head in heads]
         candidates += [Candidate(head, features) for head in heads]
 

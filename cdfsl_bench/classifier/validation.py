@@ -9,7 +9,7 @@ import numpy as np
 from scipy import optimize, stats
 from sklearn.model_selection import StratifiedGroupKFold
 
-from cdfsl_bench.classifier.linear import fit_head
+from cdfsl_bench.classifier.linear import fit_head, logits_of
 
 FOLDS = 5
 # One-sided. Folds share their training images, which about doubles the rate of false gains.
@@ -112,7 +112,7 @@ class Validation:
     def _logits(self, candidate: Candidate, fold: Fold) -> np.ndarray:
         train, test = fold
         head = fit_head(candidate.head, candidate.features[train], self.labels[train], self.classes)
-        return head.logits(candidate.features[test])
+        return logits_of(head, candidate.features[test])
 
 
 def _effective_size(groups: np.ndarray) -> float:

@@ -6,18 +6,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from cdfsl_bench.cli.method import with_method
 from cdfsl_bench.cli.options import DEFAULT_WORKDIR, DbOption, RerootOption, SkipDamagedOption, WorkdirOption
 
 if TYPE_CHECKING:
     from cdfsl_bench.analysis.findings import Finding
-    from cdfsl_bench.api.method import StoredRow
+    from cdfsl_bench.api.stored import StoredRow
+    from cdfsl_bench.cache import Workdir
     from cdfsl_bench.data import ImageSet
 
 FORMAT_VERSION = 1
 
 
-@with_method
 def analyze(
     source: Annotated[str, typer.Argument(metavar="SOURCE", help="Data like the backbone's training data.")],
     targets: Annotated[list[str], typer.Argument(metavar="TARGETS...", help="Data from other domains.")],
@@ -45,25 +44,23 @@ def analyze(
     db: DbOption = None,
 ) -> None:
     """Compare attention, activations and features between a source and its targets, block by block."""
-    from rich.progress import Progress
-
     from cdfsl_bench.analysis.domain import Scope, choose_pool, measure_domain, pass_count
     from cdfsl_bench.analysis.findings import findings
-    from cdfsl_bench.analysis.pictures import describe, render
-    from cdfsl_bench.api.method import MethodOptions, choose_method
+    from cdfsl_bench.analysis.pictures import render
+    from cdfsl_bench.api.method import choose_method
     from cdfsl_bench.cache import Workdir
     from cdfsl_bench.cli.console import err
     from cdfsl_bench.data import open_data
-    from cdfsl_bench.encoder.hardware import prepare_process
     from cdfsl_bench.fewshot.evaluator import Evaluator
+    from cdfsl_bench.progress import advancing, progress_bars
     from cdfsl_bench.records.base import key_of
     from cdfsl_bench.records.data import Data
     from cdfsl_bench.records.protocol import Sampling
     from cdfsl_bench.records.result import Artifact
+    from cdfsl_bench.records.text import describe
     from cdfsl_bench.store.database import Database
     from cdfsl_bench.store.results import save_artifacts
 
-    prepare_process()
     sampling = Sampling.checked({"ways": ways, "shots": shots, "seed": seed})
     scope = Scope.checked(
         {"sampling": sampling, "classes": classes, "images_per_class": images_per_class}
@@ -74,15 +71,15 @@ def analyze(
     if source_split is None and "test" in sets[0].splits:
         sets[0] = sets[0].subset(sets[0].splits == "test")
     sets += [open_data(Data.checked({"data": each, **reading}), folder) for each in dict.fromkeys(targets)]
-    choice = choose_method(MethodOptions(**method), folder, db)
+    choice = choose_method(method, folder, db)
     chosen = choice.method.replace(finetune=None)
-    pools = {name: choose_pool(each, scope) for name, each in _name_sets(sets, choice.origin).items()}
+    pools = {name: choose_pool(each, scope) for name, each in _name_sets(sets, choice.origin, folder).items()}
     database = Database(folder.root, db)
     out.mkdir(parents=True, exist_ok=True)
 
-    with Progress(console=err, transient=True, disable=not err.is_terminal) as bar:
-        task = bar.add_task("Analysing", total=pass_count(chosen, scope) * sum(map(len, pools.values())))
-        evaluator = Evaluator(folder, choice.device, advance=lambda images: bar.advance(task, images))
+    with progress_bars() as bars:
+        total = pass_count(chosen, scope) * sum(map(len, pools.values()))
+        evaluator = Evaluator(folder, choice.device, advance=advancing(bars.counter("analysing"), total))
         domains = []
         for name, pool in pools.items():
             err.print(f"{name}: {len(pool):,} images of {len(pool.classes)} classes")
@@ -111,18 +108,16 @@ def analyze(
     err.print(f"The figures and analysis.json are in {typer.format_filename(out)}.", soft_wrap=True)
 
 
-def _name_sets(sets: list["ImageSet"], origin: "StoredRow | None") -> dict[str, "ImageSet"]:
+def _name_sets(
+    sets: list["ImageSet"], origin: "StoredRow | None", workdir: "Workdir"
+) -> dict[str, "ImageSet"]:
     """Under distinct labels. What a search saw is left out or, where it saw everything, marked."""
-    from cdfsl_bench.data.pools import split_for_search
-
     named: dict[str, ImageSet] = {}
     for images in sets:
         name = images.name if named else f"{images.name} (source)"
-        if named and origin and images.fingerprint in origin.tuned_on_fingerprints:
-            if origin.selection == "held-out-images":
-                name, images = f"{name} (held out)", split_for_search(images, origin.split_seed).report
-            else:
-                name += " (tuned on)"
+        if named and origin and (seen := origin.seen(images, workdir)[0]).any():
+            name += " (tuned on)" if seen.all() else " (held out)"
+            images = images if seen.all() else images.subset(~seen)
         named[f"{name} ({len(named)})" if name in named else name] = images
     return named
 

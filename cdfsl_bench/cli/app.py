@@ -1,7 +1,7 @@
 """The list of commands, and how failures end the program."""
 
-import errno
 import sys
+from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 import typer
@@ -21,42 +21,57 @@ from cdfsl_bench.cli import (
     sweep,
     train,
 )
-from cdfsl_bench.records.errors import InputError, WorkError
+from cdfsl_bench.records.errors import InputError, WorkError, is_disk_full
 
-app = typer.Typer(
-    help="Sweeps and benchmarks for cross-domain few-shot learning with Vision Transformers.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
+COMMANDS: tuple[Callable[..., None], ...] = (
+    sweep.sweep,
+    evaluate.evaluate,
+    train.train,
+    results.results,
+    fit.fit,
+    predict.predict,
+    explain.explain,
+    analyze.analyze,
+    model.model,
+    serve.serve,
+    sweep.init,
+    node.node,
 )
-app.add_typer(data.app, name="data")
-app.add_typer(cache.app, name="cache")
-app.command()(sweep.sweep)
-app.command()(evaluate.evaluate)
-app.command()(train.train)
-app.command()(results.results)
-app.command()(fit.fit)
-app.command()(predict.predict)
-app.command()(explain.explain)
-app.command()(analyze.analyze)
-app.command()(model.model)
-app.command()(serve.serve)
-app.command()(sweep.init)
-app.command()(node.node)
+
+
+def build_app(arguments: Sequence[str]) -> typer.Typer:
+    app = typer.Typer(
+        help="Sweeps and benchmarks for cross-domain few-shot learning with Vision Transformers.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+    app.add_typer(data.app, name="data")
+    app.add_typer(cache.app, name="cache")
+    for command in COMMANDS:
+        name = command.__name__.rstrip("_")
+        # Only the command that is run gets its flags, since the schema behind them is slow to import.
+        if name in arguments[:1]:
+            from cdfsl_bench.cli.method import with_method
+
+            app.command(name)(with_method(command))
+        else:
+            app.command(name, help=command.__doc__)(lambda: None)
+    return app
 
 
 def main() -> None:
     # A name that the terminal cannot show must not cost a finished table.
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:
-        app(prog_name="cdfsl-bench")
+        build_app(sys.argv[1:])(prog_name="cdfsl-bench")
     except InputError as error:
         _fail(str(error), 2)
     except WorkError as error:
         _fail(str(error), 1)
     except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        if is_disk_full(error):
             _fail("the disk is full. Free some space (`cdfsl-bench cache clear`) and run this again.", 1)
         if error.filename is None:
             raise

@@ -4,7 +4,6 @@ from typing import Annotated, Any
 
 import typer
 
-from cdfsl_bench.cli.method import with_method
 from cdfsl_bench.cli.options import (
     DEFAULT_WORKDIR,
     DataArgument,
@@ -17,7 +16,6 @@ from cdfsl_bench.cli.options import (
 )
 
 
-@with_method
 def evaluate(
     data: DataArgument,
     method: dict[str, Any],
@@ -42,20 +40,11 @@ def evaluate(
 ) -> None:
     """Score one method on one data set, and store the result."""
     from cdfsl_bench.api.evaluation import evaluation_leaderboard
-    from cdfsl_bench.api.method import MethodOptions
-    from cdfsl_bench.api.places import find_places
     from cdfsl_bench.cli.results import show
-    from cdfsl_bench.encoder.hardware import prepare_process
-    from cdfsl_bench.progress import progress_bars
-    from cdfsl_bench.records.data import Data
-    from cdfsl_bench.records.protocol import Sampling
 
-    wanted = {"data": data, "name": name, "split": split, "reroot": reroot, "skip_damaged": skip_damaged}
-    shape = {"ways": ways, "shots": shots, "queries": queries, "episodes": episodes}
-    sampling = Sampling.checked(shape | {"seed": seed, "query_shares": query_shares})
-    prepare_process()
-    with progress_bars() as bars:
-        board = evaluation_leaderboard(
-            Data.checked(wanted), MethodOptions(**method), sampling, pool, *find_places(workdir, db), bars
-        )
+    method |= {"ways": ways, "shots": shots, "queries": queries, "episodes": episodes, "seed": seed}
+    method |= {"name": name, "split": split, "reroot": reroot, "skip_damaged": skip_damaged}
+    board = evaluation_leaderboard(
+        data, pool=pool, query_shares=query_shares, workdir=workdir, db=db, **method
+    )
     show(board, "json" if as_json else "table")

@@ -6,13 +6,11 @@ from typing import Annotated, Any
 
 import typer
 
-from cdfsl_bench.cli.method import with_method
 from cdfsl_bench.cli.options import DEFAULT_WORKDIR, DbOption, WorkdirOption
 
 _OURS = (".rollout.png", ".attention.png", ".activations.png", ".query-key.png")
 
 
-@with_method
 def explain(
     images: Annotated[
         list[Path], typer.Argument(metavar="IMAGES...", help="Image files, or folders of them.")
@@ -38,18 +36,16 @@ def explain(
 ) -> None:
     """Draw rollout, CLS attention, activations, queries and keys, before and after any adjustment."""
     from cdfsl_bench.analysis.explain import Focus, draw, look, pack_arrays
-    from cdfsl_bench.api.method import MethodOptions, choose_method
+    from cdfsl_bench.api.method import choose_method
     from cdfsl_bench.cache import Workdir
     from cdfsl_bench.data import read_image
-    from cdfsl_bench.encoder.hardware import prepare_process
     from cdfsl_bench.fewshot.evaluator import Evaluator
     from cdfsl_bench.records.method import Adjustment
 
-    prepare_process()
     names = _name_images(images)
     for path in names:
         read_image(path)  # A bad file stops the command before anything is written.
-    choice = choose_method(MethodOptions(**method), Workdir(workdir), db)
+    choice = choose_method(method, Workdir(workdir), db)
     after = choice.method
     before = after.replace(adjustment=Adjustment(), training=None)
     methods = {"": after} if before == after else {"before": before, "after": after}

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from cdfsl_bench.cli.method import with_method
 from cdfsl_bench.cli.options import (
     DEFAULT_WORKDIR,
     DataArgument,
@@ -24,7 +23,6 @@ if TYPE_CHECKING:
 _MATRIX_CLASSES = 40
 
 
-@with_method
 def fit(
     data: DataArgument,
     out: Annotated[Path, typer.Option(metavar="FILE", dir_okay=False, help="Where the classifier goes.")],
@@ -46,23 +44,19 @@ def fit(
     from cdfsl_bench.api.classifier import Classifier
     from cdfsl_bench.classifier.fitted import check_destination
     from cdfsl_bench.classifier.fitting import describe
-    from cdfsl_bench.encoder.hardware import prepare_process
     from cdfsl_bench.progress import progress_bars
 
-    prepare_process()
     check_destination(out)
     with progress_bars() as bars:
+        keywords = method | {"split": split, "reroot": reroot, "skip_damaged": skip_damaged}
         classifier = Classifier.fit(
             data,
             search=search,
             crop=crop,
-            split=split,
-            reroot=reroot,
-            skip_damaged=skip_damaged,
             workdir=workdir,
             db=db,
-            progress=lambda done, total: bars.show("images", done, total),
-            **method,
+            progress=bars.counter("images"),
+            **keywords,
         )
     classifier.save(out)
     chosen = describe(classifier.method)

@@ -1,4 +1,4 @@
-"""METHOD: the options that name a method, the same in every command."""
+"""METHOD: the flags that name a method, made from the one schema of options."""
 
 import functools
 import inspect
@@ -7,75 +7,73 @@ from typing import Annotated, Any
 
 import typer
 
-from cdfsl_bench.cli.options import (
-    CheckpointOption,
-    DeviceOption,
-    ImageSizeOption,
-    ModelOption,
-    PrecisionOption,
-)
+from cdfsl_bench.cli.options import DeviceOption
 from cdfsl_bench.records.errors import InputError
+from cdfsl_bench.records.method import BACKBONE_OPTIONS, OPTIONS, TRAINING_OPTIONS
+from cdfsl_bench.records.text import parse_yaml
 
-
-def _method_options(
-    model: ModelOption = None,
-    checkpoint: CheckpointOption = None,
-    image_size: ImageSizeOption = None,
-    tau: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="BLOCK=VALUE",
-            help="Multiply a block's attention logits. BLOCK counts from 0, or is `all`.",
-        ),
-    ] = None,
-    mask_cls_from: Annotated[
-        int | None, typer.Option(metavar="BLOCK", help="Hide the CLS key from this block on.")
-    ] = None,
-    mask_mode: Annotated[
-        str | None, typer.Option(metavar="MODE", help="renormalize (default) or zero.")
-    ] = None,
-    head: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help="A built-in head or module:object. [default: prototype]"),
-    ] = None,
-    from_sweep: Annotated[
+_STORED_ROW = {
+    "from_sweep": Annotated[
         str | None,
         typer.Option("--from", metavar="SWEEP[:ROW]", help="Start from a stored row, by default `tuned`."),
-    ] = None,
-    training_seed: Annotated[
+    ],
+    "training_seed": Annotated[
         int | None, typer.Option(metavar="S", help="With --from: which training seed.")
-    ] = None,
-    precision: PrecisionOption = "auto",
-    device: DeviceOption = "auto",
-) -> None:
-    """Only its signature is used."""
+    ],
+}
 
 
 def with_method(command: Callable[..., None]) -> Callable[..., None]:
-    """Replace a command's `method` parameter by the METHOD options.
-
-    The command gets `method` as a dict: the keyword arguments of `api.method.MethodOptions`.
-    """
-    shared = inspect.signature(_method_options).parameters
-    own = [each for each in inspect.signature(command).parameters.values() if each.name != "method"]
-    parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in (*own, *shared.values())]
+    """Replace a command's parameter `method` or `training` by flags. It gets those that were given, as a dict."""
+    own = dict(inspect.signature(command).parameters)
+    if "training" in own:
+        target, flags = "training", {name: _flag(name) for name in (*BACKBONE_OPTIONS, *TRAINING_OPTIONS)}
+    elif "method" in own:
+        target, flags = (
+            "method",
+            {name: _flag(name) for name in OPTIONS if name not in TRAINING_OPTIONS} | _STORED_ROW,
+        )
+    else:
+        return command
+    del own[target]
+    flags = {name: flag for name, flag in flags.items() if name not in own} | {"device": DeviceOption}
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    parameters = [each.replace(kind=keyword) for each in own.values()] + [
+        inspect.Parameter(name, keyword, default="auto" if name == "device" else None, annotation=flag)
+        for name, flag in flags.items()
+    ]
 
     @functools.wraps(command)
     def run(**arguments: Any) -> None:
-        method = {name: arguments.pop(name) for name in shared}
-        command(method=method | {"tau": _parse_tau(method["tau"] or [])}, **arguments)
+        given = {
+            name: _parse(name, value) for name in flags if (value := arguments.pop(name)) not in (None, [])
+        }
+        from cdfsl_bench.encoder.hardware import prepare_process
+
+        prepare_process()
+        command(**{target: given}, **arguments)
 
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {each.name: each.annotation for each in parameters}
     return run
 
 
-def _parse_tau(settings: list[str]) -> dict[str, float]:
-    tau = {}
-    for setting in settings:
-        block, _, value = setting.partition("=")
-        try:
-            tau[block.strip().lower()] = float(value)
-        except ValueError:
-            raise InputError(f'--tau needs BLOCK=VALUE, such as 11=0 or all=0.5, not "{setting}".') from None
-    return tau
+def _flag(name: str) -> Any:
+    option = OPTIONS[name]
+    default = "" if option.default in (None, {}) else f" [default: {option.default}]"
+    kind = list[str] if name == "tau" else str
+    return Annotated[kind | None, typer.Option(metavar=option.metavar, help=option.help + default)]
+
+
+def _parse(name: str, typed: Any) -> Any:
+    if name == "tau":
+        return dict(map(_parse_tau, typed))
+    return parse_yaml(typed, f"--{name.replace('_', '-')}") if str(typed).startswith("{") else typed
+
+
+def _parse_tau(setting: str) -> tuple[str, float]:
+    block, _, value = setting.partition("=")
+    try:
+        return block.strip().lower(), float(value)
+    except ValueError:
+        raise InputError(f'--tau needs BLOCK=VALUE, such as 11=0 or all=0.5, not "{setting}".') from None

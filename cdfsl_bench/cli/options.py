@@ -5,11 +5,17 @@ from typing import Annotated
 
 import typer
 
-DEFAULT_WORKDIR = Path("cdfsl-runs")
+from cdfsl_bench.cache import DEFAULT_WORKDIR as DEFAULT_WORKDIR
+from cdfsl_bench.cache import workdir_path
 
 WorkdirOption = Annotated[
     Path,
-    typer.Option("--workdir", envvar="CDFSL_WORKDIR", help="Holds caches, checkpoints and the SQLite store."),
+    typer.Option(
+        "--workdir",
+        envvar="CDFSL_WORKDIR",
+        callback=workdir_path,
+        help="Holds caches, checkpoints and the SQLite store.",
+    ),
 ]
 DbOption = Annotated[
     str | None,
@@ -25,16 +31,5 @@ RerootOption = Annotated[
 ]
 SkipDamagedOption = Annotated[
     bool, typer.Option("--skip-damaged", help="Leave out unreadable images, and record that with results.")
-]
-ModelOption = Annotated[
-    str | None,
-    typer.Option(metavar="M", help="A timm name, hub repository or folder. [default: facebook/dinov2-small]"),
-]
-CheckpointOption = Annotated[
-    str | None, typer.Option(metavar="F", help="Weights to use in place of the model's.")
-]
-ImageSizeOption = Annotated[int | None, typer.Option(metavar="N", help="In pixels. [default: 224]")]
-PrecisionOption = Annotated[
-    str, typer.Option(metavar="auto|fp32|bf16", help="auto is bf16 where it is native.")
 ]
 DeviceOption = Annotated[str, typer.Option(metavar="auto|cpu|cuda|mps", help="auto is CUDA where present.")]

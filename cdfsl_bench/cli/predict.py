@@ -46,9 +46,7 @@ def predict(
     classifier = Classifier.load(file, device=device)
     with progress_bars() as bars, warnings.catch_warnings(record=True) as skipped:
         warnings.filterwarnings("always", "skipped")
-        predictions = classifier.predict(
-            images, skip_damaged=skip_damaged, progress=lambda done, total: bars.show("images", done, total)
-        )
+        predictions = classifier.predict(images, skip_damaged=skip_damaged, progress=bars.counter("images"))
     for warning in skipped:
         print(warning.message, file=sys.stderr)
     if doubtful_first:

@@ -56,6 +56,10 @@ class ImageSet:
         members.update(np.stack([self.labels, first[group]]).astype("<i8").tobytes())
         return key_of(self.classes, members.hexdigest(), self.decoding)
 
+    def among(self, others: Self) -> np.ndarray:
+        """A mask of the images that the other set holds too, by content: the check for any leak."""
+        return np.isin(self.digests, others.digests)
+
     def subset(self, members: np.ndarray) -> Self:
         """The images that a mask or ascending indices pick. Classes left empty are dropped."""
         kept, labels = np.unique(self.labels[members], return_inverse=True)

@@ -7,6 +7,7 @@ import numpy as np
 
 from cdfsl_bench.data.imageset import ImageSet
 from cdfsl_bench.records.base import seed_of
+from cdfsl_bench.records.errors import InputError
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,3 +69,12 @@ def pick(images: ImageSet, wanted: np.ndarray, seed: int) -> np.ndarray:
     rank = np.arange(len(single)) - np.searchsorted(single_labels, single_labels)
     chosen[single[rank < missing[single_labels]]] = True
     return chosen[group_of]
+
+
+def training_pool(source: ImageSet, images_per_class: int | None = None) -> ImageSet:
+    """The source's `train` split, or all of it if it has none."""
+    in_train = source.splits == "train"
+    pool = source.subset(in_train) if in_train.any() else source
+    if len(pool.classes) < 2:
+        raise InputError(f"{source.name} has one class; source training needs at least two.")
+    return pool.subset(cap(pool, images_per_class, seed=0))

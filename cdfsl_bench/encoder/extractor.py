@@ -8,8 +8,7 @@ import torch
 from torch import Tensor
 
 from cdfsl_bench.encoder.activations import Activations
-from cdfsl_bench.encoder.blocks import run_block
-from cdfsl_bench.encoder.hardware import is_out_of_memory, pick_batch_size
+from cdfsl_bench.encoder.hardware import pick_batch_size, within_memory
 from cdfsl_bench.encoder.rollout import fuse_heads
 from cdfsl_bench.encoder.speedups import fold_layer_scale, pack_linear_layers
 from cdfsl_bench.encoder.vit import Vit
@@ -60,20 +59,18 @@ class Extractor:
         advance: Callable[[int], object] = lambda images: None,
     ) -> Tensor:
         """(images, height, width, 3) uint8 to (images, dim) fp32 on the model's device."""
-        while True:
-            try:
-                return self._pass(pixels, adjustment, readout, reuse, advance)
-            except (RuntimeError, MemoryError) as error:
-                if not is_out_of_memory(error):
-                    raise
-                if self.batch_size == 1 and reuse is None:
-                    raise WorkError("one image does not fit in memory. Lower the image size.") from error
+
+        def shrink() -> bool:
+            nonlocal reuse
+            could = self.batch_size > 1 or reuse is not None
             if reuse:
                 reuse.activations.clear()
                 reuse.activations.budget_bytes //= 2
-            if self.batch_size == 1:
-                reuse = None  # The last try keeps nothing.
+            reuse = reuse if self.batch_size > 1 else None  # The last try keeps nothing.
             self.batch_size = max(1, self.batch_size // 2)
+            return could
+
+        return within_memory(lambda: self._pass(pixels, adjustment, readout, reuse, advance), shrink)
 
     def _pass(
         self,
@@ -95,22 +92,17 @@ class Extractor:
             if plan.start == 0:
                 tokens = vit.embed(tokens)
             fused = [maps[batch] for maps in plan.lower_maps]
-            for index in range(plan.start, vit.depth):
-                if index in plan.new_tokens:
-                    plan.new_tokens[index][batch] = tokens
-                tokens, maps = run_block(
-                    vit.net.blocks[index],
-                    tokens,
-                    *adjustment.at(index),
-                    cls_only=index == last and not readout.weight,
-                    want_maps=readout.weight > 0,
-                )
-                if maps is not None:
-                    fused.append(fuse_heads(maps, readout.fusion))
-                    if index in plan.new_maps:
-                        plan.new_maps[index][batch] = fused[-1]
-            features[batch] = vit.read_out(tokens, readout, fused)
+            for step in vit.steps(tokens, adjustment, plan.start, want_maps=readout.weight > 0):
+                if step.block in plan.new_tokens:
+                    plan.new_tokens[step.block][batch] = step.tokens
+                if step.maps is not None:
+                    fused.append(fuse_heads(step.maps, readout.fusion))
+                    if step.block in plan.new_maps:
+                        plan.new_maps[step.block][batch] = fused[-1]
+            features[batch] = vit.read_out(step.output, readout, fused)
             advance(len(tokens))
+        if not features.isfinite().all():
+            raise WorkError("the backbone gave features that are NaN or infinite. Check its weights.")
         if reuse:
             for key, tensor in plan.to_keep.items():
                 reuse.activations.put(key, tensor)

@@ -2,12 +2,17 @@
 
 import ctypes
 import platform
+from collections.abc import Callable
 from importlib import metadata
+from typing import TypeVar
 
 import torch
+from torch import Tensor
 
-from cdfsl_bench.records.errors import InputError
+from cdfsl_bench.records.errors import InputError, WorkError
 from cdfsl_bench.records.method import Precision
+
+T = TypeVar("T")
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
@@ -34,10 +39,8 @@ def pick_device(wanted: str = "auto") -> torch.device:
     return torch.device(wanted)
 
 
-def pick_precision(wanted: str, device: torch.device) -> Precision:
-    """`auto` is bf16 only where the hardware has it: emulated, it is slower than fp32."""
-    if wanted != "auto":
-        return "bf16" if wanted == "bf16" else "fp32"
+def native_precision(device: torch.device) -> Precision:
+    """What `auto` is: bf16 only where the hardware has it. Emulated, it is slower than fp32."""
     if device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
@@ -56,12 +59,43 @@ def pick_batch_size(device: torch.device, token_count: int) -> int:
     return max(1, BATCH_TOKENS[device.type] * threads // token_count)
 
 
-def is_out_of_memory(error: BaseException) -> bool:
-    """Only CUDA has an exception of its own; the other allocators raise a RuntimeError."""
-    phrases = ("can't allocate memory", "not enough memory", "out of memory", "bad_alloc")
-    return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(
-        phrase in str(error) for phrase in phrases
-    )
+def within_memory(work: Callable[[], T], shrink: Callable[[], bool]) -> T:
+    """Do the work, again after each `shrink` for as long as memory runs out. That returns whether it could."""
+    while True:
+        try:
+            return work()
+        except (RuntimeError, MemoryError) as error:
+            # Only CUDA has an exception of its own; the other allocators raise a RuntimeError.
+            phrases = ("can't allocate memory", "not enough memory", "out of memory", "bad_alloc")
+            if not isinstance(error, torch.OutOfMemoryError | MemoryError) and not any(
+                phrase in str(error) for phrase in phrases
+            ):
+                raise
+        if not shrink():
+            raise WorkError("one image does not fit in memory. Lower the image size.")
+
+
+class Chunks:
+    """Takes a batch in parts of `size` images, which halves whenever memory runs out."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+
+    def map(
+        self, work: Callable[..., Tensor], *batch: Tensor, before: Callable[[], object] = lambda: None
+    ) -> list[Tensor]:
+        """`work` on each part of the batch's tensors. Every try starts with `before`."""
+
+        def attempt() -> list[Tensor]:
+            before()
+            return list(map(work, *(each.split(self.size) for each in batch)))
+
+        def shrink() -> bool:
+            used = min(self.size, len(batch[0]))
+            self.size = (used + 1) // 2
+            return used > 1
+
+        return within_memory(attempt, shrink)
 
 
 def describe_environment(device: torch.device) -> dict[str, str]:

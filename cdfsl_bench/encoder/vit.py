@@ -1,11 +1,12 @@
 """A ViT whose attention we control: pixels to tokens, and tokens to a feature."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import torch
-from timm.models.vision_transformer import VisionTransformer
-from torch import Tensor, nn
+from torch import Tensor
 
+from cdfsl_bench.encoder.base import Encoder
 from cdfsl_bench.encoder.blocks import run_block
 from cdfsl_bench.encoder.rollout import rollout
 from cdfsl_bench.records.method import Adjustment, Readout
@@ -13,14 +14,16 @@ from cdfsl_bench.records.method import Adjustment, Readout
 UNADJUSTED = Adjustment()
 
 
-class Vit(nn.Module):
-    def __init__(self, net: VisionTransformer, mean: Sequence[float], std: Sequence[float]) -> None:
-        super().__init__()
-        self.net = net
-        # Plain attributes, so that casting the module to bf16 leaves them exact.
-        self.mean = torch.tensor(mean).view(3, 1, 1) * 255
-        self.std = torch.tensor(std).view(3, 1, 1) * 255
+class Step(NamedTuple):
+    """One block's work. tokens, output: (batch, tokens, dim); maps: (batch, heads, tokens, tokens)"""
 
+    block: int
+    tokens: Tensor
+    output: Tensor
+    maps: Tensor | None
+
+
+class Vit(Encoder):
     @property
     def depth(self) -> int:
         return len(self.net.blocks)
@@ -38,20 +41,35 @@ class Vit(nn.Module):
     def token_count(self) -> int:
         return self.prefix_tokens + self.net.patch_embed.num_patches
 
-    @property
-    def device(self) -> torch.device:
-        return self.net.cls_token.device
-
-    @property
-    def dtype(self) -> torch.dtype:
-        return self.net.cls_token.dtype
-
     def embed(self, pixels: Tensor) -> Tensor:
-        """(batch, height, width, 3) of any dtype, from 0 to 255, to the first block's input."""
-        self.mean, self.std = self.mean.to(self.device), self.std.to(self.device)
-        images = pixels.to(self.device, non_blocking=True).permute(0, 3, 1, 2)
-        images = ((images - self.mean) / self.std).to(self.dtype)
-        return self.net.norm_pre(self.net._pos_embed(self.net.patch_embed(images)))
+        """The first block's input."""
+        return self.net.norm_pre(self.net._pos_embed(self.net.patch_embed(self.normalise(pixels))))
+
+    def steps(
+        self,
+        tokens: Tensor,
+        adjustment: Adjustment,
+        start: int = 0,
+        *,
+        head_taus: Tensor | None = None,
+        want_maps: bool = False,
+    ) -> Iterator[Step]:
+        """The one way through the blocks, from the input of `start`. Without maps, the last gives CLS alone.
+
+        `head_taus`, (blocks, heads), replaces the adjustment's temperatures.
+        """
+        for index in range(start, self.depth):
+            tau, mask = adjustment.at(index)
+            output, maps = run_block(
+                self.net.blocks[index],
+                tokens,
+                tau if head_taus is None else head_taus[index],
+                mask,
+                cls_only=index == self.depth - 1 and not want_maps,
+                want_maps=want_maps,
+            )
+            yield Step(index, tokens, output, maps)
+            tokens = output
 
     def read_out(self, tokens: Tensor, readout: Readout, fused: Sequence[Tensor] = ()) -> Tensor:
         """The last block's output to (batch, dim) features in at least fp32. Rollout needs `fused` maps."""
@@ -66,15 +84,6 @@ class Vit(nn.Module):
     def forward(
         self, pixels: Tensor, adjustment: Adjustment = UNADJUSTED, head_taus: Tensor | None = None
     ) -> Tensor:
-        """CLS features, differentiably. `head_taus`, (blocks, heads), replaces the adjustment's temperatures."""
-        tokens = self.embed(pixels)
-        for index, block in enumerate(self.net.blocks):
-            tau, mask = adjustment.at(index)
-            tokens, _ = run_block(
-                block,
-                tokens,
-                tau if head_taus is None else head_taus[index],
-                mask,
-                cls_only=index == self.depth - 1,
-            )
-        return self.read_out(tokens, Readout())
+        """CLS features, differentiably."""
+        *_, last = self.steps(self.embed(pixels), adjustment, head_taus=head_taus)
+        return self.read_out(last.output, Readout())

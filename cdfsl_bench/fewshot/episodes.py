@@ -1,17 +1,16 @@
-"""Episodes as index tensors. They depend only on the pool's labels and the sampling settings."""
+"""Episodes as arrays of indices. They depend only on the pool's labels and the sampling settings."""
 
 import hashlib
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from cdfsl_bench.data.imageset import ImageSet
 from cdfsl_bench.records.base import key_of, seed_of
+from cdfsl_bench.records.data import Preprocessing
 from cdfsl_bench.records.errors import InputError
-from cdfsl_bench.records.protocol import Sampling
+from cdfsl_bench.records.protocol import Protocol, Sampling
 
 CHUNK_CELLS = 1 << 17
 
@@ -24,9 +23,9 @@ class Episodes:
     answers: (episodes, ways * queries), each query's way
     """
 
-    support: Tensor
-    query: Tensor
-    answers: Tensor
+    support: np.ndarray
+    query: np.ndarray
+    answers: np.ndarray
 
     def __len__(self) -> int:
         return len(self.support)
@@ -38,8 +37,18 @@ class Episodes:
         """Equal for two results exactly when they saw the same images in the same episodes."""
         indices = hashlib.sha256()
         for part in (self.support, self.query):
-            indices.update(np.ascontiguousarray(part.numpy(), dtype="<i4").data)
+            indices.update(np.ascontiguousarray(part, dtype="<i4").data)
         return key_of(pool.digests.tolist(), indices.hexdigest())[:16]
+
+
+def make_protocol(pool: ImageSet, sampling: Sampling, image_size: int) -> Protocol:
+    return Protocol(
+        **sampling.model_dump(),
+        fingerprint=pool.fingerprint,
+        pool=pool.key,
+        images=len(pool),
+        preprocessing=Preprocessing(size=image_size),
+    )
 
 
 def check_pool(pool: ImageSet, sampling: Sampling, *, part: str = "", flag: str = "--") -> None:
@@ -95,7 +104,7 @@ def draw_episodes(labels: np.ndarray, sampling: Sampling, stream: int = 0) -> Ep
             asked = np.arange(taken - shots) < shares[..., None]
             query[part] = picked[..., shots:][asked].reshape(size, -1)
             answers[part] = asked.nonzero()[1].reshape(size, -1)
-    return Episodes(*map(torch.from_numpy, (support, query, answers)))
+    return Episodes(support, query, answers)
 
 
 def _distinct(luck: np.ndarray, sizes: np.ndarray) -> np.ndarray:

@@ -16,32 +16,14 @@ from cdfsl_bench.encoder.extractor import Extractor, Reuse
 from cdfsl_bench.encoder.hardware import DTYPES, describe_environment
 from cdfsl_bench.fewshot.episodes import Episodes, draw_episodes
 from cdfsl_bench.fewshot.heads import find_head
-from cdfsl_bench.fewshot.scoring import half_pool_episodes, judge, per_class_accuracy, percent
-from cdfsl_bench.records.base import key_of
+from cdfsl_bench.fewshot.scoring import judge, score
 from cdfsl_bench.records.data import Preprocessing
 from cdfsl_bench.records.method import Method
 from cdfsl_bench.records.protocol import Protocol, Sampling
-from cdfsl_bench.records.result import Result, Scores
-from cdfsl_bench.stats.intervals import HALVES
-from cdfsl_bench.weights.library import checkpoint_key, method_weights
+from cdfsl_bench.records.result import Result
+from cdfsl_bench.weights.library import method_weights
 
 MODELS_KEPT = 3
-
-
-def make_protocol(pool: ImageSet, sampling: Sampling, image_size: int) -> Protocol:
-    return Protocol(
-        **sampling.model_dump(),
-        fingerprint=pool.fingerprint,
-        pool=pool.key,
-        images=len(pool),
-        preprocessing=Preprocessing(size=image_size),
-    )
-
-
-def features_name(method: Method, pool: ImageSet, preprocessing: Preprocessing) -> str:
-    """The name of a pool's features in the cache."""
-    parts = (pool.key, preprocessing, method.adjustment, method.readout, method.precision)
-    return f"{key_of(checkpoint_key(method), *parts)}.npy"
 
 
 class Evaluator:
@@ -61,7 +43,7 @@ class Evaluator:
         self._extractors: dict[tuple[str, str], Extractor] = {}
 
     def extractor(self, method: Method) -> Extractor:
-        key = checkpoint_key(method), method.precision
+        key = method.weights_key, method.precision
         extractor = self._extractors.pop(key, None)
         if extractor is None:
             if len(self._extractors) == MODELS_KEPT:
@@ -73,13 +55,13 @@ class Evaluator:
 
     def trial_features(self, method: Method, pool: ImageSet, keep: Collection[int] = ()) -> Tensor:
         """Features that are wanted once. The inputs of the blocks in `keep` stay in memory for the next call."""
-        pixels = load_pixels(pool, Preprocessing(size=method.backbone.image_size), self.workdir.cache)
-        reuse = Reuse(self._activations, (checkpoint_key(method), method.precision, pool.key), keep)
+        pixels = load_pixels(pool, method.backbone.preprocessing, self.workdir.cache)
+        reuse = Reuse(self._activations, (method.weights_key, method.precision, pool.key), keep)
         return self.extractor(method).features(pixels, method.adjustment, method.readout, reuse, self.advance)
 
     def features(self, method: Method, pool: ImageSet, preprocessing: Preprocessing) -> Tensor:
         """Features that are kept on disk, for every head and protocol that comes later."""
-        name = features_name(method, pool, preprocessing)
+        name = method.features_name(pool.key, preprocessing)
         if path := self.workdir.cache.find("features", name):
             return torch.from_numpy(np.load(path)).to(self.device)
         pixels = load_pixels(pool, preprocessing, self.workdir.cache)
@@ -99,19 +81,15 @@ class Evaluator:
     def evaluate(self, method: Method, pool: ImageSet, protocol: Protocol) -> Result:
         """For a method without fine-tuning."""
         features = self.features(method, pool, protocol.preprocessing)
-        head = find_head(method.head)
-        episodes = draw_episodes(pool.labels, protocol)
-        correct = judge(features, episodes, head)
-        on_halves = half_pool_episodes(pool, protocol)
-        halves = None if on_halves is None else percent(judge(features, on_halves, head)).reshape(HALVES, -1)
+        scores, per_class = score(features, pool, protocol, find_head(method.head))
         return Result(
             method,
             protocol,
-            Scores(percent(correct), halves),
-            episodes.digest(pool),
-            per_class_accuracy(correct, episodes, pool),
+            scores,
+            draw_episodes(pool.labels, protocol).digest(pool),
+            per_class,
             describe_environment(self.device),
-            "half of the smallest class leaves no image to query" if halves is None else None,
+            "half of the smallest class leaves no image to query" if scores.halves is None else None,
         )
 
 

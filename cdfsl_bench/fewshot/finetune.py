@@ -1,7 +1,5 @@
 """Per-episode fine-tuning: the backbone and a linear classifier learn from one support set at a time."""
 
-from collections.abc import Callable
-
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -11,42 +9,21 @@ from cdfsl_bench.cache import Workdir
 from cdfsl_bench.data import load_pixels
 from cdfsl_bench.data.imageset import ImageSet
 from cdfsl_bench.encoder.augment import augment
-from cdfsl_bench.encoder.hardware import autocast, is_out_of_memory
+from cdfsl_bench.encoder.hardware import Chunks, autocast
 from cdfsl_bench.encoder.vit import Vit
 from cdfsl_bench.fewshot.episodes import draw_episodes
-from cdfsl_bench.fewshot.scoring import per_class_accuracy, percent
 from cdfsl_bench.records.base import seed_of
 from cdfsl_bench.records.errors import WorkError
 from cdfsl_bench.records.method import Method
 from cdfsl_bench.records.protocol import Protocol
-from cdfsl_bench.records.result import Result, Scores
 from cdfsl_bench.weights.library import method_weights
 
 DEFAULT_RATES = {"all": 1e-5, "last": 1e-4, "tau": 1e-2}
 MIN_AREA = 0.5
 # Logits are -SHARPNESS times the squared distance, in units of the support set's own spread.
 SHARPNESS = 5
-# Episodes that are fine-tuned in one go, between reports of progress.
-CHUNK_EPISODES = 10
 # Images in one pass. A CPU gains nothing from more, and cannot always recover from running out of memory.
 CHUNK_TOKENS = {"cpu": 4096, "cuda": 65_536, "mps": 8192}
-
-
-def count_episodes(method: Method, protocol: Protocol) -> int:
-    assert method.finetune is not None
-    return min(method.finetune.episodes or protocol.episodes, protocol.episodes)
-
-
-def finetuned_result(
-    method: Method, pool: ImageSet, protocol: Protocol, correct: np.ndarray, environment: dict[str, str]
-) -> Result:
-    """`correct` is what `finetune_episodes` gave for the protocol's first episodes."""
-    episodes = draw_episodes(pool.labels, protocol.replace(episodes=len(correct)))
-    per_class = per_class_accuracy(correct, episodes, pool)
-    reason = "fine-tuning on 9,600 more half-pool episodes is not affordable"
-    return Result(
-        method, protocol, Scores(percent(correct)), episodes.digest(pool), per_class, environment, reason
-    )
 
 
 def finetune_episodes(
@@ -66,12 +43,11 @@ def finetune_episodes(
     guesses = []
     for number in range(first, last):
         support, query = (
-            torch.from_numpy(pixels[part[number].numpy()]).to(device)
-            for part in (episodes.support, episodes.query)
+            torch.from_numpy(pixels[part[number]]).to(device) for part in (episodes.support, episodes.query)
         )
         logits = tuner.logits(support, query, seed_of("finetune", protocol.seed, number), flips=pool.flips)
         guesses.append(logits.argmax(dim=-1).cpu())
-    return (torch.stack(guesses) == episodes.answers[first:last]).numpy()
+    return torch.stack(guesses).numpy() == episodes.answers[first:last]
 
 
 class Tuner:
@@ -81,7 +57,7 @@ class Tuner:
         assert method.finetune
         self.vit = vit.requires_grad_(False)
         self.method, self.options = method, method.finetune
-        self.chunk_size = max(1, CHUNK_TOKENS[vit.device.type] // vit.token_count)
+        self.chunks = Chunks(max(1, CHUNK_TOKENS[vit.device.type] // vit.token_count))
         self.head_taus: Tensor | None = None
         self.trained: list[Tensor]
         if self.options.scope == "tau":
@@ -104,7 +80,7 @@ class Tuner:
         ways, shots, size = support.shape[:3]
         support = support.flatten(0, 1)
         labels = torch.arange(ways, device=support.device).repeat_interleave(shots)
-        classifier = _Classifier(self._fitting(self._features, support).unflatten(0, (ways, shots)))
+        classifier = _Classifier(self._features(support).unflatten(0, (ways, shots)))
         rate = DEFAULT_RATES[self.options.scope] if self.options.lr is None else self.options.lr
         optimiser = torch.optim.Adam(
             [
@@ -113,15 +89,23 @@ class Tuner:
             ],
             fused=True,
         )
+
+        def backward(chunk: Tensor, answers: Tensor) -> Tensor:
+            loss = functional.cross_entropy(classifier(self._forward(chunk)), answers, reduction="sum") / len(
+                labels
+            )
+            loss.backward()
+            return loss.detach()
+
         generator = torch.Generator().manual_seed(seed)
         total = torch.zeros((), device=support.device)
         for _ in range(self.options.steps):
             images = augment(support, size, generator, flips=flips, min_area=MIN_AREA)
-            total += self._fitting(self._backward, optimiser, classifier, images, labels)
+            total += sum(self.chunks.map(backward, images, labels, before=optimiser.zero_grad))
             optimiser.step()
             if self.head_taus is not None:
                 self.head_taus.detach().clamp_(min=0)
-        logits = classifier(self._fitting(self._features, query)).detach()
+        logits = classifier(self._features(query)).detach()
         if not (total.isfinite() and logits.isfinite().all()):
             raise WorkError("fine-tuning gave a loss that is NaN or infinite. Lower finetune.lr.")
         return logits
@@ -132,34 +116,7 @@ class Tuner:
 
     @torch.no_grad()
     def _features(self, images: Tensor) -> Tensor:
-        return torch.cat([self._forward(chunk) for chunk in images.split(self.chunk_size)])
-
-    def _backward(
-        self, optimiser: torch.optim.Optimizer, classifier: nn.Module, images: Tensor, labels: Tensor
-    ) -> Tensor:
-        optimiser.zero_grad()
-        losses = []
-        for chunk, answers in zip(images.split(self.chunk_size), labels.split(self.chunk_size), strict=True):
-            logits = classifier(self._forward(chunk))
-            loss = functional.cross_entropy(logits, answers, reduction="sum") / len(images)
-            loss.backward()
-            losses.append(loss.detach())
-        return torch.stack(losses).sum()
-
-    def _fitting(self, work: Callable[..., Tensor], *arguments: object) -> Tensor:
-        """Do the work, in smaller chunks for as long as memory runs out."""
-        while True:
-            try:
-                return work(*arguments)
-            except (RuntimeError, MemoryError) as error:
-                if not is_out_of_memory(error):
-                    raise
-                if self.chunk_size == 1:
-                    raise WorkError(
-                        "fine-tuning on one image does not fit in memory. Lower the image size, "
-                        "or use finetune.scope last or tau."
-                    ) from error
-            self.chunk_size //= 2
+        return torch.cat(self.chunks.map(self._forward, images))
 
 
 class _Classifier(nn.Module):

@@ -11,9 +11,11 @@ from cdfsl_bench.data.imageset import ImageSet
 from cdfsl_bench.data.pools import pick
 from cdfsl_bench.fewshot.episodes import Episodes, draw_episodes, fitting_queries
 from cdfsl_bench.fewshot.heads import Head, prototype
+from cdfsl_bench.fewshot.tally import per_class_accuracy, percent
 from cdfsl_bench.records.base import seed_of
 from cdfsl_bench.records.errors import WorkError
 from cdfsl_bench.records.protocol import Sampling
+from cdfsl_bench.records.result import Scores
 from cdfsl_bench.stats.intervals import EPISODES_PER_HALF, HALVES
 
 # Numbers in a chunk of episodes: it should fit a CPU's cache, or fill a GPU.
@@ -22,14 +24,22 @@ CHUNK_CELLS = {"cpu": 1 << 21, "cuda": 1 << 27, "mps": 1 << 24}
 GRAM_IMAGES = 2500
 
 
+def score(
+    features: Tensor, pool: ImageSet, sampling: Sampling, head: Head
+) -> tuple[Scores, dict[str, float]]:
+    """Each episode's accuracy on the pool and on its halves, and each class's. All methods meet the same episodes."""
+    episodes, on_halves = draw_episodes(pool.labels, sampling), half_pool_episodes(pool, sampling)
+    correct = judge(features, episodes, head)
+    halves = None if on_halves is None else percent(judge(features, on_halves, head)).reshape(HALVES, -1)
+    return Scores(percent(correct), halves), per_class_accuracy(correct, episodes, pool)
+
+
 def judge(features: Tensor, episodes: Episodes, head: Head) -> np.ndarray:
     """Whether each query was labelled correctly: (episodes, ways * queries) bool."""
-    if not features.isfinite().all():
-        raise WorkError("the backbone gave features that are NaN or infinite.")
     _, ways, shots = episodes.support.shape
     images, queries = len(features), episodes.query.shape[1]
     logits_of: Callable[[Tensor, Tensor], Tensor]
-    small = images <= GRAM_IMAGES and images**2 < 100 * episodes.query.numel()
+    small = images <= GRAM_IMAGES and images**2 < 100 * episodes.query.size
     if head is prototype and features.is_cpu and small:
         logits_of, cells = _prototype_by_gram(features), 2 * ways * (images + queries)
     else:
@@ -40,7 +50,8 @@ def judge(features: Tensor, episodes: Episodes, head: Head) -> np.ndarray:
 
     step = max(1, CHUNK_CELLS[features.device.type] // cells)
     support, query, answers = (
-        part.to(features.device) for part in (episodes.support, episodes.query, episodes.answers)
+        torch.from_numpy(part).to(features.device)
+        for part in (episodes.support, episodes.query, episodes.answers)
     )
     correct, faults = torch.empty_like(answers, dtype=torch.bool), []
     for first in range(0, len(episodes), step):
@@ -58,22 +69,6 @@ def judge(features: Tensor, episodes: Episodes, head: Head) -> np.ndarray:
     return correct.cpu().numpy()
 
 
-def percent(correct: np.ndarray) -> np.ndarray:
-    """Each episode's accuracy."""
-    return (correct.mean(axis=-1) * 100).astype(np.float32)
-
-
-def per_class_accuracy(correct: np.ndarray, episodes: Episodes, pool: ImageSet) -> dict[str, float]:
-    labels = pool.labels[episodes.query.numpy()].ravel()
-    asked = np.bincount(labels, minlength=len(pool.classes))
-    right = np.bincount(labels[correct.ravel()], minlength=len(pool.classes))
-    return {
-        name: float(100 * right[label] / asked[label])
-        for label, name in enumerate(pool.classes)
-        if asked[label]
-    }
-
-
 def half_pool_episodes(pool: ImageSet, sampling: Sampling) -> Episodes | None:
     """Episodes on each of `HALVES` random half-pools in turn; None if a half leaves a class no query."""
     halves = [
@@ -87,11 +82,11 @@ def half_pool_episodes(pool: ImageSet, sampling: Sampling) -> Episodes | None:
     sampling = sampling.replace(queries=queries, episodes=EPISODES_PER_HALF)
     support, query, answers = [], [], []
     for stream, half in enumerate(halves, start=1):
-        drawn, members = draw_episodes(pool.labels[half], sampling, stream), torch.from_numpy(half).int()
+        drawn, members = draw_episodes(pool.labels[half], sampling, stream), half.astype(np.int32)
         support.append(members[drawn.support])
         query.append(members[drawn.query])
         answers.append(drawn.answers)
-    return Episodes(torch.cat(support), torch.cat(query), torch.cat(answers))
+    return Episodes(*map(np.concatenate, (support, query, answers)))
 
 
 def _prototype_by_gram(features: Tensor) -> Callable[[Tensor, Tensor], Tensor]:

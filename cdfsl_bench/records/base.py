@@ -23,11 +23,14 @@ class Record(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
     UNHASHED: ClassVar[frozenset[str]] = frozenset()
+    # Whether a key that is written without a value counts as left out.
+    SKIPS_NULLS: ClassVar[bool] = False
 
     @model_validator(mode="before")
     @classmethod
     def _refuse_unknown_keys(cls, values: Any) -> Any:
         if isinstance(values, dict):
+            values = {name: each for name, each in values.items() if each is not None or not cls.SKIPS_NULLS}
             for name in values:
                 if name not in cls.model_fields:
                     raise ValueError(f'unknown key "{name}". {suggest(str(name), cls.model_fields)}')
@@ -42,6 +45,13 @@ class Record(BaseModel):
             problems = dict.fromkeys(_explain(detail) for detail in error.errors())
             raise InputError("\n".join(f"{where}{problem}" for problem in problems)) from None
 
+    @classmethod
+    def taken_from(cls, keywords: dict[str, Any], **values: Any) -> Self:
+        """Build the record from those of a call's keywords that are its fields, and remove them."""
+        return cls.checked(
+            {name: keywords.pop(name) for name in cls.model_fields if name in keywords} | values
+        )
+
     def replace(self, **changes: Any) -> Self:
         """A validated copy with some fields changed."""
         return self.checked({name: getattr(self, name) for name in self.model_fields_set} | changes)
@@ -55,18 +65,13 @@ class Record(BaseModel):
             and getattr(self, name) != field.get_default(call_default_factory=True)
         }
 
+    def written(self) -> Any:
+        """As a user would write it."""
+        return self.model_dump(mode="json", exclude_defaults=True)
+
     @property
     def key(self) -> str:
         return key_of(NUMERICS_VERSION, self)
-
-
-def without_nulls(values: Any) -> Any:
-    """A key that is written without a value counts as left out."""
-    return (
-        {name: value for name, value in values.items() if value is not None}
-        if isinstance(values, dict)
-        else values
-    )
 
 
 def key_of(*parts: Any) -> str:

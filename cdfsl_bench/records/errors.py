@@ -1,5 +1,7 @@
 """The two kinds of failure that reach a user as a message, without a traceback."""
 
+import errno
+
 
 class InputError(ValueError):
     """A mistake that the user can mend. The message names the thing, the need and the way out."""
@@ -7,3 +9,12 @@ class InputError(ValueError):
 
 class WorkError(RuntimeError):
     """Work that was asked for correctly and failed, such as a training job whose loss became NaN."""
+
+
+def is_disk_full(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+def describe_failure(error: BaseException) -> str:
+    text = str(error).strip()
+    return text if isinstance(error, InputError | WorkError) else f"{type(error).__name__}: {text:.500}"

@@ -1,12 +1,17 @@
-"""A method: everything about how images become predictions."""
+"""A method: everything about how images become predictions. A field with an `Option` is one that users set."""
 
+import math
+import re
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from cdfsl_bench.records.base import Record, suggest
-from cdfsl_bench.records.data import Data
+from cdfsl_bench.records.base import Record, key_of, suggest
+from cdfsl_bench.records.data import Data, Preprocessing
 from cdfsl_bench.records.errors import InputError
+from cdfsl_bench.records.plugins import Plugin, PluginName
+from cdfsl_bench.records.schema import Option, find_options
 
 DEFAULT_MODEL = "facebook/dinov2-small"
 INDUCTIVE_HEADS = ("prototype", "cosine", "simpleshot", "logistic")
@@ -23,50 +28,59 @@ MaskMode = Literal["renormalize", "zero"]
 Fusion = Literal["mean", "min", "max"]
 
 
+def _name_blocks(tau: Any) -> Any:
+    if not isinstance(tau, Mapping):
+        raise ValueError("needs a value for each block, such as {0: 0.3, 11: 0} or {all: 0.5}.")
+    for block in tau:
+        if not re.fullmatch("[0-9]+|all", str(block)):
+            raise ValueError(f'"{block}" is no block. Blocks count from 0, and "all" names every one.')
+    blocks = [block if block == "all" else str(int(block)) for block in tau]
+    if repeated := [block for block in blocks if blocks.count(block) > 1]:
+        raise ValueError(f"names block {repeated[0]} twice. Keep one value.")
+    return dict(zip(blocks, tau.values(), strict=True))
+
+
 class Backbone(Record):
-    """A ViT's initial weights. `digest` stands for their content; the names only say where they came from."""
+    """A network's initial weights. `digest` stands for their content; the names only say where they came from."""
 
     UNHASHED = frozenset({"model", "checkpoint", "depth"})
 
-    model: str
-    checkpoint: str | None = None
+    model: Annotated[str, Option("A timm name, hub repository or folder.", "M", default=DEFAULT_MODEL)]
+    checkpoint: Annotated[str | None, Option("Weights to use in place of the model's.", "F")] = None
     digest: str
     depth: int
-    image_size: ImageSize
+    image_size: Annotated[ImageSize, Option("In pixels.", default=224)]
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        return Preprocessing(size=self.image_size)
+
+    @property
+    def training_preprocessing(self) -> Preprocessing:
+        """Uncropped, since each step takes its own crop."""
+        return Preprocessing(size=int(1.15 * self.image_size), crop=False)
 
 
-class Plugin(Record):
-    """A user's head or training loss. `digest` covers its source file, so an edit makes new results."""
+class Training(Record):
+    """One source-training job, at the paper's rates by default. `pool` stands for the images that it learns from."""
 
-    UNHASHED = frozenset({"folder"})
+    UNHASHED = frozenset({"source", "images_per_class"})
 
-    name: str
-    digest: str
-    folder: str
-    transductive: bool = False
-
-
-class TrainingOptions(Record):
-    """The settings of source training, at the paper's rates by default."""
-
-    abandonment: Share = 0.0
-    draw: Literal["step", "epoch"] = "step"
-    epochs: Annotated[int, Field(ge=1, le=10_000)] = 50
-    batch_size: Annotated[int, Field(ge=1)] = 128
-    backbone_lr: Rate = 1e-6
-    head_lr: Rate = 1e-3
-    weight_decay: Share = 0.0
-
-
-class Training(TrainingOptions):
-    """One source-training job. `pool` stands for the labelled images that it learns from."""
-
-    UNHASHED = frozenset({"source"})
-
+    abandonment: Annotated[Share, Option("Each block's chance of tau = 0.", "P", searchable=True)] = 0.0
+    draw: Annotated[Literal["step", "epoch"], Option("How often that is drawn.", "step|epoch")] = "step"
+    epochs: Annotated[int, Field(ge=1, le=10_000), Option("Passes over the source.")] = 50
+    batch_size: Annotated[int, Field(ge=1), Option("Images in a step.")] = 128
+    backbone_lr: Annotated[Rate, Option("The backbone's learning rate.", "RATE")] = 1e-6
+    head_lr: Annotated[Rate, Option("The classifier's learning rate.", "RATE")] = 1e-3
+    weight_decay: Annotated[Share, Option("As in AdamW.", "D")] = 0.0
+    loss: Annotated[
+        Plugin | None,
+        Option("Your own loss, in place of cross-entropy.", "PLUG-IN", "training_loss", PluginName | None),
+    ] = None
     source: Data
+    images_per_class: int | None = None
     pool: str
     seed: Seed = 0
-    loss: Plugin | None = None
 
     @model_validator(mode="after")
     def _forget_unused_draw(self) -> Self:
@@ -74,13 +88,28 @@ class Training(TrainingOptions):
             self.__dict__["draw"] = "step"
         return self
 
+    def count_steps(self, images: int) -> int:
+        return self.epochs * math.ceil(images / self.batch_size)
+
 
 class Adjustment(Record):
     """Attention at test time: a temperature for some blocks, and where the CLS key starts to be masked."""
 
-    tau: dict[Block, Tau] = Field(default_factory=dict)
-    mask_cls_from: Block | None = None
-    mask_mode: MaskMode = "renormalize"
+    tau: Annotated[
+        dict[Block, Tau],
+        Option(
+            "Multiply a block's attention logits. BLOCK counts from 0, or is `all`.",
+            "BLOCK=VALUE",
+            written=Annotated[dict[str, Tau], BeforeValidator(_name_blocks)],
+        ),
+    ] = Field(default_factory=dict)
+    mask_cls_from: Annotated[
+        Block | None, Option("Hide the CLS key from this block on.", "BLOCK", searchable=True)
+    ] = None
+    mask_mode: Annotated[
+        MaskMode,
+        Option("Before or after the softmax.", "renormalize|zero", searchable=True, switch="mask_cls_from"),
+    ] = "renormalize"
 
     @field_validator("tau")
     @classmethod
@@ -108,9 +137,15 @@ class Adjustment(Record):
 class Readout(Record):
     """The feature: (1 - weight) * CLS + weight * the patches pooled by attention rollout."""
 
-    weight: Share = 0.0
-    discard_ratio: Share = 0.0
-    fusion: Fusion = "mean"
+    weight: Annotated[
+        Share, Option("The rollout's share of the feature.", "W", "readout_weight", searchable=True)
+    ] = 0.0
+    discard_ratio: Annotated[
+        Share, Option("The share of attention that it drops.", "R", searchable=True, switch="readout_weight")
+    ] = 0.0
+    fusion: Annotated[
+        Fusion, Option("How it joins the heads.", "mean|min|max", searchable=True, switch="readout_weight")
+    ] = "mean"
 
 
 class Finetune(Record):
@@ -134,12 +169,17 @@ class Method(Record):
     """Backbone, source training, attention adjustment, read-out and head."""
 
     backbone: Backbone
-    precision: Precision
+    precision: Annotated[
+        Precision,
+        Option("auto is bf16 where it is native.", "auto|fp32|bf16", "", Literal["auto", Precision], "auto"),
+    ]
     training: Training | None = None
     adjustment: Adjustment = Adjustment()
     readout: Readout = Readout()
-    head: str | Plugin = "prototype"
-    finetune: Finetune | None = None
+    head: Annotated[
+        str | Plugin, Option("A built-in head, or your own.", "NAME", written=PluginName, searchable=True)
+    ] = "prototype"
+    finetune: Annotated[Finetune | None, Option("Fine-tune, as in '{scope: last}'.", "YAML")] = None
 
     @field_validator("readout")
     @classmethod
@@ -171,19 +211,50 @@ class Method(Record):
     def transductive(self) -> bool:
         return self.head.transductive if isinstance(self.head, Plugin) else self.head in TRANSDUCTIVE_HEADS
 
-    def options(self) -> dict[str, Any]:
-        """What differs from the untouched backbone, under the keys of a sweep file's `methods` entry."""
-        options: dict[str, Any] = {}
-        if self.training:
-            options["abandonment"] = self.training.abandonment
-        options |= self.adjustment.model_dump(exclude_defaults=True)
-        for name, value in self.readout.model_dump(exclude_defaults=True).items():
-            options["readout_weight" if name == "weight" else name] = value
-        if self.head != "prototype":
-            options["head"] = self.head.name if isinstance(self.head, Plugin) else self.head
-        if self.finetune:
-            options["finetune"] = self.finetune.model_dump(exclude_defaults=True)
+    @property
+    def weights_key(self) -> str:
+        """Stands for the weights that the method runs on."""
+        if self.training is None:
+            return self.backbone.key
+        return key_of(self.backbone.key, self.training, self.precision)
+
+    def features_name(self, pool_key: str, preprocessing: Preprocessing) -> str:
+        """The name of a pool's features in the cache."""
+        parts = (pool_key, preprocessing, self.adjustment, self.readout, self.precision)
+        return f"{key_of(self.weights_key, *parts)}.npy"
+
+    def value(self, name: str) -> Any:
+        """An option's value, as users write it."""
+        option = OPTIONS[name]
+        record = getattr(self, option.section) if option.section else self
+        value = option.default if record is None else getattr(record, option.field)
+        return value.written() if isinstance(value, Record) else value
+
+    def options(self, base: Self | None = None) -> dict[str, Any]:
+        """What differs from the untouched backbone, and where the backbone or source differs from `base`'s."""
+        options = {}
+        for name, option in OPTIONS.items():
+            usual = option.default if name not in BACKBONE_OPTIONS else (base or self).value(name)
+            # p = 0 is what tells a plainly trained method from an untrained one.
+            if self.value(name) != usual or (name == "abandonment" and self.training):
+                options[name] = self.value(name)
+        if self.training and base and base.training and self.training.pool != base.training.pool:
+            options["source"] = self.training.source.written()
+            options["images_per_class"] = self.training.images_per_class
         return options
+
+    def all_options(self) -> dict[str, Any]:
+        """From these, `methods.Builder` makes the same method again."""
+        options = {name: self.value(name) for name in BACKBONE_OPTIONS} | self.options()
+        if training := self.training:
+            options |= {"source": training.source.written(), "images_per_class": training.images_per_class}
+            options["training_seed"] = training.seed
+        return options
+
+
+OPTIONS = dict(find_options(Method))
+BACKBONE_OPTIONS = (*(name for name, option in OPTIONS.items() if option.section == "backbone"), "precision")
+TRAINING_OPTIONS = tuple(name for name, option in OPTIONS.items() if option.section == "training")
 
 
 def check_block(block: int, depth: int, option: str) -> None:

@@ -8,10 +8,25 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from cdfsl_bench.records.base import Record
 from cdfsl_bench.records.errors import InputError
-from cdfsl_bench.records.method import Plugin
 
+PluginName = str
 _loaded_digests: dict[str, str] = {}
+
+
+class Plugin(Record):
+    """A user's head or training loss. `digest` covers its source file, so an edit makes new results."""
+
+    UNHASHED = frozenset({"folder"})
+
+    name: str
+    digest: str
+    folder: str
+    transductive: bool = False
+
+    def written(self) -> str:
+        return self.name
 
 
 def resolve_plugin(name: str, folder: Path) -> Plugin:

@@ -1,11 +1,11 @@
 """The search space as a sweep file states it: a list is a choice, `low` and `high` a range."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, create_model, model_validator
 
-from cdfsl_bench.records.base import Record, without_nulls
-from cdfsl_bench.records.method import Block, Fusion, Share, Tau
+from cdfsl_bench.records.base import Record
+from cdfsl_bench.records.method import OPTIONS, Block, Tau
 
 MAX_STEPS = 1000
 
@@ -20,9 +20,9 @@ def as_list(value: Any) -> Any:
 class Numbers(Record):
     """Either `values`, or a range from `low` to `high`, in steps if `step` is given."""
 
-    values: Annotated[tuple[Share, ...], BeforeValidator(as_list)] = ()
-    low: Share | None = None
-    high: Share | None = None
+    values: tuple[float, ...] = ()
+    low: float | None = None
+    high: float | None = None
     step: Annotated[float, Field(gt=0)] | None = None
 
     @model_validator(mode="before")
@@ -56,12 +56,18 @@ def _as_groups(blocks: Any) -> Any:
     return blocks if blocks is None else [as_list(group) for group in as_list(blocks)]
 
 
-class TauSpace(Numbers):
+def _list_of(kind: Any) -> tuple[Any, tuple[()]]:
+    return Annotated[tuple[kind, ...], BeforeValidator(as_list)], ()
+
+
+def _numbers_of(kind: Any) -> Any:
+    end = (kind | None, None)
+    return create_model("Numbers", __base__=Numbers, values=_list_of(kind), low=end, high=end)
+
+
+class TauSpace(_numbers_of(Tau)):  # type: ignore[misc]
     """`blocks` is `all` or a list. A list inside it is a group of blocks that share one value."""
 
-    values: Annotated[tuple[Tau, ...], BeforeValidator(as_list)] = ()
-    low: Tau | None = None
-    high: Tau | None = None
     blocks: Annotated[tuple[tuple[Block, ...], ...] | None, BeforeValidator(_as_groups)] = None
 
     @model_validator(mode="after")
@@ -74,20 +80,19 @@ class TauSpace(Numbers):
         return self
 
 
-class Space(Record):
-    tau: TauSpace | None = None
-    abandonment: Numbers | None = None
-    discard_ratio: Numbers | None = None
-    readout_weight: Numbers | None = None
-    fusion: Annotated[tuple[Fusion, ...], BeforeValidator(as_list)] = ()
-    mask_cls_from: Annotated[tuple[Block | None, ...], BeforeValidator(as_list)] = ()
-    mask_mode: Annotated[tuple[Literal["renormalize", "zero"], ...], BeforeValidator(as_list)] = ()
-    head: Annotated[tuple[str, ...], BeforeValidator(as_list)] = ()
+_DIMENSIONS: dict[str, Any] = {
+    name: (_numbers_of(option.written) | None, None)
+    if isinstance(option.default, float)
+    else _list_of(option.written)
+    for name, option in OPTIONS.items()
+    if option.searchable
+}
 
-    @model_validator(mode="before")
-    @classmethod
-    def _leave_out_empty_dimensions(cls, values: Any) -> Any:
-        return without_nulls(values)
+
+class Space(create_model("Dimensions", __base__=Record, **_DIMENSIONS)):  # type: ignore[misc]
+    SKIPS_NULLS: ClassVar[bool] = True
+
+    tau: TauSpace | None = None
 
     @model_validator(mode="after")
     def _searchable(self) -> Self:

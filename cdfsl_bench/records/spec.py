@@ -5,40 +5,26 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from cdfsl_bench.records.base import Record, without_nulls
+from cdfsl_bench.records.base import Record
 from cdfsl_bench.records.data import Data
-from cdfsl_bench.records.method import (
-    DEFAULT_MODEL,
-    Block,
-    Finetune,
-    Fusion,
-    ImageSize,
-    MaskMode,
-    Rate,
-    Seed,
-    Share,
-    Tau,
-    TrainingOptions,
-)
+from cdfsl_bench.records.method import BACKBONE_OPTIONS, OPTIONS, TRAINING_OPTIONS, Seed
+from cdfsl_bench.records.options import Options
 from cdfsl_bench.records.protocol import EpisodeCount, Queries, QueryShares, Selection, Shots, Ways
+from cdfsl_bench.records.schema import record_of
 from cdfsl_bench.records.space import Space, as_list
 
 BUILT_IN_ROWS = ("pretrained", "source-baseline", "target-baseline", "paper", "untuned", "tuned")
 Count = Annotated[int, Field(ge=1)]
 
 
-class BackboneSpec(Record):
-    model: str = DEFAULT_MODEL
-    checkpoint: str | None = None
-    image_size: ImageSize = 224
-    precision: Literal["auto", "fp32", "bf16"] = "auto"
+class BackboneSpec(record_of({name: OPTIONS[name] for name in BACKBONE_OPTIONS})):  # type: ignore[misc]
+    """What every row runs on, unless it names its own."""
 
 
-class SourceSpec(TrainingOptions):
+class SourceSpec(record_of({name: OPTIONS[name] for name in TRAINING_OPTIONS})):  # type: ignore[misc]
     data: Data
     seeds: Annotated[tuple[Seed, ...], BeforeValidator(as_list), Field(min_length=1)] = (0,)
     images_per_class: Count | None = None
-    training_loss: str | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -57,47 +43,9 @@ class ProtocolSpec(Record):
     pool: Literal["all", "report"] = "all"
 
 
-class MethodSpec(Record):
-    """Overrides: only the keys that were written count."""
-
-    tau: dict[str, Tau] = Field(default_factory=dict)
-    mask_cls_from: Block | None = None
-    mask_mode: MaskMode = "renormalize"
-    readout_weight: Share = 0.0
-    discard_ratio: Share = 0.0
-    fusion: Fusion = "mean"
-    head: str = "prototype"
-    finetune: Finetune | None = None
-    checkpoint: str | None = None
+class MethodSpec(Options):
     trained: bool | None = None
-    abandonment: Share = 0.0
-    draw: Literal["step", "epoch"] = "step"
-    epochs: Annotated[int, Field(ge=1, le=10_000)] = 50
-    batch_size: Count = 128
-    backbone_lr: Rate = 1e-6
-    head_lr: Rate = 1e-3
-    weight_decay: Share = 0.0
-    training_loss: str | None = None
     note: str | None = None
-
-    @field_validator("tau", mode="before")
-    @classmethod
-    def _name_blocks(cls, tau: Any) -> Any:
-        if not isinstance(tau, dict):
-            raise ValueError("needs a value for each block, such as {0: 0.3, 11: 0} or {all: 0.5}.")
-        for block in tau:
-            if not re.fullmatch("[0-9]+|all", str(block)):
-                raise ValueError(f'"{block}" is no block. Blocks count from 0, and "all" names every one.')
-        blocks = [block if block == "all" else str(int(block)) for block in tau]
-        if repeated := [block for block in blocks if blocks.count(block) > 1]:
-            raise ValueError(f"names block {repeated[0]} twice. Keep one value.")
-        return dict(zip(blocks, tau.values(), strict=True))
-
-    def given(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self.model_fields_set}
-
-    def identity(self) -> dict[str, Any]:
-        return {name: value for name, value in self.given().items() if name != "note"}
 
 
 class SearchSpec(Record):
@@ -127,6 +75,8 @@ class Resources(Record):
 
 
 class SweepSpec(Record):
+    SKIPS_NULLS = True
+
     name: str
     backbone: BackboneSpec = BackboneSpec()
     source: SourceSpec | None = None
@@ -136,11 +86,6 @@ class SweepSpec(Record):
     methods: dict[str, MethodSpec] = Field(default_factory=dict)
     search: SearchSpec | None = None
     resources: Resources = Resources()
-
-    @model_validator(mode="before")
-    @classmethod
-    def _leave_out_empty_sections(cls, values: Any) -> Any:
-        return without_nulls(values)
 
     @field_validator("name", mode="before")
     @classmethod

@@ -10,21 +10,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from cdfsl_bench.analysis.pictures import STYLE
 from cdfsl_bench.report.board import Cell, Column, Leaderboard, Row
 from cdfsl_bench.report.notes import mark
 
-STYLE = {
-    "font.size": 8,
-    "axes.titlesize": 8,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "legend.frameon": False,
-    # Venues refuse Type 3 fonts.
-    "pdf.fonttype": 42,
-    # Names are text, whatever dollar signs they hold.
-    "text.parse_math": False,
-    "text.usetex": False,
-}
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 MARKERS = "osD^vP"
@@ -35,7 +24,7 @@ PANELS_ACROSS = 3
 def figure_files(board: Leaderboard) -> dict[str, bytes]:
     """File names and their PDF. A figure for which the board has no data is left out."""
     files = {}
-    with rc_context(STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
+    with rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
         for name, draw in (("differences", forest_plot), ("source-target", trade_off), ("tau", tau_by_block)):
             if figure := draw(board):

@@ -1,14 +1,14 @@
 """Words for protocols and methods, and labels that tell namesakes apart."""
 
-import json
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from pathlib import PurePath
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from cdfsl_bench.records.method import Method
 from cdfsl_bench.records.protocol import Protocol
+from cdfsl_bench.records.text import flow
 
 K = TypeVar("K", bound=Hashable)
 
@@ -47,15 +47,7 @@ def backbone_name(method: Method) -> str:
 
 def settings(method: Method) -> str:
     """The options as a sweep file spells them, to four digits."""
-    return _flow(method.options())[1:-1]
-
-
-def _flow(value: Any) -> str:
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{name}: {_flow(each)}" for name, each in value.items()) + "}"
-    if isinstance(value, float):
-        return f"{value:.4g}"
-    return value if isinstance(value, str) else json.dumps(value)
+    return flow(method.options())[1:-1]
 
 
 def file_stems(names: Iterable[str]) -> list[str]:

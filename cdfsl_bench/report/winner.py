@@ -9,14 +9,11 @@ from sqlalchemy.orm import Session
 
 from cdfsl_bench.records.data import Data
 from cdfsl_bench.records.errors import InputError
-from cdfsl_bench.records.method import Method, Plugin
-from cdfsl_bench.records.spec import MethodSpec
+from cdfsl_bench.records.method import OPTIONS, Method
+from cdfsl_bench.records.plugins import Plugin
 from cdfsl_bench.report.labels import file_stems
 from cdfsl_bench.report.notes import SELECTIONS
 from cdfsl_bench.store.tables import EntryRow, SweepRow
-
-# What a search can change, and `Method.options` leaves out at its default.
-_SEARCHED = ("mask_cls_from", "mask_mode", "readout_weight", "discard_ratio", "fusion", "head")
 
 
 def winner_files(session: Session, sweep: SweepRow) -> dict[str, str]:
@@ -62,7 +59,9 @@ def _sweep_file(name: str, sweep: SweepRow, entry: EntryRow) -> str:
 
 def _overrides(method: Method, fixed: dict[str, Any]) -> dict[str, Any]:
     """A named method starts from the sweep's `method`, so what the search set back to a default must be said."""
-    options = {name: getattr(MethodSpec(), name) for name in _SEARCHED if name in fixed} | method.options()
+    options = {
+        name: OPTIONS[name].default for name in fixed if name in OPTIONS and OPTIONS[name].searchable
+    } | method.options()
     if fixed.get("tau"):
         options["tau"] = {"all": 1} | method.adjustment.tau
     return options

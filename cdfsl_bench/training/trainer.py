@@ -6,10 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from cdfsl_bench.encoder.hardware import autocast, is_out_of_memory, pick_batch_size
+from cdfsl_bench.encoder.hardware import Chunks, autocast, pick_batch_size
 from cdfsl_bench.encoder.vit import Vit
 from cdfsl_bench.records.errors import WorkError
-from cdfsl_bench.records.method import Adjustment, Precision, TrainingOptions
+from cdfsl_bench.records.method import Adjustment, Precision, Training
 
 Loss = Callable[[Callable[[Tensor], Tensor], nn.Linear, Tensor, Tensor], Tensor]
 
@@ -32,7 +32,7 @@ class Trainer:
         self,
         vit: Vit,
         classes: int,
-        options: TrainingOptions,
+        options: Training,
         precision: Precision,
         loss: Loss = cross_entropy,
     ) -> None:
@@ -40,10 +40,10 @@ class Trainer:
         self.classifier = nn.Linear(vit.dim, classes).to(vit.device)
         self.precision = precision
         self.loss = loss
-        self.chunk_size = options.batch_size
+        self.chunks = Chunks(options.batch_size)
         if loss is cross_entropy and vit.device.type == "cpu":
             # Chunks are faster and far smaller here. A user's loss may compare images, so it gets them all.
-            self.chunk_size = min(self.chunk_size, 2 * pick_batch_size(vit.device, vit.token_count))
+            self.chunks.size = min(options.batch_size, 2 * pick_batch_size(vit.device, vit.token_count))
         self.optimiser = torch.optim.AdamW(
             [
                 {"params": vit.parameters(), "lr": options.backbone_lr},
@@ -55,36 +55,21 @@ class Trainer:
 
     def step(self, images: Tensor, labels: Tensor, adjustment: Adjustment) -> Tensor:
         """One update; returns the loss. A batch that does not fit in memory is taken in chunks."""
-        while True:
-            self.optimiser.zero_grad()
-            try:
-                loss = self._accumulate(images, labels, adjustment)
-            except (RuntimeError, MemoryError) as error:
-                if not is_out_of_memory(error):
-                    raise
-                if self.chunk_size == 1:
-                    raise WorkError(
-                        "one training image does not fit in memory. Lower the image size."
-                    ) from error
-                self.chunk_size = (min(self.chunk_size, len(images)) + 1) // 2
-            else:
-                self.optimiser.step()
-                return loss
 
-    def _accumulate(self, images: Tensor, labels: Tensor, adjustment: Adjustment) -> Tensor:
-        total = torch.zeros((), device=self.vit.device)
-        for chunk, answers in zip(images.split(self.chunk_size), labels.split(self.chunk_size), strict=True):
+        def backward(chunk: Tensor, answers: Tensor) -> Tensor:
             with autocast(self.vit.device, self.precision):
                 loss = self.loss(lambda pixels: self.vit(pixels, adjustment), self.classifier, chunk, answers)
             if not (isinstance(loss, Tensor) and loss.ndim == 0 and loss.requires_grad):
                 raise WorkError(
-                    "the training loss must return one number, as a tensor with a gradient, "
-                    f"not {loss!r:.80}."
+                    f"the training loss must return one number, as a tensor with a gradient, not {loss!r:.80}."
                 )
             loss = loss * (len(chunk) / len(images))
             loss.backward()
-            total += loss.detach()
-        return total
+            return loss.detach()
+
+        losses = self.chunks.map(backward, images, labels, before=self.optimiser.zero_grad)
+        self.optimiser.step()
+        return torch.stack(losses).sum()
 
     def state(self) -> dict[str, Tensor]:
         """Everything that the next step depends on, as flat tensors."""

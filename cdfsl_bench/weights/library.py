@@ -5,7 +5,6 @@ from pathlib import Path
 import timm
 
 from cdfsl_bench.cache import Workdir
-from cdfsl_bench.records.base import key_of
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.method import Backbone, Method
 from cdfsl_bench.weights import transformers_format
@@ -74,22 +73,15 @@ def initial_weights(backbone: Backbone, workdir: Workdir) -> Weights:
     return Weights.load(workdir.cache.fetch("weights", f"{backbone.digest}.safetensors", read_again))
 
 
-def checkpoint_key(method: Method) -> str:
-    """Stands for the weights that a method runs on."""
-    if method.training is None:
-        return method.backbone.key
-    return key_of(method.backbone.key, method.training, method.precision)
-
-
-def find_trained(method: Method, workdir: Workdir) -> Path | None:
-    return workdir.checkpoints.find("trained", f"{checkpoint_key(method)}.safetensors")
-
-
 def method_weights(method: Method, workdir: Workdir) -> Weights:
     if method.training is None:
         return initial_weights(method.backbone, workdir)
-    if path := find_trained(method, workdir):
-        return Weights.load(path)
+    return Weights.load(trained_file(method, workdir))
+
+
+def trained_file(method: Method, workdir: Workdir) -> Path:
+    if path := workdir.find_trained(method.weights_key):
+        return path
     raise InputError(
         f"the checkpoint that this method was trained to is not in {workdir.root}. "
         "Use the sweep's --workdir, or run the sweep again."

@@ -5,7 +5,8 @@ import pytest
 import torch
 
 from cdfsl_bench.analysis.domain import Scope, choose_pool, measure_domain, pass_count
-from cdfsl_bench.fewshot.evaluator import Evaluator, make_protocol
+from cdfsl_bench.fewshot.episodes import make_protocol
+from cdfsl_bench.fewshot.evaluator import Evaluator
 from cdfsl_bench.records.protocol import Sampling
 
 SCOPE = Scope(sampling=Sampling(ways=2, shots=1, episodes=50), curve_tau=(0,))

@@ -8,7 +8,7 @@ from scipy.special import log_softmax, softmax
 from sklearn.model_selection import cross_val_predict
 from sklearn.neighbors import NearestCentroid
 
-from cdfsl_bench.classifier.linear import fit_head
+from cdfsl_bench.classifier.linear import fit_head, logits_of
 from cdfsl_bench.classifier.validation import Candidate, Validation
 from cdfsl_bench.fewshot.heads import HEADS
 from cdfsl_bench.records.method import INDUCTIVE_HEADS
@@ -31,7 +31,7 @@ def test_on_even_classes_a_fitted_head_is_the_episode_head(head, ways):
     support, query = features[:, :4], features[:, 4:].flatten(0, 1)
     fitted = fit_head(head, support.flatten(0, 1).numpy(), np.repeat(np.arange(ways), 4), ways)
     expected = torch.log_softmax(HEADS[head](support[None], query[None])[0], dim=-1)
-    np.testing.assert_allclose(log_softmax(fitted.logits(query.numpy()), axis=1), expected, atol=1e-3)
+    np.testing.assert_allclose(log_softmax(logits_of(fitted, query.numpy()), axis=1), expected, atol=1e-3)
 
 
 @pytest.mark.parametrize("head", INDUCTIVE_HEADS)
@@ -39,7 +39,7 @@ def test_a_small_class_is_not_drowned_by_a_large_one(head):
     labels = np.repeat([0, 1, 1], [200, 5, 200])
     features = make_features(labels).numpy()
     fitted = fit_head(head, features[:205], labels[:205], 2)
-    assert np.mean(fitted.logits(features[205:]).argmax(axis=1) == 1) > 0.75
+    assert np.mean(logits_of(fitted, features[205:]).argmax(axis=1) == 1) > 0.75
 
 
 def test_held_out_labels_are_those_of_scikit_learn():
@@ -80,7 +80,7 @@ def test_calibrated_probabilities_match_how_often_new_images_are_right(head):
     features, known = make_features(labels, signal=0.3).numpy(), np.arange(5000) % 1000 < 40
     factor, _ = validation.calibrate(validation.held_out(Candidate(head, features[known])))
     shares = softmax(
-        factor * fit_head(head, features[known], labels[known], 5).logits(features[~known]), axis=1
+        factor * logits_of(fit_head(head, features[known], labels[known], 5), features[~known]), axis=1
     )
     assert shares.max(axis=1).mean() == pytest.approx(
         np.mean(shares.argmax(axis=1) == labels[~known]), abs=0.07

@@ -109,3 +109,11 @@ def test_other_errors_are_not_retried(make_extractor):
     with pytest.raises(RuntimeError, match="size of tensor"):
         extractor.features(PIXELS[..., :2], Adjustment(), Readout())
     assert extractor.batch_size == 2
+
+
+@pytest.mark.parametrize("value", [torch.nan, torch.inf])
+def test_bad_features_never_leave_the_extractor(make_extractor, value):
+    extractor = make_extractor()
+    extractor.vit.net.norm.bias[3] = value
+    with pytest.raises(WorkError, match="NaN or infinite"):
+        extractor.features(PIXELS, Adjustment(), Readout())

@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
@@ -27,7 +26,7 @@ def test_an_episode_has_distinct_classes_and_images_with_true_answers(sampling, 
     labels = np.random.default_rng(0).permutation(ordered)
     drawn = draw_episodes(labels, sampling)
     assert drawn.support.shape == (20, sampling.ways, sampling.shots)
-    for support, query, answers in zip(*(part.numpy() for part in vars(drawn).values()), strict=True):
+    for support, query, answers in zip(*vars(drawn).values(), strict=True):
         classes = labels[support[:, 0]]
         assert len(set(classes)) == sampling.ways
         assert len({*support.ravel(), *query}) == sampling.ways * (sampling.shots + sampling.queries)
@@ -51,7 +50,7 @@ def test_fewer_episodes_are_a_prefix_of_more(shares):
     few, many = (
         draw_episodes(labels, Sampling(episodes=count, query_shares=shares)) for count in (1500, 3000)
     )
-    assert all(map(torch.equal, vars(few).values(), vars(many[:1500]).values()))
+    assert all(map(np.array_equal, vars(few).values(), vars(many[:1500]).values()))
 
 
 def test_seeds_and_streams_give_other_episodes():
@@ -74,7 +73,7 @@ def test_the_episodes_of_stored_results_never_change(shares, digest):
 
 def test_query_shares_follow_dirichlet_2():
     sampling = Sampling(ways=4, shots=1, queries=100, episodes=1000, query_shares="dirichlet")
-    answers = draw_episodes(make_pool([401] * 4).labels, sampling).answers.numpy()
+    answers = draw_episodes(make_pool([401] * 4).labels, sampling).answers
     for way in range(4):
         assert stats.kstest((answers == way).mean(axis=1), stats.beta(2, 6).cdf).pvalue > 0.001
 

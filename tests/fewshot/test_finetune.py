@@ -6,8 +6,8 @@ import torch
 
 from cdfsl_bench.data import load_pixels, open_data
 from cdfsl_bench.fewshot import finetune
-from cdfsl_bench.fewshot.episodes import draw_episodes
-from cdfsl_bench.fewshot.evaluator import Evaluator, make_protocol
+from cdfsl_bench.fewshot.episodes import draw_episodes, make_protocol
+from cdfsl_bench.fewshot.evaluator import Evaluator
 from cdfsl_bench.fewshot.finetune import Tuner, finetune_episodes
 from cdfsl_bench.fewshot.heads import prototype
 from cdfsl_bench.fewshot.scoring import judge

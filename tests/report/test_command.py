@@ -4,12 +4,12 @@ import sys
 from pathlib import Path
 
 import pytest
+from cdfsl_bench.sweep.planning.methods import apply_options
 from ruamel.yaml import YAML
 
 from cdfsl_bench.records.method import Adjustment, Readout
 from cdfsl_bench.records.spec import SweepSpec
 from cdfsl_bench.report.figures import forest_plot, tau_by_block, trade_off
-from cdfsl_bench.sweep.planning.methods import apply_options
 from tests.stored import (
     make_entry,
     make_method,

@@ -120,7 +120,7 @@ def test_the_ray_dashboard_needs_the_token_and_shows_readable_names(stack):
         for each in ("tasks", "actors")
     )
     assert "evaluate cold on digits" in {task["name"] for task in tasks}
-    assert "trials of small" in {actor["repr_name"] for actor in actors}
+    assert "worker of small" in {actor["repr_name"] for actor in actors}
     assert "ray::digits trial" in stack.titles
 
 

@@ -88,7 +88,7 @@ def test_every_socket_is_on_loopback(done):
 
 
 def test_a_second_run_starts_no_ray_and_gives_the_same_records(done, monkeypatch):
-    monkeypatch.setattr("cdfsl_bench.sweep.driver.connect", None)
+    monkeypatch.setattr("cdfsl_bench.sweep.running.jobs.connect", None)
     again = run_sweep(done.file, workdir=done.work, quiet=True)
     assert json.loads(json.dumps(again)) == done.records
     assert load_results("small", workdir=done.work) == again

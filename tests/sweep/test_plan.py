@@ -42,10 +42,10 @@ def test_the_baselines_are_those_of_the_design(plan_of):
     plan = plan_of(source=SOURCE, methods={"mine": {"abandonment": 0.5, "head": "tim"}})
     assert {row.name: row.methods[0].options() for row in plan.rows.fixed_rows()} == {
         "pretrained": {},
-        "source-baseline": {"abandonment": 0},
+        "source-baseline": {"abandonment": 0, "epochs": 1},
         "target-baseline": {"head": "logistic"},
-        "paper": {"abandonment": 0.8, "tau": {0: 0.3, 1: 0.3}},
-        "mine": {"abandonment": 0.5, "head": "tim"},
+        "paper": {"abandonment": 0.8, "epochs": 1, "tau": {0: 0.3, 1: 0.3}},
+        "mine": {"abandonment": 0.5, "epochs": 1, "head": "tim"},
     }
     assert [(column.entry.dataset, column.entry.role) for column in plan.columns] == [
         ("digits", "target"),
@@ -55,7 +55,9 @@ def test_the_baselines_are_those_of_the_design(plan_of):
 
 def test_there_is_one_training_job_for_each_p_and_seed(plan_of):
     plan = plan_of(source=SOURCE | {"seeds": [0, 1]}, search={"space": TAU | {"abandonment": [0, 0.2, 0.8]}})
-    jobs = training_jobs(plan.searched_methods() + [cell.method for cell in plan.fixed_cells()]).values()
+    jobs = training_jobs(
+        plan.searched_methods() + [cell.method for cell in plan.fixed_evaluations()]
+    ).values()
     assert sorted((job.training.abandonment, job.training.seed) for job in jobs) == [
         (p, seed) for p in (0, 0.2, 0.8) for seed in (0, 1)
     ]
@@ -89,7 +91,7 @@ def test_editing_a_plug_in_makes_new_results_for_its_rows_alone(plan_of, tmp_pat
         (tmp_path / "edited.py").write_text(source)
         return {
             cell.entry.name: cell.key
-            for cell in plan_of(methods={"mine": {"head": "edited:head"}}).fixed_cells()
+            for cell in plan_of(methods={"mine": {"head": "edited:head"}}).fixed_evaluations()
         }
 
     before, after = keys("def head(support, query): return 1"), keys("def head(support, query): return 2")

@@ -2,8 +2,8 @@ import pytest
 
 from cdfsl_bench.cache import Workdir
 from cdfsl_bench.data import open_data
+from cdfsl_bench.data.pools import training_pool
 from cdfsl_bench.records.data import Data
-from cdfsl_bench.training.job import training_pool
 from cdfsl_bench.weights.library import read_weights
 
 

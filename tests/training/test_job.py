@@ -11,6 +11,7 @@ from ruamel.yaml import YAML
 
 from cdfsl_bench.cache import Workdir
 from cdfsl_bench.data import open_data
+from cdfsl_bench.data.pools import training_pool
 from cdfsl_bench.fewshot.evaluator import Evaluator
 from cdfsl_bench.records.data import Data
 from cdfsl_bench.records.errors import InputError, WorkError
@@ -18,7 +19,7 @@ from cdfsl_bench.records.method import Training
 from cdfsl_bench.records.plugins import resolve_plugin
 from cdfsl_bench.records.protocol import Sampling
 from cdfsl_bench.records.spec import SweepSpec
-from cdfsl_bench.training.job import train, training_pool
+from cdfsl_bench.training.job import train
 from cdfsl_bench.training.trainer import Trainer
 from cdfsl_bench.weights.checkpoint import Weights
 
@@ -30,7 +31,7 @@ WAITS_AT_STEP_EIGHT = """
 import pickle, sys, torch
 from cdfsl_bench.training.job import train
 
-def on_step(steps):
+def on_step(steps, total):
     if steps == 8:
         print("waiting", flush=True)
         sys.stdin.read()
@@ -75,7 +76,7 @@ def trained(method, pool, workdir, steps=None):
 
 
 def interrupt(method, pool, workdir, at):
-    def on_step(steps):
+    def on_step(steps, total):
         if steps == at:
             raise KeyboardInterrupt
 

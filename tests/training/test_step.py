@@ -5,7 +5,7 @@ from torch.nn import functional
 
 from cdfsl_bench.encoder.augment import augment
 from cdfsl_bench.records.errors import WorkError
-from cdfsl_bench.records.method import Adjustment, TrainingOptions
+from cdfsl_bench.records.method import Adjustment, Training
 from cdfsl_bench.training.trainer import Trainer, cross_entropy, draw_abandonment
 from tests.encoder.reference import MEAN, STD, random_pixels
 from tests.tiny import DEPTH, SIZE
@@ -17,7 +17,7 @@ IMAGES, LABELS = torch.tensor(random_pixels(7)).float(), torch.arange(7) % 3
 def make_trainer(weights):
     def make(precision="fp32", loss=cross_entropy, **options):
         torch.manual_seed(0)
-        return Trainer(weights.build(SIZE), 3, TrainingOptions(**options), precision, loss)
+        return Trainer(weights.build(SIZE), 3, Training(source="digits", pool="", **options), precision, loss)
 
     return make
 
@@ -83,7 +83,7 @@ def test_out_of_memory_accumulates_the_same_gradient(make_trainer):
     whole, squeezed = make_trainer(), make_trainer()
     run_out_of_memory_above(squeezed, 3)
     losses = [trainer.step(IMAGES, LABELS, Adjustment(tau={1: 0})) for trainer in (whole, squeezed)]
-    assert squeezed.chunk_size == 2
+    assert squeezed.chunks.size == 2
     torch.testing.assert_close(*losses)
     torch.testing.assert_close(gradients(squeezed), gradients(whole))
 

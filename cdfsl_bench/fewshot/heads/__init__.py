@@ -8,10 +8,11 @@ from collections.abc import Callable
 from torch import Tensor
 
 from cdfsl_bench.fewshot.heads.centered import centered
-from cdfsl_bench.fewshot.heads.cosine import cosine
-from cdfsl_bench.fewshot.heads.logistic import logistic
-from cdfsl_bench.fewshot.heads.prototype import prototype
-from cdfsl_bench.fewshot.heads.simpleshot import simpleshot
+from cdfsl_bench.fewshot.heads.cosine import fit_cosine
+from cdfsl_bench.fewshot.heads.linear import Fit, on_episodes
+from cdfsl_bench.fewshot.heads.logistic import fit_logistic, logistic
+from cdfsl_bench.fewshot.heads.prototype import fit_prototype, prototype
+from cdfsl_bench.fewshot.heads.simpleshot import fit_simpleshot
 from cdfsl_bench.fewshot.heads.soft_kmeans import soft_kmeans
 from cdfsl_bench.fewshot.heads.tim import tim
 from cdfsl_bench.records.method import Plugin
@@ -19,10 +20,17 @@ from cdfsl_bench.records.plugins import load_plugin
 
 Head = Callable[[Tensor, Tensor], Tensor]
 
+# The inductive heads, for classes of any size.
+FITS: dict[str, Fit] = {
+    "prototype": fit_prototype,
+    "cosine": fit_cosine,
+    "simpleshot": fit_simpleshot,
+    "logistic": fit_logistic,
+}
 HEADS: dict[str, Head] = {
     "prototype": prototype,
-    "cosine": cosine,
-    "simpleshot": simpleshot,
+    "cosine": on_episodes(fit_cosine),
+    "simpleshot": on_episodes(fit_simpleshot),
     "logistic": logistic,
     "centered": centered,
     "soft-kmeans": soft_kmeans,

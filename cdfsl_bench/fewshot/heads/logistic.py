@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from cdfsl_bench.fewshot.heads.linear import Linear
+
 CURVATURE = 0.5
 
 
@@ -39,3 +41,16 @@ def logistic(support: Tensor, query: Tensor) -> Tensor:
     weights = response @ inverse @ points
     intercept = response.mean(dim=2)[:, None] / CURVATURE - centre @ weights.mT
     return query @ weights.mT / query.norm(dim=-1, keepdim=True).clamp_min(1e-12) + intercept
+
+
+def fit_logistic(points: Tensor, members: Tensor) -> Linear:
+    """One set of any size, for which the inverse above would be too large. Every class counts the same."""
+    from sklearn.linear_model import LogisticRegression
+
+    weight, bias = points.new_zeros(len(members), points.shape[1]), points.new_zeros(len(members))
+    if len(members) > 1:
+        model = LogisticRegression(class_weight="balanced", tol=1e-6, max_iter=1000)
+        model.fit(normalize(points, dim=-1).numpy(), members.argmax(dim=0).numpy())
+        fitted = slice(-len(model.coef_), None)
+        weight[fitted], bias[fitted] = torch.from_numpy(model.coef_), torch.from_numpy(model.intercept_)
+    return Linear(weight, bias, unit=True)

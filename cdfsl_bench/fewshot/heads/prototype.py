@@ -2,14 +2,16 @@
 
 from torch import Tensor
 
-
-def prototype(support: Tensor, query: Tensor) -> Tensor:
-    return closeness(query, support.mean(dim=2))
+from cdfsl_bench.fewshot.heads.linear import Linear, on_episodes
 
 
-def closeness(points: Tensor, centres: Tensor) -> Tensor:
-    """Minus the squared distance, but for a point's own norm, which is the same for every centre.
+def fit_prototype(points: Tensor, members: Tensor) -> Linear:
+    return nearest(members @ points)
 
-    points: (episodes, points, dim); centres: (episodes, ways, dim); returns: (episodes, points, ways)
-    """
-    return points @ (2 * centres).mT - centres.square().sum(dim=-1)[:, None]
+
+def nearest(centres: Tensor) -> Linear:
+    """Minus the squared distance, but for a point's own norm, which is the same for every centre."""
+    return Linear(2 * centres, -centres.square().sum(dim=-1))
+
+
+prototype = on_episodes(fit_prototype)

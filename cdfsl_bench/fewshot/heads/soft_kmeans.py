@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from cdfsl_bench.fewshot.heads.centered import centre_on_queries
-from cdfsl_bench.fewshot.heads.prototype import closeness
+from cdfsl_bench.fewshot.heads.prototype import nearest
 
 SHARPNESS = 20
 ROUNDS = 30
@@ -15,6 +15,6 @@ def soft_kmeans(support: Tensor, query: Tensor) -> Tensor:
     shots, sums = support.shape[2], support.sum(dim=2)
     centres = sums / shots
     for _ in range(ROUNDS):
-        shares = (SHARPNESS * closeness(query, centres)).mT.softmax(dim=1)  # (episodes, ways, queries)
+        shares = (SHARPNESS * nearest(centres)(query)).mT.softmax(dim=1)  # (episodes, ways, queries)
         centres = torch.baddbmm(sums, shares, query) / (shots + shares.sum(dim=2, keepdim=True))
-    return SHARPNESS * closeness(query, centres)
+    return SHARPNESS * nearest(centres)(query)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from cdfsl_bench.records.errors import InputError
-from cdfsl_bench.records.method import Method, Readout, check_block, paper_adjustment
+from cdfsl_bench.records.method import OPTIONS, Method, Readout, check_block, paper_adjustment
 from cdfsl_bench.records.space import Numbers
 from cdfsl_bench.records.spec import SearchSpec
 
@@ -83,8 +83,8 @@ class Dimensions:
 def build_dimensions(search: SearchSpec, fixed: Method, readout: Readout) -> Dimensions:
     """Refuses a dimension that cannot change the score."""
     space, depth = search.space, fixed.backbone.depth
-    current = {"abandonment": 0.0, "head": "prototype", "readout_weight": readout.weight}
-    current |= fixed.adjustment.model_dump() | readout.model_dump() | fixed.options()
+    searched = [name for name, option in OPTIONS.items() if option.searchable and getattr(space, name)]
+    current = {name: fixed.value(name) for name in OPTIONS} | readout.model_dump()
 
     def dimension(
         name: str, values: Numbers | tuple[Any, ...], now: Any, blocks: tuple[int, ...] = ()
@@ -99,10 +99,9 @@ def build_dimensions(search: SearchSpec, fixed: Method, readout: Readout) -> Dim
             )
         return Dimension(name, shape.nearest(now), shape.choices, shape.low, shape.high, blocks)
 
-    def named(*names: str) -> list[Dimension]:
-        return [
-            dimension(name, getattr(space, name), current[name]) for name in names if getattr(space, name)
-        ]
+    def named(*sections: str) -> list[Dimension]:
+        names = [name for section in sections for name in searched if OPTIONS[name].section == section]
+        return [dimension(name, getattr(space, name), current[name]) for name in names]
 
     taus = []
     if space.tau:
@@ -113,36 +112,30 @@ def build_dimensions(search: SearchSpec, fixed: Method, readout: Readout) -> Dim
     for block in space.mask_cls_from:
         check_block(block or 0, depth, "search.space.mask_cls_from")
 
+    faithfulness = search.objective == "faithfulness"
+    if faithfulness and (space.head or space.readout_weight):
+        raise InputError(
+            "faithfulness uses CLS prototypes, so head and readout_weight cannot change it. Remove them."
+        )
     switches: dict[str, tuple[str, Any]] = {}
-    if space.mask_cls_from:
-        switches["mask_mode"] = "mask_cls_from", None
-    elif space.mask_mode and fixed.adjustment.mask_cls_from is None:
-        raise InputError(
-            "search.space.mask_mode cannot change the score without a mask. Set or search mask_cls_from."
-        )
-    if search.objective == "faithfulness":
-        if space.head or space.readout_weight:
+    for name in searched:
+        switch = OPTIONS[name].switch
+        # Faithfulness judges the rollout itself, whatever its weight.
+        if switch is None or (faithfulness and switch == "readout_weight"):
+            continue
+        if switch in searched:
+            switches[name] = switch, OPTIONS[switch].default
+        elif current[switch] == OPTIONS[switch].default:
             raise InputError(
-                "faithfulness uses CLS prototypes, so head and readout_weight cannot change it. Remove them."
+                f"search.space.{name} cannot change the score while {switch} is off. "
+                f"Search {switch} too, or set method.{switch}."
             )
-    elif space.readout_weight:
-        switches |= dict.fromkeys(("discard_ratio", "fusion"), ("readout_weight", 0.0))
-    elif (space.discard_ratio or space.fusion) and not readout.weight:
-        raise InputError(
-            "discard_ratio and fusion cannot change the score while readout_weight is 0. "
-            "Search readout_weight too, or set method.readout_weight."
-        )
     if space.abandonment and fixed.training is None:
         raise InputError(
             "search.space.abandonment cannot change the score without source training. Add a `source`."
         )
 
-    items = (
-        *named("abandonment", "head"),
-        *taus[:1],
-        *named("readout_weight", "discard_ratio", "fusion", "mask_cls_from", "mask_mode"),
-        *taus[1:],
-    )
+    items = (*named("training", ""), *taus[:1], *named("readout", "adjustment"), *taus[1:])
     if search.sampler == "grid" and (ranges := [each.name for each in items if not each.choices]):
         raise InputError(f"a grid needs a list or a step for every dimension, and {ranges[0]} has neither.")
     return Dimensions(items, depth, switches)

@@ -1,23 +1,18 @@
 """Reading a sweep file, with `--set` and `--target` applied and every path made absolute."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import resources
-from itertools import islice
 from pathlib import Path
 from typing import Any
-
-from ruamel.yaml import YAML
-from ruamel.yaml.constructor import DuplicateKeyError
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from cdfsl_bench.data import locate
 from cdfsl_bench.records.data import Data
 from cdfsl_bench.records.errors import InputError
-from cdfsl_bench.records.spec import MethodSpec, SweepSpec
+from cdfsl_bench.records.spec import SweepSpec
+from cdfsl_bench.records.text import parse_yaml, walk
 
 MAX_BYTES = 256 * 1024
-MAX_VALUES = 100_000
 
 
 @dataclass(frozen=True)
@@ -46,7 +41,7 @@ def read_sweep(
         path = shipped[path.stem]
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{file} is over {MAX_BYTES // 1024} KiB, the limit for a sweep file.")
-    values = _parse(path.read_bytes(), str(file))
+    values = parse_yaml(path.read_bytes(), str(file))
     if not isinstance(values, dict):
         raise InputError(f"{file} must hold keys and values. `cdfsl-bench init` writes an example.")
 
@@ -55,9 +50,9 @@ def read_sweep(
         place, equals, text = setting.partition("=")
         if not equals or not all(place.split(".")):
             raise InputError(f'--set needs KEY=VALUE, such as search.trials=50, not "{setting}".')
-        value = _parse(text, f"--set {place}")
+        value = parse_yaml(text, f"--set {place}")
         values = _with_value(values, place.strip().split("."), value, setting)
-        typed |= {each for each in _walk(value) if isinstance(each, str)}
+        typed |= {each for each in walk(value) if isinstance(each, str)}
     if targets:
         values["targets"] = [str(target) for target in targets]
     _refuse_flags_as_numbers(values, f"{file}: ")
@@ -67,41 +62,6 @@ def read_sweep(
     if not spec.targets:
         raise InputError(f"{file} names no target. Add --target DATA, or a `targets` list to the file.")
     return SweepFile(_with_absolute_paths(spec, folder, typed), folder)
-
-
-def _parse(content: bytes | str, where: str) -> Any:
-    try:
-        values = YAML(typ="safe", pure=True).load(content)
-        # Aliases let a few lines stand for billions of values.
-        if next(islice(_walk(values), MAX_VALUES, None), _walk) is not _walk:
-            raise InputError(f"{where} expands to over {MAX_VALUES:,} values, the limit for a sweep file.")
-    except MarkedYAMLError as error:
-        problem = str(error.problem)
-        if isinstance(error, DuplicateKeyError):
-            problem = problem.partition(" with value")[0] + ". Keep one of the two"
-        elif "'\\t'" in problem:
-            problem = "YAML allows no tab here. Use spaces"
-        elif "\xa0" in (error.problem_mark.buffer or ""):
-            problem += ". The text has no-break spaces, as from a web page. Retype them"
-        raise InputError(f"{where}, line {error.problem_mark.line + 1}: {problem}.") from None
-    except YAMLError as error:
-        raise InputError(
-            f"{where} is not UTF-8 text ({str(error).splitlines()[0]}). Save it as UTF-8."
-        ) from None
-    except RecursionError:
-        raise InputError(f"{where} is nested too deeply, or refers to itself.") from None
-    except InputError:
-        raise
-    except (ValueError, TypeError) as error:
-        raise InputError(f"{where} holds a value that YAML cannot read: {error}. Put it in quotes.") from None
-    return values
-
-
-def _walk(value: Any) -> Iterator[Any]:
-    yield value
-    if isinstance(value, dict | list):
-        for inner in value.values() if isinstance(value, dict) else value:
-            yield from _walk(inner)
 
 
 def _refuse_flags_as_numbers(value: Any, where: str) -> None:
@@ -135,18 +95,16 @@ def _with_absolute_paths(spec: SweepSpec, folder: Path, typed: set[str]) -> Swee
     def data_at(data: Data) -> Data:
         return locate(data, base(data.data))
 
-    def method_at(method: MethodSpec) -> MethodSpec:
-        return method.replace(checkpoint=str(file_at(method.checkpoint))) if method.checkpoint else method
+    def weights_at(section: Any) -> Any:
+        changes = {"checkpoint": str(file_at(section.checkpoint))} if section.checkpoint else {}
+        if "model" in section.model_fields_set and file_at(section.model).is_dir():
+            changes["model"] = str(file_at(section.model))
+        return section.replace(**changes)
 
-    backbone = spec.backbone
-    if backbone.checkpoint:
-        backbone = backbone.replace(checkpoint=str(file_at(backbone.checkpoint)))
-    if file_at(backbone.model).is_dir():
-        backbone = backbone.replace(model=str(file_at(backbone.model)))
     return spec.replace(
-        backbone=backbone,
+        backbone=weights_at(spec.backbone),
         source=spec.source and spec.source.replace(data=data_at(spec.source.data)),
         targets=[data_at(target) for target in spec.targets],
-        method=method_at(spec.method),
-        methods={name: method_at(method) for name, method in spec.methods.items()},
+        method=weights_at(spec.method),
+        methods={name: weights_at(method) for name, method in spec.methods.items()},
     )

@@ -9,14 +9,13 @@ from datetime import timedelta
 import numpy as np
 
 from cdfsl_bench.encoder.hardware import pick_device, prepare_process
-from cdfsl_bench.fewshot.evaluator import Evaluator, features_name
-from cdfsl_bench.fewshot.finetune import count_episodes
+from cdfsl_bench.fewshot.evaluator import Evaluator
+from cdfsl_bench.fewshot.tally import count_episodes
 from cdfsl_bench.records.method import Adjustment, Readout
 from cdfsl_bench.store import results, sweeps
 from cdfsl_bench.store.database import Database
 from cdfsl_bench.store.tables import TrialRow
 from cdfsl_bench.sweep.planning.plan import Evaluation, Plan, name_training, training_jobs
-from cdfsl_bench.weights.library import find_trained
 
 # In passes of one image through the backbone: a step with gradients, and one image's faithfulness.
 TRAINING_PASSES = 3.5
@@ -38,7 +37,7 @@ def forecast(plan: Plan, database: Database) -> list[Item]:
         run = sweeps.find_run(session, plan.spec.name, plan.key)
         plan.settle_precision(run.precision if run else None)
         trials = sweeps.list_trials(session, run.id) if run else []
-        cells = plan.fixed_cells()
+        cells = plan.fixed_evaluations()
         stored = results.stored_keys(session, (cell.key for cell in cells))
     work = [*_training(plan, cells, stored), *_searches(plan, trials), *_rows(plan, cells, stored)]
     pace = _seconds_per_pass(plan) if any(passes for *_, passes in work) else 0
@@ -68,7 +67,7 @@ def _training(plan: Plan, cells: list[Evaluation], stored: set[str]) -> Work:
     wanted = training_jobs(searched + [cell.method for cell in cells if cell.key not in stored])
     for key, method in training_jobs(searched + [cell.method for cell in cells]).items():
         assert method.training is not None and plan.source_pool is not None
-        done = key not in wanted or find_trained(method, plan.workdir) is not None
+        done = key not in wanted or plan.workdir.find_trained(key) is not None
         passes = TRAINING_PASSES * method.training.epochs * len(plan.source_pool)
         yield name_training(method), 1, int(done), 0 if done else passes
 
@@ -93,12 +92,8 @@ def _searches(plan: Plan, trials: list[TrialRow]) -> Work:
             )
             episodes = sum(each.episodes for column in plan.columns_of(study) for each in column.protocols)
             report = 4 * FAITHFULNESS_PASSES * episodes
-        yield (
-            f"search {study.name}, and its winner",
-            done + left,
-            done,
-            seeds * (left * trial + report) if left else 0,
-        )
+        passes = seeds * (left * trial + report) if left else 0
+        yield f"search {study.name}, and its winner", done + left, done, passes
 
 
 def _rows(plan: Plan, cells: list[Evaluation], stored: set[str]) -> Work:
@@ -109,7 +104,7 @@ def _rows(plan: Plan, cells: list[Evaluation], stored: set[str]) -> Work:
         passes = 0.0
         for cell in row:
             method, protocol = cell.method, cell.protocol
-            features = features_name(method, cell.pool, protocol.preprocessing)
+            features = method.features_name(cell.pool.key, protocol.preprocessing)
             job = cell.key if method.finetune else features
             if cell.key in stored or job in counted:
                 continue

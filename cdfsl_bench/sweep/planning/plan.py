@@ -7,25 +7,21 @@ from typing import Any
 import numpy as np
 
 from cdfsl_bench.cache import Workdir
-from cdfsl_bench.data import ImageSet, open_data
+from cdfsl_bench.data import ImageSet
 from cdfsl_bench.data.pools import split_for_search
-from cdfsl_bench.encoder.hardware import pick_device, pick_precision
-from cdfsl_bench.fewshot.episodes import check_pool
-from cdfsl_bench.fewshot.evaluator import make_protocol
+from cdfsl_bench.fewshot.episodes import check_pool, make_protocol
+from cdfsl_bench.methods import Builder
 from cdfsl_bench.records.base import key_of
 from cdfsl_bench.records.data import Data
 from cdfsl_bench.records.errors import InputError
-from cdfsl_bench.records.method import Method, Readout
+from cdfsl_bench.records.method import OPTIONS, Method, Readout
 from cdfsl_bench.records.protocol import Protocol, Sampling
 from cdfsl_bench.records.result import Entry, result_key
 from cdfsl_bench.records.spec import SweepSpec
 from cdfsl_bench.sweep.planning.dimensions import Dimensions, Point, build_dimensions
 from cdfsl_bench.sweep.planning.file import SweepFile
-from cdfsl_bench.sweep.planning.methods import readout_of
 from cdfsl_bench.sweep.planning.rows import NamedMethod, Rows
 from cdfsl_bench.sweep.planning.selection import Study, build_studies, check_disjoint
-from cdfsl_bench.training.job import training_pool
-from cdfsl_bench.weights.library import checkpoint_key
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,11 +51,10 @@ class Plan:
     ) -> None:
         self.spec = spec = file.spec
         self.workdir = workdir
-        targets = [open_data(target, workdir, progress) for target in spec.targets]
-        source = open_data(spec.source.data, workdir, progress) if spec.source else None
-        self.source_pool = (
-            training_pool(source, spec.source.images_per_class) if source and spec.source else None
-        )
+        self.builder = builder = Builder(workdir, file.folder, progress)
+        targets = [builder.open(target) for target in spec.targets]
+        source = spec.source and builder.open(spec.source.data)
+        self.source_pool = spec.source and builder.source_pool(spec.source.data, spec.source.images_per_class)
         self._standard_source = (
             source.standard if source and spec.source and not spec.source.images_per_class else None
         )
@@ -70,7 +65,7 @@ class Plan:
         self.studies: list[Study] = (
             build_studies(spec.search, samplings, targets, source) if spec.search else []
         )
-        self.rows = Rows(file, workdir, self.source_pool)
+        self.rows = Rows(spec, builder)
         self.dimensions = self._check_search()
         self.key = self._identify()
 
@@ -88,8 +83,14 @@ class Plan:
 
     def settle_precision(self, known: str | None) -> None:
         """`known` is what an earlier start or the cluster's nodes chose. Without it, `auto` looks at this machine."""
-        device = pick_device("cpu" if self.spec.resources.gpus_per_trial == 0 else "auto")
-        self.rows.precision = pick_precision(known or self.spec.backbone.precision, device)
+        precision = known or self.spec.backbone.precision
+        if precision == "auto":
+            from cdfsl_bench.encoder.hardware import native_precision, pick_device
+
+            precision = native_precision(
+                "auto", pick_device("cpu" if self.spec.resources.gpus_per_trial == 0 else "auto")
+            )
+        self.builder.precision = precision
 
     def trial_methods(self, point: Point) -> tuple[Method, ...]:
         assert self.dimensions is not None
@@ -97,24 +98,29 @@ class Plan:
 
     def trial_readout(self, point: Point) -> Readout:
         """With the rollout settings that a method forgets while its read-out weight is 0."""
-        return readout_of(self.spec.method.given() | point, Readout())
-
-    def fixed_cells(self) -> list[Evaluation]:
-        rows = [] if self.faithfulness else self.rows.fixed_rows()
-        return [cell for row in rows for cell in self._cells(row, self.columns)]
-
-    def tuned_cells(self, study: Study, point: Point, trial_id: int) -> list[Evaluation]:
-        assert self.spec.search is not None
-        methods, marks = (
-            self.trial_methods(point),
-            {"selection": self.spec.search.selection, "trial_id": trial_id},
+        options = self.spec.method.given() | point
+        return Readout(
+            **{
+                each.field: options.get(name, each.default)
+                for name, each in OPTIONS.items()
+                if each.section == "readout"
+            }
         )
+
+    def fixed_evaluations(self) -> list[Evaluation]:
+        rows = [] if self.faithfulness else self.rows.fixed_rows()
+        return [each for row in rows for each in self._evaluations(row, self.columns)]
+
+    def tuned_evaluations(self, study: Study, point: Point, trial_id: int) -> list[Evaluation]:
+        assert self.spec.search is not None
+        methods = self.trial_methods(point)
+        marks = {"selection": self.spec.search.selection, "trial_id": trial_id}
         source = [column for column in self.columns if column.entry.role == "source"]
         # Several winners meet on the source's classes, and need a name each there.
         name = "tuned" if len(self.studies) == 1 else f"tuned for {study.name}"
-        return self._cells(NamedMethod("tuned", methods), self.columns_of(study), **marks) + self._cells(
-            NamedMethod(name, methods), source, **marks
-        )
+        return self._evaluations(
+            NamedMethod("tuned", methods), self.columns_of(study), **marks
+        ) + self._evaluations(NamedMethod(name, methods), source, **marks)
 
     def columns_of(self, study: Study) -> list[ReportPool]:
         return [column for column in self.columns if column.entry.dataset in study.reported_on]
@@ -128,16 +134,10 @@ class Plan:
         points = [rest, *(rest | {"abandonment": share} for share in shares)]
         return [method for point in points for method in self.trial_methods(point)]
 
-    def _cells(self, row: NamedMethod, columns: Iterable[ReportPool], **marks: Any) -> list[Evaluation]:
+    def _evaluations(self, row: NamedMethod, columns: Iterable[ReportPool], **marks: Any) -> list[Evaluation]:
+        marks |= {"name": row.name, "note": row.note, "standard_source": self._standard_source}
         return [
-            Evaluation(
-                column.entry.replace(
-                    name=row.name, note=row.note, standard_source=self._standard_source, **marks
-                ),
-                method,
-                column.pool,
-                protocol,
-            )
+            Evaluation(column.entry.replace(**marks), method, column.pool, protocol)
             for column in columns
             for protocol in column.protocols
             for method in row.methods
@@ -163,7 +163,7 @@ class Plan:
         search = self.spec.search
         heads = [self.rows.with_fixed({"head": head}) for head in search.space.head] if search else []
         return key_of(
-            [(cell.entry.name, cell.entry.dataset, cell.key) for cell in self.fixed_cells()],
+            [(each.entry.name, each.entry.dataset, each.key) for each in self.fixed_evaluations()],
             [(column.entry.dataset, column.protocols) for column in self.columns],
             [[pool.images.key for pool in study.pools] for study in self.studies],
             [method.key for method in self.searched_methods()],
@@ -173,14 +173,12 @@ class Plan:
 
 def training_jobs(methods: Iterable[Method]) -> dict[str, Method]:
     """One method for each distinct checkpoint that has to be trained, by the checkpoint's key."""
-    return {checkpoint_key(method): method for method in methods if method.training}
+    return {method.weights_key: method for method in methods if method.training}
 
 
 def name_training(method: Method) -> str:
     assert method.training is not None
-    return (
-        f"train p={method.training.abandonment:g} seed={method.training.seed} ({checkpoint_key(method)[:6]})"
-    )
+    return f"train p={method.training.abandonment:g} seed={method.training.seed} ({method.weights_key[:6]})"
 
 
 def _columns(
@@ -208,15 +206,9 @@ def _columns(
         if not held_out:
             columns.append(column(data, target, ""))
             continue
+        half = split_for_search(target, spec.protocol.seed).report
         try:
-            columns.append(
-                column(
-                    data,
-                    split_for_search(target, spec.protocol.seed).report,
-                    "the report half",
-                    pool="report",
-                )
-            )
+            columns.append(column(data, half, "the report half", pool="report"))
         except InputError as error:
             raise InputError(
                 f"{error}\nleave-one-domain-out and source-validation report on whole targets."

@@ -1,27 +1,16 @@
 """The methods that a sweep compares: its baselines, its named methods and its trials."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
-from cdfsl_bench.cache import Workdir
-from cdfsl_bench.data import ImageSet
+from cdfsl_bench.methods import Builder
 from cdfsl_bench.records.errors import InputError
-from cdfsl_bench.records.method import (
-    Backbone,
-    Method,
-    Precision,
-    Training,
-    TrainingOptions,
-    paper_adjustment,
-)
-from cdfsl_bench.records.plugins import resolve_plugin
+from cdfsl_bench.records.method import TRAINING_OPTIONS, Method, paper_adjustment
+from cdfsl_bench.records.options import overlay
+from cdfsl_bench.records.spec import SweepSpec
 from cdfsl_bench.sweep.planning.dimensions import PAPER_ABANDONMENT
-from cdfsl_bench.sweep.planning.file import SweepFile
-from cdfsl_bench.sweep.planning.methods import apply_options
-from cdfsl_bench.weights.library import resolve_backbone
 
-TRAINING_OPTIONS = (*TrainingOptions.model_fields, "training_loss")
 PAPER_NOTE = "our reading of the published recipe, which was made for DINO ViT-S/16."
 
 
@@ -33,30 +22,20 @@ class NamedMethod:
     note: str | None = None
 
 
-@dataclass
+@dataclass(frozen=True)
 class Rows:
-    """Builds methods from options. `source_pool` is what source training learns from."""
-
-    file: SweepFile
-    workdir: Workdir
-    source_pool: ImageSet | None
-    # `auto` is settled once the workers' hardware is known; a run's key uses this stand-in.
-    precision: Precision = "fp32"
-    _backbones: dict[str | None, Backbone] = field(default_factory=dict)
+    spec: SweepSpec
+    builder: Builder
 
     def with_fixed(self, options: Mapping[str, Any]) -> tuple[Method, ...]:
         """The sweep's `method`, changed by a named method's or a trial's options."""
-        fixed = self.file.spec.method.given()
-        tau = options.get("tau", {})
-        return self._build(
-            fixed | dict(options) | {"tau": tau if "all" in tau else fixed.get("tau", {}) | tau}
-        )
+        return self._build(overlay(self.spec.method.given(), options))
 
     def pretrained(self) -> Method:
         return self._build({"trained": False})[0]
 
     def fixed_rows(self) -> list[NamedMethod]:
-        spec = self.file.spec
+        spec = self.spec
         named = []
         for name, method in spec.methods.items():
             try:
@@ -80,30 +59,22 @@ class Rows:
         return rows + named
 
     def _build(self, options: Mapping[str, Any]) -> tuple[Method, ...]:
-        spec, folder = self.file.spec, self.file.folder
-        checkpoint = options.get("checkpoint") or spec.backbone.checkpoint
-        if checkpoint not in self._backbones:
-            self._backbones[checkpoint] = resolve_backbone(
-                spec.backbone.model, checkpoint, spec.backbone.image_size, self.workdir
-            )
-        method = apply_options(
-            Method(backbone=self._backbones[checkpoint], precision=self.precision), options, folder
-        )
-        changes = {name: options[name] for name in TRAINING_OPTIONS if name in options}
-        trained = options.get("trained")
-        if spec.source is None or self.source_pool is None:
-            if changes or trained:
-                raise InputError(f"{next(iter(changes), 'trained')} needs source training. Add a `source`.")
-            return (method,)
+        backbone, source, trained = self.spec.backbone, self.spec.source, options.get("trained")
         # Someone else's checkpoint is compared as it is, unless the method asks to train it further.
-        if trained is False or (trained is None and options.get("checkpoint") and not changes):
-            return (method,)
-        settings = {name: getattr(spec.source, name) for name in TRAINING_OPTIONS} | changes
-        loss = settings.pop("training_loss")
-        training = Training(
-            source=spec.source.data,
-            pool=self.source_pool.key,
-            loss=resolve_plugin(loss, folder) if loss else None,
-            **settings,
+        as_it_is = trained is None and options.get("checkpoint") and not options.keys() & TRAINING_OPTIONS
+        options = {"model": backbone.model, "image_size": backbone.image_size, **options} | {
+            "checkpoint": options.get("checkpoint") or (None if "model" in options else backbone.checkpoint)
+        }
+        if source is None:
+            if trained:
+                raise InputError("trained needs source training. Add a `source`.")
+            return (self.builder.build(options),)
+        if trained is False or as_it_is:
+            return (
+                self.builder.build({name: options[name] for name in options if name not in TRAINING_OPTIONS}),
+            )
+        options = {name: getattr(source, name) for name in (*TRAINING_OPTIONS, "images_per_class")} | options
+        return tuple(
+            self.builder.build(options | {"source": source.data, "training_seed": seed})
+            for seed in source.seeds
         )
-        return tuple(method.replace(training=training.replace(seed=seed)) for seed in spec.source.seeds)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -25,6 +26,13 @@ class SearchPool:
     # The third of them that is scored first where trials can be pruned.
     early: np.ndarray | None = None
 
+    @cached_property
+    def parts(self) -> list[ImageSet]:
+        """The sets whose pixels a trial reads."""
+        if self.early is None:
+            return [self.images]
+        return [self.images.subset(self.early), self.images.subset(~self.early)]
+
 
 @dataclass(frozen=True, eq=False)
 class Study:
@@ -43,9 +51,8 @@ def build_studies(
 
     def study(name: str, seen: Sequence[ImageSet], reported_on: tuple[str, ...]) -> Study:
         cuts = [_cut(images, search, samplings) for images in seen]
-        return Study(
-            name, tuple(pool for pool, _ in cuts), tuple(fresh for _, fresh in cuts if fresh), reported_on
-        )
+        pools, fresh = zip(*cuts, strict=True)
+        return Study(name, pools, tuple(filter(None, fresh)), reported_on)
 
     if search.selection == "held-out-images":
         halves = [split_for_search(target, samplings[0].seed).search for target in targets]
@@ -76,7 +83,7 @@ def build_studies(
 
 
 def check_disjoint(target: ImageSet, seen: ImageSet, harm: str) -> None:
-    if shared := len(np.intersect1d(target.digests, seen.digests)):
+    if shared := target.among(seen).sum():
         raise InputError(
             f"{target.name} shares {shared} images with {seen.name}, so {harm}. Give it a `split`, or other images."
         )

@@ -1,142 +1,189 @@
-"""Ray tasks as the driver sees them: each is sent out once its checkpoints exist."""
+"""The queue of a sweep's jobs. Each is sent out once its pixels are decoded and its checkpoints exist."""
 
-import errno
-import time
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from typing import Any
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-import ray
-from ray.exceptions import RayError, RayTaskError
-
-from cdfsl_bench.data import ImageSet
-from cdfsl_bench.progress import Bars
-from cdfsl_bench.records.errors import InputError, WorkError
+from cdfsl_bench.data import ImageSet, load_pixels
+from cdfsl_bench.records.data import Preprocessing
 from cdfsl_bench.records.method import Method
-from cdfsl_bench.sweep.planning.plan import name_training
-from cdfsl_bench.sweep.running import worker
-from cdfsl_bench.sweep.running.nodes import Placement, Share
-from cdfsl_bench.training.job import count_steps
-from cdfsl_bench.weights.library import checkpoint_key
+from cdfsl_bench.sweep.books import Books
+from cdfsl_bench.sweep.planning.plan import Plan, name_training
+from cdfsl_bench.sweep.running.cluster import connect, token_file
 
-# How often work is sent out again after its worker or node died.
+if TYPE_CHECKING:
+    from cdfsl_bench.sweep.running.pool import Pool
+    from cdfsl_bench.sweep.running.worker import Reply
+
+# How often a job is sent out again after its worker or node died.
 RETRIES = 5
+TRAINING = "source training"
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Job:
-    """`function(setting, *arguments)` runs on a worker, and `on_done(value)` on the driver."""
+    """A worker runs the method `task` of `Tasks` with the arguments, and the driver `on_done` with its reply.
 
-    stage: str
+    Without `on_failure`, a failure is the sweep's. Without a `phase`, progress is the caller's to show.
+    """
+
+    phase: str
     name: str
-    function: Callable[..., Any]
+    task: str
     arguments: tuple[Any, ...]
-    on_done: Callable[[Any], object]
-    needs: Sequence[Method] = ()
+    on_done: Callable[["Reply"], object]
+    # The methods and the images that it runs.
+    methods: Sequence[Method]
+    pools: Sequence[ImageSet]
+    on_failure: Callable[[str], object] | None = None
+    decoding: list[Future[Any]] = field(default_factory=list)
+    losses: int = 0
+
+    @property
+    def trains(self) -> bool:
+        return self.phase == TRAINING
 
 
-class Jobs:
-    """`heartbeat` is called on every poll. `failures` maps a failed job's name to its cause."""
+class Jobs(ExitStack):
+    """Leaving it stops the workers, and a private Ray."""
 
-    def __init__(
-        self, setting: worker.Setting, placement: Placement, bars: Bars, heartbeat: Callable[[], None]
-    ) -> None:
-        self.setting = setting
-        self.placement = placement
-        self.failures: dict[str, str] = {}
-        self._bars = bars
-        self._heartbeat = heartbeat
+    def __init__(self, plan: Plan, books: Books, address: str | None) -> None:
+        super().__init__()
+        self.workdir, self.address = plan.workdir, address
+        self._plan, self._books = plan, books
+        self._joined = False
+        self._pool: Pool | None = None
+        self._added: list[Job] = []
         self._waiting: list[Job] = []
-        self._running: dict[ray.ObjectRef, Job] = {}
-        self._counts: dict[str, list[int]] = {}
-        # Checkpoints that do not exist yet, by key: their job's name, a method that uses them, and its steps.
-        self._untrained: dict[str, tuple[str, Method, int]] = {}
-        self._steps = 0
-        self._shown = 0.0
+        self._ended: set[Job] = set()
+        # The job that trains each checkpoint that did not exist, by the weights' key.
+        self._training: dict[str, Job] = {}
+        self._decoder = ThreadPoolExecutor(1)
+        self._decoding: dict[tuple[str, str], Future[Any]] = {}
+        self.callback(self._decoder.shutdown, wait=False, cancel_futures=True)
 
-    def train(self, methods: Iterable[Method], pool: ImageSet) -> None:
+    def train(self, methods: Iterable[Method]) -> None:
         for method in methods:
-            training, key = method.training, checkpoint_key(method)
-            assert training is not None
-            name = name_training(method)
-            self._untrained[key] = name, method, count_steps(training, pool)
-            self._steps += self._untrained[key][2]
-            done = lambda _, key=key: self._untrained.pop(key)  # noqa: E731
-            self._send(Job("", name, worker.train_checkpoint, (method, pool), done), self.placement.training)
+            key, pool = method.weights_key, self._plan.source_pool
+            if method.training and pool and key not in self._training and not self.workdir.find_trained(key):
+                job = Job(
+                    TRAINING, name_training(method), "train", (method, pool), lambda _: None, [method], [pool]
+                )
+                self._training[key] = job
+                self.add(job)
 
     def add(self, job: Job) -> None:
-        self._counts.setdefault(job.stage, [0, 0])[1] += 1
+        self.train(job.methods)
+        for backbone in (method.backbone for method in job.methods):
+            preprocessing = backbone.training_preprocessing if job.trains else backbone.preprocessing
+            job.decoding += [self._decode(pool, preprocessing) for pool in job.pools]
         self._waiting.append(job)
+        if job.phase:
+            self._added.append(job)
 
-    def ready(self, methods: Iterable[Method]) -> bool:
-        """Whether their checkpoints exist. Raises `WorkError` if one never will."""
-        missing = [self._untrained[key][0] for key in map(checkpoint_key, methods) if key in self._untrained]
-        for name in missing:
-            if name in self.failures:
-                raise WorkError(f"{name} failed: {self.failures[name]}")
-        return not missing
+    def awaits_training(self, methods: Iterable[Method]) -> bool:
+        return any(job not in self._ended for job in self._trainers(methods))
 
-    def poll(self, seconds: float = 0) -> None:
-        """Send out what is ready and take in what has ended, waiting this long for something to end."""
-        self._heartbeat()
-        waiting, self._waiting = self._waiting, []
-        for job in waiting:
-            try:
-                if self.ready(job.needs):
-                    self._send(job, self.placement.trial)
-                else:
-                    self._waiting.append(job)
-            except WorkError:
-                self._counts[job.stage][0] += 1  # The training job's failure is on record already.
-        if self._running:
-            for reference in ray.wait(list(self._running), timeout=seconds)[0]:
-                self._collect(reference)
-        if seconds or time.monotonic() - self._shown > 0.5:
-            self._show()
+    def join_cluster(self) -> str | None:
+        """Returns the precision that every node of someone else's cluster has natively."""
+        spec, root, self._joined = self._plan.spec, self.workdir.root, True
+        url = self.enter_context(connect(f"cdfsl-bench sweep {spec.name}", root, self.address))
+        self._books.update(ray_dashboard=url)
+        if url:
+            self._books.say(
+                f"Ray dashboard: {url}" + ("" if self.address else f" (token in {token_file(root)})")
+            )
+        if self.address is None:
+            return None
+        from cdfsl_bench.sweep.running.nodes import check_nodes
 
-    def finish(self) -> None:
-        while self._waiting or self._running:
-            self.poll(0.5)
-
-    def _send(self, job: Job, share: Share) -> None:
-        task = ray.remote(job.function).options(
-            name=job.name, num_cpus=share.cpus, num_gpus=share.gpus, max_retries=RETRIES
+        sets = [*spec.targets, *([spec.source.data] if spec.source else [])]
+        return check_nodes(
+            root, [each.data for each in sets if Path(each.data).is_absolute()], spec.resources
         )
-        self._running[task.remote(replace(self.setting, cpus=share.cpus), *job.arguments)] = job
 
-    def _collect(self, reference: ray.ObjectRef) -> None:
-        job = self._running.pop(reference)
-        if job.stage:
-            self._counts[job.stage][0] += 1
-        try:
-            value = ray.get(reference)
-        except RayError as error:
-            cause = error.cause if isinstance(error, RayTaskError) else error
-            if is_disk_full(cause):
-                raise cause from None
-            self.failures[job.name] = describe_failure(cause)
-            self._bars.say(f"{job.name} failed: {self.failures[job.name]}")
+    def start(self) -> "Pool":
+        """Start or join Ray, unless that is done."""
+        if not self._joined:
+            self.join_cluster()
+        if self._pool is None:
+            from cdfsl_bench.sweep.running.pool import Pool
+
+            self._pool = Pool(self._plan.spec, self.workdir, len(self._training))
+        return self._pool
+
+    def poll(self) -> None:
+        """Send out what is ready, and wait briefly for something to end."""
+        pool = self.start()
+        self._books.heartbeat()
+        due = [job for job in self._waiting if job.trains or not self.awaits_training(job.methods)]
+        for job in list(due):
+            if failed := [
+                each.name for each in self._trainers(job.methods) if each.name in self._books.failures
+            ]:
+                due.remove(job)
+                self._waiting.remove(job)
+                self._ended.add(job)
+                if job.on_failure:
+                    job.on_failure(f"{failed[0]} failed: {self._books.failures[failed[0]]}")
+        decoded, decoding = wait(self._decoding.values(), timeout=0)
+        for future in decoded:
+            future.result()
+        due.sort(key=lambda job: not job.trains)
+        for job in pool.send(due, lambda job: decoded.issuperset(job.decoding)):
+            self._waiting.remove(job)
+        for job, reply in pool.collect(0.05 if decoding else 0.5):
+            self._settle(job, reply)
+        self._show(len(decoded))
+
+    def finish(self, phase: str | None = None) -> None:
+        """Wait for one phase's jobs, or for all."""
+        while any(job not in self._ended and phase in (None, job.phase) for job in self._added):
+            self.poll()
+
+    def _trainers(self, methods: Iterable[Method]) -> list[Job]:
+        return [self._training[each.weights_key] for each in methods if each.weights_key in self._training]
+
+    def _decode(self, pool: ImageSet, preprocessing: Preprocessing) -> Future[Any]:
+        """Once and here, while Ray and the workers start."""
+        key = pool.key, preprocessing.key
+        if key not in self._decoding:
+            self._decoding[key] = self._decoder.submit(load_pixels, pool, preprocessing, self.workdir.cache)
+        return self._decoding[key]
+
+    def _settle(self, job: Job, reply: "Reply") -> None:
+        if reply.worker_lost and job.losses < RETRIES:
+            job.losses += 1
+            self._books.say(f"the worker of {job.name} was lost, so it runs again")
+            if job not in self._waiting:
+                self._waiting.insert(0, job)
+            return
+        if job in self._waiting:
+            self._waiting.remove(job)
+        if job.phase:
+            self._ended.add(job)
+        if reply.error is None:
+            job.on_done(reply)
+        elif job.on_failure:
+            job.on_failure(reply.error)
         else:
-            job.on_done(value)
+            self._books.failures[job.name] = reply.error
+            self._books.say(f"{job.name} failed: {reply.error}")
 
-    def _show(self) -> None:
-        self._shown = time.monotonic()
-        left = 0
-        for _, method, steps in self._untrained.values():
-            left += steps
-            with suppress(FileNotFoundError, ValueError):
-                left -= int(worker.steps_file(self.setting.workdir, method).read_text())
-        if self._steps:
-            self._bars.show("source training", self._steps - left, self._steps)
-        for stage, (done, total) in self._counts.items():
-            self._bars.show(stage, done, total)
-
-
-def is_disk_full(error: BaseException) -> bool:
-    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
-
-
-def describe_failure(error: BaseException) -> str:
-    text = str(error).strip()
-    return text if isinstance(error, InputError | WorkError) else f"{type(error).__name__}: {text:.500}"
+    def _show(self, decoded: int) -> None:
+        self._books.show("decoding", decoded, len(self._decoding))
+        counts: dict[str, tuple[int, int]] = {}
+        for job in self._added:
+            method = job.methods[0]
+            size = method.training.count_steps(len(job.pools[0])) if job.trains and method.training else 1
+            done = size * (job in self._ended)
+            if job.trains and not done:
+                with suppress(FileNotFoundError, ValueError):
+                    done = int(self.workdir.steps_file(method.weights_key).read_text())
+            before = counts.get(job.phase, (0, 0))
+            counts[job.phase] = before[0] + done, before[1] + size
+        for phase, (done, total) in counts.items():
+            self._books.show(phase, done, total)

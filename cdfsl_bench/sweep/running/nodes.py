@@ -32,6 +32,10 @@ class Placement:
     trial: Share
     training: Share
     concurrent_trials: int
+    nodes: Sequence[dict[str, Any]]
+
+    def room(self, share: Share) -> int:
+        return sum(map(share.fits, self.nodes))
 
 
 def place(wanted: Resources, training_jobs: int) -> Placement:
@@ -51,7 +55,7 @@ def place(wanted: Resources, training_jobs: int) -> Placement:
                 f"no node has {share.cpus:g} CPUs and {share.gpus:g} GPUs. "
                 f"Lower resources.cpus_per_{kind} or resources.gpus_per_{kind}, or add a node."
             )
-    return Placement(trial, training, wanted.max_concurrent_trials or sum(trial.fits(node) for node in nodes))
+    return Placement(trial, training, wanted.max_concurrent_trials or sum(map(trial.fits, nodes)), nodes)
 
 
 def check_nodes(workdir: Path, paths: Sequence[str], wanted: Resources) -> Precision:
@@ -70,25 +74,20 @@ def check_nodes(workdir: Path, paths: Sequence[str], wanted: Resources) -> Preci
         if not marker.exists():
             lacks.append(f"the shared work folder {marker.parent}")
         try:
-            from cdfsl_bench.encoder.hardware import pick_device, pick_precision
+            from cdfsl_bench.encoder.hardware import native_precision, pick_device
 
             if metadata.version("cdfsl-bench") != version:
                 raise ImportError(f"it has {metadata.version('cdfsl-bench')}")
         except ImportError as error:
             return [*lacks, f"cdfsl-bench {version} ({error})"], "fp32"
-        return lacks, pick_precision("auto", pick_device("auto" if on_gpus else "cpu"))
+        return lacks, native_precision(pick_device("auto" if on_gpus else "cpu"))
 
     marker.touch()
     try:
         task = ray.remote(num_cpus=0, max_calls=1)(probe)
+        places = [NodeAffinitySchedulingStrategy(node["NodeID"], soft=True) for node in nodes]
         answers = ray.get(
-            [
-                task.options(
-                    name="check node",
-                    scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=True),
-                ).remote()
-                for node in nodes
-            ]
+            [task.options(name="check node", scheduling_strategy=each).remote() for each in places]
         )
     finally:
         marker.unlink()

@@ -2,7 +2,6 @@
 
 from collections import OrderedDict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from statistics import fmean
 
 import numpy as np
@@ -10,29 +9,13 @@ import torch
 from torch import Tensor
 
 from cdfsl_bench.data import ImageSet
-from cdfsl_bench.fewshot.evaluator import Evaluator, features_name
-from cdfsl_bench.records.data import Preprocessing
-from cdfsl_bench.records.method import Method, Readout
+from cdfsl_bench.fewshot.evaluator import Evaluator
+from cdfsl_bench.records.method import Method
 from cdfsl_bench.records.protocol import Sampling
 from cdfsl_bench.sweep.planning.selection import SearchPool, fit_samplings
+from cdfsl_bench.sweep.searching.trial import TrialWork
 
 FEATURE_SETS_KEPT = 32
-
-
-@dataclass(frozen=True)
-class TrialWork:
-    study: str
-    number: int
-    # One for each training seed.
-    methods: tuple[Method, ...]
-    # The rollout whose faithfulness is the score; None where the score is accuracy.
-    rollout: Readout | None = None
-    keep: tuple[int, ...] = ()
-    prune_below: float | None = None
-
-    @property
-    def name(self) -> str:
-        return f"{self.study} trial {self.number}"
 
 
 class Scorer:
@@ -74,11 +57,11 @@ class Scorer:
     def _whole(self, method: Method, pool: SearchPool, keep: tuple[int, ...]) -> Tensor:
         if pool.early is None:
             return self._extract(method, pool.images, keep)
-        features = torch.cat([self._extract(method, part, keep) for part in parts_of(pool)])
+        features = torch.cat([self._extract(method, part, keep) for part in pool.parts])
         return features[np.argsort(np.argsort(~pool.early, kind="stable"))]
 
     def _extract(self, method: Method, images: ImageSet, keep: tuple[int, ...]) -> Tensor:
-        name = features_name(method, images, Preprocessing(size=method.backbone.image_size))
+        name = method.features_name(images.key, method.backbone.preprocessing)
         if name not in self._features:
             self._features[name] = self.evaluator.trial_features(method, images, keep)
             if len(self._features) > FEATURE_SETS_KEPT:
@@ -92,12 +75,3 @@ class Scorer:
         return fmean(
             self.evaluator.accuracy(method, features, images.labels, sampling) for sampling in samplings
         )
-
-
-def parts_of(pool: SearchPool) -> list[ImageSet]:
-    """The sets whose pixels a trial reads."""
-    return (
-        [pool.images]
-        if pool.early is None
-        else [pool.images.subset(pool.early), pool.images.subset(~pool.early)]
-    )

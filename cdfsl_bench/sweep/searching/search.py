@@ -1,128 +1,135 @@
-"""The search's books: which trial runs next, and what became of each. Every change is committed first."""
+"""The search: which trial runs next, and what became of each. Every change is committed first."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from statistics import fmean
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from cdfsl_bench.progress import Bars
-from cdfsl_bench.records.errors import WorkError
-from cdfsl_bench.store.database import Database
-from cdfsl_bench.store.sweeps import save_trial
 from cdfsl_bench.store.tables import TrialRow
+from cdfsl_bench.sweep.books import Books
 from cdfsl_bench.sweep.planning.plan import Plan
-from cdfsl_bench.sweep.running.jobs import RETRIES, Jobs
-from cdfsl_bench.sweep.searching.proposer import Proposer
-from cdfsl_bench.sweep.searching.scorer import TrialWork
+from cdfsl_bench.sweep.planning.selection import SearchPool, Study
+from cdfsl_bench.sweep.running.jobs import Job, Jobs
+from cdfsl_bench.sweep.searching.trial import TrialWork
 
-
-@dataclass(frozen=True)
-class Outcome:
-    """A pruned trial has neither a score nor an error."""
-
-    score: float | None = None
-    early_score: float | None = None
-    error: str | None = None
-    node: str | None = None
-    seconds: float | None = None
+if TYPE_CHECKING:
+    from cdfsl_bench.sweep.running.worker import Reply
 
 
 class Search:
-    def __init__(
-        self,
-        plan: Plan,
-        database: Database,
-        sweep_id: int,
-        stored: Sequence[TrialRow],
-        jobs: Jobs,
-        bars: Bars,
-    ) -> None:
-        assert plan.spec.search is not None and plan.dimensions is not None
-        self.plan, self.options, self.jobs = plan, plan.spec.search, jobs
-        self._database, self._sweep_id, self._bars = database, sweep_id, bars
-        self.trials = {
-            study.name: [row for row in stored if row.study == study.name] for study in plan.studies
-        }
-        self._proposers = {
-            name: Proposer(
-                plan.dimensions, self.options.sampler, plan.spec.protocol.seed, [row.params for row in rows]
-            )
-            for name, rows in self.trials.items()
-        }
+    def __init__(self, plan: Plan, books: Books) -> None:
+        self._plan, self._books, stored = plan, books, books.trials()
+        self._studies = {study.name: study for study in plan.studies}
+        self.trials = {name: [row for row in stored if row.study == name] for name in self._studies}
         # Proposed and stored, but not sent out: they wait here for their checkpoints, and hold nothing.
         self._waiting: list[TrialWork] = []
-        self._losses: dict[tuple[str, int], int] = {}
-        for row in stored:
-            if row.state == "running":
-                self._waiting.append(work_for(plan, row, plan.dimensions.blocks_to_keep(None)))
-            else:
-                self._tell(row)
-        self._show()
+        self._running = 0
+
+    @property
+    def total(self) -> int:
+        return sum(max(len(rows), self._plan.trials_per_study) for rows in self.trials.values())
 
     @property
     def done(self) -> bool:
-        return all(study_is_done(rows, self.plan.trials_per_study) for rows in self.trials.values())
+        return sum(row.state != "running" for rows in self.trials.values() for row in rows) == self.total
 
-    def take(self) -> TrialWork | None:
-        """A trial that can start now."""
-        work = self.peek()
-        if work is None:
-            return None
-        self._waiting.remove(work)
-        margin = self.options.prune_margin
-        if (
-            margin is not None
-            and (best := best_trial(self.trials[work.study]))
-            and best.early_score is not None
-        ):
-            return replace(work, prune_below=best.early_score - margin)
-        return work
-
-    def peek(self) -> TrialWork | None:
-        while True:
-            for work in list(self._waiting):
-                try:
-                    if self.jobs.ready(work.methods):
-                        return work
-                except WorkError as error:
-                    self._waiting.remove(work)
-                    self.record(work, Outcome(error=str(error)))
-            # Proposals made far ahead of their results would be blind ones.
-            if len(self._waiting) > self.jobs.placement.concurrent_trials or not self._propose():
-                return None
-
-    def record(self, work: TrialWork, outcome: Outcome) -> None:
-        state = "failed" if outcome.error else "pruned" if outcome.score is None else "complete"
-        row = self._save(work.study, work.number, state=state, **vars(outcome))
-        self.trials[work.study][work.number] = row
-        self._tell(row)
-        if outcome.error:
-            self._bars.say(f"trial {work.number} of {work.study} failed: {outcome.error}")
+    def run(self, jobs: Jobs) -> None:
+        if self.done:
+            return
+        at_once = jobs.start().placement.concurrent_trials
+        jobs.poll()  # The workers start while Optuna is imported.
+        self._resume()
+        while not self.done:
+            self._show()
+            while self._running < at_once and (work := self._take(jobs, at_once)):
+                self._running += 1
+                fail = partial(self._record_failure, work)
+                pools = self._studies[work.study].pools
+                jobs.add(_job("", work.name, work, pools, partial(self._record, work), fail))
+            jobs.poll()
         self._show()
 
-    def record_loss(self, work: TrialWork) -> None:
-        """Its worker or node died, which is seldom the trial's fault, so it runs again under its number."""
-        key = work.study, work.number
-        self._losses[key] = self._losses.get(key, 0) + 1
-        if self._losses[key] <= RETRIES:
-            self._bars.say(f"the worker of {work.name} died, so the trial runs again")
-            self._waiting.insert(0, work)
-        else:
-            self.record(work, Outcome(error=f"its worker died {RETRIES + 1} times. It may be out of memory."))
+    def choose_winners(self, jobs: Jobs) -> Iterator[tuple[Study, TrialRow]]:
+        """A study's best trial, or its best finalist on fresh images."""
+        for name, study in self._studies.items():
+            assert self._plan.spec.search is not None
+            best = ranked(self.trials[name])
+            if not best:
+                self._books.failures[f"every trial of {name}"] = str(self.trials[name][0].error)
+                continue
+            finalists = best[: self._plan.spec.search.finalists] if study.fresh else []
+            for row in finalists:
+                if row.final_score is None:
+                    title, save = f"finalist {row.number} of {name}", partial(self._record_final, row)
+                    jobs.add(_job("finalists", title, self._work(row), study.fresh, save))
+            jobs.finish("finalists")
+            met = [row for row in finalists if row.final_score is not None]
+            yield study, max(met, key=lambda row: row.final_score or 0, default=best[0])
+
+    def _resume(self) -> None:
+        from cdfsl_bench.sweep.searching.proposer import Proposer
+
+        dimensions, search = self._plan.dimensions, self._plan.spec.search
+        assert dimensions is not None and search is not None
+        self._proposers = {
+            name: Proposer(
+                dimensions, search.sampler, self._plan.spec.protocol.seed, [row.params for row in rows]
+            )
+            for name, rows in self.trials.items()
+        }
+        for rows in self.trials.values():
+            for row in rows:
+                if row.state == "running":
+                    self._waiting.append(self._work(row, dimensions.blocks_to_keep(None)))
+                else:
+                    self._tell(row)
+
+    def _take(self, jobs: Jobs, at_once: int) -> TrialWork | None:
+        """A trial that can start now."""
+        while not (ready := [work for work in self._waiting if not jobs.awaits_training(work.methods)]):
+            # Proposals made far ahead of their results would be blind ones.
+            if len(self._waiting) > at_once or not self._propose():
+                return None
+        work = ready[0]
+        self._waiting.remove(work)
+        margin = self._plan.spec.search.prune_margin if self._plan.spec.search else None
+        best = ranked(self.trials[work.study])
+        if margin is not None and best and best[0].early_score is not None:
+            return replace(work, prune_below=best[0].early_score - margin)
+        return work
 
     def _propose(self) -> bool:
         for name, rows in self.trials.items():
-            if len(rows) < self.plan.trials_per_study:
+            if len(rows) < self._plan.trials_per_study:
                 point, keep = self._proposers[name].propose()
-                rows.append(self._save(name, len(rows), params=point, state="running"))
-                self._waiting.append(work_for(self.plan, rows[-1], keep))
+                rows.append(self._books.save_trial(name, len(rows), params=point, state="running"))
+                self._waiting.append(self._work(rows[-1], keep))
                 return True
         return False
 
-    def _save(self, study: str, number: int, **columns: Any) -> TrialRow:
-        return self._database.write(
-            lambda session: save_trial(session, self._sweep_id, study, number, **columns)
+    def _work(self, row: TrialRow, keep: tuple[int, ...] = ()) -> TrialWork:
+        rollout = self._plan.trial_readout(row.params) if self._plan.faithfulness else None
+        return TrialWork(row.study, row.number, self._plan.trial_methods(row.params), rollout, keep)
+
+    def _record(self, work: TrialWork, reply: "Reply") -> None:
+        state = "pruned" if reply.value["score"] is None else "complete"
+        self._end(work, state=state, error=None, node=reply.node, seconds=reply.seconds, **reply.value)
+
+    def _record_failure(self, work: TrialWork, cause: str) -> None:
+        self._end(work, state="failed", error=cause)
+        self._books.say(f"trial {work.number} of {work.study} failed: {cause}")
+
+    def _record_final(self, row: TrialRow, reply: "Reply") -> None:
+        row.final_score = reply.value["score"]
+        self._books.save_trial(row.study, row.number, final_score=row.final_score)
+
+    def _end(self, work: TrialWork, **columns: Any) -> None:
+        self._running -= 1
+        self.trials[work.study][work.number] = row = self._books.save_trial(
+            work.study, work.number, **columns
         )
+        self._tell(row)
 
     def _tell(self, row: TrialRow) -> None:
         score = row.score
@@ -138,23 +145,9 @@ class Search:
 
     def _show(self) -> None:
         for name, rows in self.trials.items():
-            best = best_trial(rows)
-            done = sum(row.state != "running" for row in rows)
-            self._bars.show(
-                f"search {name}",
-                done,
-                max(len(rows), self.plan.trials_per_study),
-                f"best {best.score:.2f}" if best else "",
-            )
-
-
-def work_for(plan: Plan, row: TrialRow, keep: tuple[int, ...] = ()) -> TrialWork:
-    rollout = plan.trial_readout(row.params) if plan.faithfulness else None
-    return TrialWork(row.study, row.number, plan.trial_methods(row.params), rollout, keep)
-
-
-def study_is_done(rows: Sequence[TrialRow], trials: int) -> bool:
-    return len(rows) >= trials and all(row.state != "running" for row in rows)
+            done, best = sum(row.state != "running" for row in rows), ranked(rows)
+            total = max(len(rows), self._plan.trials_per_study)
+            self._books.show(f"search {name}", done, total, f"best {best[0].score:.2f}" if best else "")
 
 
 def ranked(rows: Sequence[TrialRow]) -> list[TrialRow]:
@@ -164,5 +157,8 @@ def ranked(rows: Sequence[TrialRow]) -> list[TrialRow]:
     )
 
 
-def best_trial(rows: Sequence[TrialRow]) -> TrialRow | None:
-    return next(iter(ranked(rows)), None)
+def _job(
+    phase: str, name: str, work: TrialWork, pools: Sequence[SearchPool], on_done: Any, on_failure: Any = None
+) -> Job:
+    parts = [part for pool in pools for part in pool.parts]
+    return Job(phase, name, "trial", (work, pools), on_done, work.methods, parts, on_failure)

@@ -1,0 +1,77 @@
+"""The one way from options to a frozen method, for a sweep file, flags, keywords, a trial or a stored row."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from cdfsl_bench.cache import Workdir
+from cdfsl_bench.data import ImageSet, open_data
+from cdfsl_bench.data.pools import training_pool
+from cdfsl_bench.records.data import Data
+from cdfsl_bench.records.errors import InputError
+from cdfsl_bench.records.method import BACKBONE_OPTIONS, OPTIONS, Adjustment, Method, Readout, Training
+from cdfsl_bench.records.options import overlay
+from cdfsl_bench.records.plugins import resolve_plugin
+from cdfsl_bench.weights.library import resolve_backbone
+
+
+class Builder:
+    """Reads each backbone, plug-in and data set once. Plug-ins are looked for in `folder`."""
+
+    def __init__(
+        self, workdir: Workdir, folder: Path, progress: Callable[[int, int], object] | None = None
+    ) -> None:
+        # What `auto` stands for, once the hardware is known.
+        self.precision = "fp32"
+        self.open = cache(lambda data: open_data(data, workdir, progress))
+        self.source_pool: Callable[[Data, int | None], ImageSet] = cache(
+            lambda source, images_per_class: training_pool(self.open(source), images_per_class)
+        )
+        self._backbone = cache(
+            lambda model, checkpoint, size: resolve_backbone(model, checkpoint, size, workdir)
+        )
+        self._plugin = cache(lambda name: resolve_plugin(name, folder))
+
+    def build(self, options: Mapping[str, Any], base: Method | None = None) -> Method:
+        """`options` are checked ones, or a method's `all_options`. They change `base`, if there is one."""
+        start = {name: base.value(name) if base else OPTIONS[name].default for name in BACKBONE_OPTIONS}
+        options = overlay(start | {"tau": base.adjustment.tau if base else {}}, options)
+        if base is None or any(
+            options[name] != start[name] for name in ("model", "checkpoint", "image_size")
+        ):
+            backbone = self._backbone(options["model"], options["checkpoint"], options["image_size"])
+        else:
+            backbone = base.backbone
+        if "all" in options["tau"]:
+            options["tau"] = (
+                dict.fromkeys(map(str, range(backbone.depth)), options["tau"].pop("all")) | options["tau"]
+            )
+        if options["precision"] == "auto":
+            options["precision"] = base.precision if base else self.precision
+
+        sections: dict[str, dict[str, Any]] = defaultdict(dict)
+        for name, option in OPTIONS.items():
+            if name in options:
+                value = options[name]
+                is_plugin = option.metavar == "PLUG-IN" or (name == "head" and ":" in value)
+                sections[option.section][option.field] = self._plugin(value) if is_plugin and value else value
+        fields = (dict(base) if base else {}) | sections[""] | {"backbone": backbone}
+        for name, empty in (("adjustment", Adjustment()), ("readout", Readout())):
+            fields[name] = fields.get(name, empty).replace(**sections[name])
+        if options.get("source") or sections["training"]:
+            fields["training"] = self._training(options, sections["training"])
+        return Method.checked(fields)
+
+    def _training(self, options: Mapping[str, Any], settings: dict[str, Any]) -> Training:
+        if not options.get("source"):
+            name = next(name for name in options if name in OPTIONS and OPTIONS[name].section == "training")
+            raise InputError(f"{name} needs source training. Add a `source` to a sweep file, or use `train`.")
+        source, images_per_class = Data.checked(options["source"]), options.get("images_per_class")
+        job = {
+            "source": source,
+            "images_per_class": images_per_class,
+            "seed": options.get("training_seed", 0),
+        }
+        return Training.checked(settings | job | {"pool": self.source_pool(source, images_per_class).key})

@@ -1,0 +1,64 @@
+"""YAML as users type it, in a sweep file or after a flag."""
+
+import json
+from collections.abc import Iterator, Mapping
+from itertools import islice
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.constructor import DuplicateKeyError
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+from cdfsl_bench.records.errors import InputError
+
+MAX_VALUES = 100_000
+
+
+def parse_yaml(content: bytes | str, where: str) -> Any:
+    try:
+        values = YAML(typ="safe", pure=True).load(content)
+        # Aliases let a few lines stand for billions of values.
+        if len(list(islice(walk(values), MAX_VALUES + 1))) > MAX_VALUES:
+            raise InputError(f"{where} expands to over {MAX_VALUES:,} values, the limit for a sweep file.")
+    except MarkedYAMLError as error:
+        problem = str(error.problem)
+        if isinstance(error, DuplicateKeyError):
+            problem = problem.partition(" with value")[0] + ". Keep one of the two"
+        elif "'\\t'" in problem:
+            problem = "YAML allows no tab here. Use spaces"
+        elif "\xa0" in (error.problem_mark.buffer or ""):
+            problem += ". The text has no-break spaces, as from a web page. Retype them"
+        raise InputError(f"{where}, line {error.problem_mark.line + 1}: {problem}.") from None
+    except YAMLError as error:
+        raise InputError(
+            f"{where} is not UTF-8 text ({str(error).splitlines()[0]}). Save it as UTF-8."
+        ) from None
+    except RecursionError:
+        raise InputError(f"{where} is nested too deeply, or refers to itself.") from None
+    except InputError:
+        raise
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{where} holds a value that YAML cannot read: {error}. Put it in quotes.") from None
+    return values
+
+
+def walk(value: Any) -> Iterator[Any]:
+    yield value
+    if isinstance(value, dict | list):
+        for inner in value.values() if isinstance(value, dict) else value:
+            yield from walk(inner)
+
+
+def flow(value: Any) -> str:
+    """A value as a sweep file spells it, to four digits."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{name}: {flow(each)}" for name, each in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(flow, value))}]"
+    return (
+        f"{value:.4g}" if isinstance(value, float) else value if isinstance(value, str) else json.dumps(value)
+    )
+
+
+def describe(options: Mapping[str, Any]) -> str:
+    return flow(dict(options))[1:-1] or "the untouched backbone"

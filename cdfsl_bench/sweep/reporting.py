@@ -1,0 +1,124 @@
+"""The jobs that fill a sweep's table, and those that draw or judge a winner's rollout."""
+
+import io
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from cdfsl_bench.fewshot.tally import CHUNK_EPISODES, count_episodes, finetuned_result
+from cdfsl_bench.store.tables import TrialRow
+from cdfsl_bench.sweep.books import Books
+from cdfsl_bench.sweep.planning.plan import Evaluation, Plan
+from cdfsl_bench.sweep.planning.selection import Study
+from cdfsl_bench.sweep.running.jobs import Job, Jobs
+
+if TYPE_CHECKING:
+    from cdfsl_bench.sweep.running.worker import Reply
+
+CHUNKS = "finetuned"
+
+
+def add_evaluations(phase: str, wanted: Sequence[Evaluation], books: Books, jobs: Jobs) -> None:
+    """Those that share their features go to one worker, the largest pools first."""
+    sharing = defaultdict(list)
+    for each in {each.key: each for each in wanted}.values():
+        if each.method.finetune:
+            _add_finetuning(each, books, jobs)
+        else:
+            sharing[each.method.features_name(each.pool.key, each.protocol.preprocessing)].append(each)
+    for group in sorted(sharing.values(), key=lambda group: -len(group[0].pool)):
+        first, pairs = group[0], [(each.method, each.protocol) for each in group]
+        name = f"evaluate {first.entry.name} on {first.entry.dataset}"
+        jobs.add(
+            Job(
+                phase,
+                name,
+                "evaluate",
+                (first.pool, pairs),
+                lambda reply: books.save_results(reply.value),
+                [first.method],
+                [first.pool],
+            )
+        )
+
+
+def _add_finetuning(wanted: Evaluation, books: Books, jobs: Jobs) -> None:
+    """Each chunk is kept as it comes in, so that a rerun starts after the last one."""
+    method, pool, protocol, checkpoints = (
+        wanted.method,
+        wanted.pool,
+        wanted.protocol,
+        jobs.workdir.checkpoints,
+    )
+    count = count_episodes(method, protocol)
+    names = {first: f"{wanted.key}-{first}.npz" for first in range(0, count, CHUNK_EPISODES)}
+    chunks: dict[int, tuple[np.ndarray, dict[str, str]]] = {}
+    for first, name in names.items():
+        if path := checkpoints.find(CHUNKS, name):
+            with np.load(path) as kept:
+                chunks[first] = kept["correct"], json.loads(str(kept["environment"]))
+
+    def join() -> None:
+        if len(chunks) < len(names):
+            return
+        correct = np.concatenate([chunks[first][0] for first in names])
+        books.save_results([finetuned_result(method, pool, protocol, correct, chunks[0][1])])
+        for name in names.values():
+            checkpoints.drop(CHUNKS, name)
+
+    def keep(first: int, reply: "Reply") -> None:
+        chunks[first], content = reply.value, io.BytesIO()
+        np.savez(content, correct=reply.value[0], environment=json.dumps(reply.value[1]))
+        checkpoints.put_bytes(CHUNKS, names[first], content.getvalue())
+        join()
+
+    join()
+    for first in sorted(names.keys() - chunks.keys()):
+        name = f"fine-tune {wanted.entry.name} on {wanted.entry.dataset}, {protocol.shots}-shot, from episode {first}"
+        arguments = (method, pool, protocol, first, min(first + CHUNK_EPISODES, count))
+        jobs.add(Job("fine-tuning", name, "finetune", arguments, partial(keep, first), [method], [pool]))
+
+
+def report_winner(plan: Plan, study: Study, winner: TrialRow, books: Books, jobs: Jobs) -> None:
+    methods, done = plan.trial_methods(winner.params), books.artifact_jobs_done()
+
+    def add_artifacts(name: str, task: str, *arguments: object) -> None:
+        """Each is marked with its job's name, which holds the winner's number, so a rerun can skip it."""
+        name = f"{name}, trial {winner.number}"
+
+        def save(reply: "Reply") -> None:
+            books.save_artifacts(
+                [replace(each, content=each.content | {"job": name}) for each in reply.value]
+            )
+
+        if name not in done:
+            jobs.add(Job("report", name, task, arguments, save, methods, []))
+
+    if not plan.faithfulness:
+        tuned = plan.tuned_evaluations(study, winner.params, winner.id)
+        # One that a baseline is still computing needs no job of its own.
+        queued = {each.key for each in books.table}
+        books.table += tuned
+        add_evaluations(
+            "report", [each for each in books.missing(tuned) if each.key not in queued], books, jobs
+        )
+    for column in plan.columns_of(study):
+        dataset = column.entry.dataset
+        if not plan.faithfulness:
+            add_artifacts(
+                f"overlays of {dataset}", "overlays", plan.rows.pretrained(), methods[0], column.pool
+            )
+            continue
+        rollout = plan.trial_readout(winner.params)
+        for protocol in column.protocols:
+            for method in methods:
+                label = dataset + (f", {protocol.shots}-shot" if len(column.protocols) > 1 else "")
+                label += f", seed {method.training.seed}" if method.training and len(methods) > 1 else ""
+                add_artifacts(
+                    f"faithfulness on {label}", "faithfulness", method, rollout, column.pool, protocol, label
+                )

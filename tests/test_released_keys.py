@@ -1,0 +1,35 @@
+"""The first release's keys and numbers. Stored results are found by these keys, so none may ever change."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from cdfsl_bench import evaluate
+from tests.sweep.running import write_sweep
+
+PINS = json.loads(Path(__file__).with_name("released_keys.json").read_text())
+# The plug-ins' keys cover this text.
+PINNED = """
+def head(support, query): return query @ support.mean(dim=2).mT
+def loss(backbone, classifier, images, labels): return classifier(backbone(images)).mean()
+"""
+
+
+@pytest.mark.parametrize("pin", PINS["sweeps"], ids=lambda pin: pin["name"])
+def test_a_sweep_keeps_its_run_its_results_and_its_checkpoints(pin, tmp_path, tiny_model, shared_workdir):
+    from cdfsl_bench.sweep.planning.file import read_sweep
+    from cdfsl_bench.sweep.planning.plan import Plan
+
+    (tmp_path / "pinned.py").write_text(PINNED)
+    plan = Plan(read_sweep(write_sweep(tmp_path, tiny_model, **pin["sections"])), shared_workdir)
+    keys = {each.key: each.method.weights_key for each in plan.fixed_evaluations()}
+    assert plan.key == pin["run"]
+    assert pin["results"].items() <= keys.items()
+
+
+@pytest.mark.parametrize("pin", PINS["evaluations"], ids=lambda pin: str(pin["options"]))
+def test_a_method_keeps_its_episodes_and_its_accuracy(pin, tiny_model, shared_workdir):
+    shared = {"model": tiny_model, "image_size": 16, "precision": "fp32", "episodes": 100, "quiet": True}
+    record = evaluate("digits", workdir=shared_workdir.root, **shared, **pin["options"])
+    assert {name: record[name] for name in pin["record"]} == pytest.approx(pin["record"], abs=0.03)
