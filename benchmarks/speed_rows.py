@@ -23,7 +23,8 @@ from cdfsl_bench.records.data import Data, Preprocessing
 from cdfsl_bench.records.method import DEFAULT_MODEL, Adjustment, Method, Readout
 from cdfsl_bench.records.protocol import Sampling
 from cdfsl_bench.weights.checkpoint import Architecture, Weights
-from cdfsl_bench.weights.library import initial_weights, resolve_backbone
+from cdfsl_bench.weights.identity import resolve_backbone
+from cdfsl_bench.weights.library import initial_weights
 
 SIZE, DEPTH, IMAGES = 224, 12, 1000
 SAMPLING = Sampling(episodes=2000)

@@ -1,5 +1,6 @@
 """The one way from options to a frozen method, for a sweep file, flags, keywords, a trial or a stored row."""
 
+import json
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from functools import cache
@@ -8,13 +9,14 @@ from typing import Any
 
 from cdfsl_bench.cache import Workdir
 from cdfsl_bench.data import ImageSet, open_data
-from cdfsl_bench.data.pools import training_pool
+from cdfsl_bench.data.pools import search_pool, training_pool
 from cdfsl_bench.records.data import Data
 from cdfsl_bench.records.errors import InputError
+from cdfsl_bench.records.features import Metric
 from cdfsl_bench.records.method import BACKBONE_OPTIONS, OPTIONS, Adjustment, Method, Readout, Training
 from cdfsl_bench.records.options import overlay
 from cdfsl_bench.records.plugins import resolve_plugin
-from cdfsl_bench.weights.library import resolve_backbone
+from cdfsl_bench.weights.identity import resolve_backbone
 
 
 class Builder:
@@ -32,7 +34,7 @@ class Builder:
         self._backbone = cache(
             lambda model, checkpoint, size: resolve_backbone(model, checkpoint, size, workdir)
         )
-        self._plugin = cache(lambda name: resolve_plugin(name, folder))
+        self._plugin = cache(lambda text: resolve_plugin(json.loads(text), folder))
 
     def build(self, options: Mapping[str, Any], base: Method | None = None) -> Method:
         """`options` are checked ones, or a method's `all_options`. They change `base`, if there is one."""
@@ -54,15 +56,27 @@ class Builder:
         sections: dict[str, dict[str, Any]] = defaultdict(dict)
         for name, option in OPTIONS.items():
             if name in options:
-                value = options[name]
-                is_plugin = option.metavar == "PLUG-IN" or (name == "head" and ":" in value)
-                sections[option.section][option.field] = self._plugin(value) if is_plugin and value else value
+                sections[option.section][option.field] = self._resolve(name, options[name])
         fields = (dict(base) if base else {}) | sections[""] | {"backbone": backbone}
         for name, empty in (("adjustment", Adjustment()), ("readout", Readout())):
             fields[name] = fields.get(name, empty).replace(**sections[name])
         if options.get("source") or sections["training"]:
             fields["training"] = self._training(options, sections["training"])
+        if options.get("metric"):
+            fields["metric"] = self._metric(**options["metric"])
         return Method.checked(fields)
+
+    def _resolve(self, name: str, value: Any) -> Any:
+        if name == "head" and isinstance(value, dict) and ":" not in value["use"]:
+            raise InputError(
+                f'the built-in head "{value["use"]}" takes no keywords. Write head: {value["use"]}.'
+            )
+        is_plugin = OPTIONS[name].metavar == "PLUG-IN" or (name == "head" and ":" in str(value))
+        return self._plugin(json.dumps(value)) if is_plugin and value is not None else value
+
+    def _metric(self, data: Any, **cut: Any) -> Metric:
+        pool = search_pool(self.open(Data.checked(data)), **cut)
+        return Metric(pool=pool.key, images=len(pool), data=data, **cut)
 
     def _training(self, options: Mapping[str, Any], settings: dict[str, Any]) -> Training:
         if not options.get("source"):

@@ -58,7 +58,7 @@ def tiny_model(tmp_path_factory):
 @pytest.fixture
 def tiny_method(tiny_model, workdir):
     from cdfsl_bench.records.method import Method
-    from cdfsl_bench.weights.library import resolve_backbone
+    from cdfsl_bench.weights.identity import resolve_backbone
 
     return Method(backbone=resolve_backbone(tiny_model, None, 16, workdir), precision="fp32")
 

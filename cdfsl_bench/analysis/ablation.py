@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from cdfsl_bench.encoder.blocks import attention_weights, finish_block, split_heads
 from cdfsl_bench.encoder.vit import Vit
-from cdfsl_bench.records.method import MaskMode, Readout
+from cdfsl_bench.records.method import MaskMode
 
 
 @torch.no_grad()
@@ -30,4 +30,4 @@ def ablated_features(vit: Vit, tokens: Tensor, mask: MaskMode | None) -> dict[st
     for name, weights in relations.items():
         mixed = (weights @ value.float()).to(value.dtype).transpose(1, 2).flatten(2)
         outputs[name] = finish_block(block, cls, normed[:, :1], mixed)
-    return {name: vit.read_out(output, Readout()) for name, output in outputs.items()}
+    return {name: vit.final_norm(output)[:, 0] for name, output in outputs.items()}

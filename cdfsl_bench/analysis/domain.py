@@ -17,6 +17,7 @@ from cdfsl_bench.data.imageset import ImageSet
 from cdfsl_bench.data.pools import pick
 from cdfsl_bench.fewshot.episodes import check_pool, fitting_queries
 from cdfsl_bench.fewshot.evaluator import Evaluator
+from cdfsl_bench.fewshot.groups import with_groups
 from cdfsl_bench.fewshot.heads import find_head
 from cdfsl_bench.fewshot.scoring import score
 from cdfsl_bench.records.base import Record, seed_of
@@ -91,14 +92,19 @@ def measure_domain(evaluator: Evaluator, method: Method, name: str, pool: ImageS
     def scored(features: Tensor) -> Scored:
         return Scored(features, score(features, pool, sampling, find_head(method.head))[0])
 
+    sampling = with_groups(sampling, pool, "auto")
     by_block, ablated = _trace_pool(evaluator, method, pool)
     blocks, adjustment = range(method.backbone.depth), method.adjustment
-    own = scored(evaluator.trial_features(method, pool, keep=blocks))
+    own = scored(evaluator.features(method, pool, keep=blocks, on_disk=False))
     curves = {}
     for block in reversed(blocks):
         for tau in scope.curve_tau:
             changed = method.replace(adjustment=adjustment.replace(tau=adjustment.tau | {block: tau}))
-            point = own if changed == method else scored(evaluator.trial_features(changed, pool, [block]))
+            point = (
+                own
+                if changed == method
+                else scored(evaluator.features(changed, pool, keep=[block], on_disk=False))
+            )
             curves[block, tau] = point.scores
     ablation = {variant: scored(features) for variant, features in ablated.items()}
     return Domain(name, pool, sampling.queries, by_block, own, ablation, curves)

@@ -16,11 +16,10 @@ from cdfsl_bench.data import preprocess
 from cdfsl_bench.encoder.blocks import split_heads
 from cdfsl_bench.encoder.rollout import fuse_heads, rollout
 from cdfsl_bench.encoder.vit import Vit
-from cdfsl_bench.records.base import Record
+from cdfsl_bench.records.base import Record, as_list
 from cdfsl_bench.records.data import Preprocessing
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.method import Adjustment, Fusion, Share, check_block
-from cdfsl_bench.records.space import as_list
 
 ARRAYS_FORMAT = 1
 PANELS_A_ROW = 6

@@ -87,21 +87,24 @@ class Queries:
     def faithfulness(self, importance: np.ndarray) -> np.ndarray:
         """(images, rows, columns) to each image's score, between -1 and 1. Ties fall in the random order."""
         fill = self.extractor.vit.mean.flatten().round().byte().cpu().numpy()
-        scores = np.empty(len(self.pixels))
-        for index, prototypes in enumerate(self.prototypes):
-            order = np.lexsort((-self.luck[index].ravel(), -importance[index].ravel()))
-            ranks = order.argsort().reshape(importance[index].shape)
-            features = self.extractor.features(
-                partial_images(self.pixels[index], ranks, fill),
-                self.method.adjustment,
-                self.method.readout,
-                advance=self.advance,
-            )
-            truth = nearest(prototypes)(features).softmax(dim=-1)[:, 0]
-            inserted, deleted = truth.chunk(2)
+        scores, count = [], 2 * (STEPS - 1)
+        # Several images' steps make one pass, so a GPU is kept busy and waited for once.
+        at_once = max(1, 2 * self.extractor.batch_size // count)
+        for first in range(0, len(self.pixels), at_once):
+            images = []
+            for index in range(first, min(first + at_once, len(self.pixels))):
+                order = np.lexsort((-self.luck[index].ravel(), -importance[index].ravel()))
+                images.append(
+                    partial_images(self.pixels[index], order.argsort().reshape(importance[index].shape), fill)
+                )
+            features = self.extractor.features(np.concatenate(images), self.method, self.advance)
+            truth = nearest(self.prototypes[first : first + at_once])(
+                features.unflatten(0, (-1, count))
+            ).softmax(dim=-1)[..., 0]
+            inserted, deleted = truth.chunk(2, dim=1)
             # Both curves end in the whole and the empty image, so the trapezoids' outer ends cancel.
-            scores[index] = (inserted - deleted).sum().item() / STEPS
-        return scores
+            scores.append((inserted - deleted).sum(dim=1) / STEPS)
+        return torch.cat(scores).cpu().numpy().astype(np.float64)
 
 
 def draw_queries(

@@ -3,11 +3,15 @@
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
 
 from cdfsl_bench.analysis.trace import trace
-from cdfsl_bench.encoder.vit import UNADJUSTED, Vit
-from cdfsl_bench.weights.checkpoint import Architecture
+from cdfsl_bench.encoder.base import UNADJUSTED
+from cdfsl_bench.encoder.plain import Plain
+from cdfsl_bench.encoder.vit import Vit
+from cdfsl_bench.weights.checkpoint import Architecture, Weights
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,8 @@ class Stage:
 
 
 def list_stages(architecture: Architecture, image_size: int) -> list[Stage]:
+    if not architecture.controllable:
+        return _plain_stages(architecture, image_size)
     net = architecture.create(image_size, device="meta").eval()
     vit = Vit(net, architecture.mean, architecture.std)
     step = next(trace(vit, np.zeros((1, image_size, image_size, 3), np.uint8), UNADJUSTED))
@@ -60,6 +66,19 @@ def list_stages(architecture: Architecture, image_size: int) -> list[Stage]:
         ),
         Stage("MLP", tokens, mlp, flops(block.mlp), depth),
         Stage("final norm, CLS feature", (vit.dim,), final),
+    ]
+
+
+def _plain_stages(architecture: Architecture, image_size: int) -> list[Stage]:
+    """The shapes of the blocks that `features` can name. Parameters and FLOPs are the whole network's."""
+    encoder = Weights.random(architecture).build(image_size)
+    assert isinstance(encoder, Plain)
+    with FlopCounterMode(display=False) as counter:
+        encoder(torch.zeros(1, image_size, image_size, 3))
+    return [
+        Stage("image", (3, image_size, image_size)),
+        *(Stage(f"block {index}", shape) for index, shape in enumerate(encoder.shapes)),
+        Stage("whole network, pooled feature", (encoder.dim,), _count(encoder), counter.get_total_flops()),
     ]
 
 

@@ -25,7 +25,7 @@ class Traced:
 @torch.no_grad()
 def trace(vit: Vit, pixels: np.ndarray, adjustment: Adjustment) -> Iterator[Traced]:
     """First block first. pixels: (batch, size, size, 3) uint8"""
-    steps = vit.steps(vit.embed(torch.tensor(pixels)), adjustment, want_maps=True)
+    steps = vit.steps(vit.embed(torch.tensor(pixels)), adjustment, range(vit.depth), want_maps=True)
     added: list[Tensor] = []
     for block in vit.net.blocks:
         with block.ls2.register_forward_hook(lambda _module, _inputs, output: added.append(output)):

@@ -131,7 +131,8 @@ class Classifier:
 
     def _label(self, paths: list[Path], pixels: np.ndarray) -> list[Prediction]:
         header, head = self._fitted.header, self._fitted.head
-        features = self._extractor.features(pixels, self.method.adjustment, self.method.readout).cpu().numpy()
+        points, metric = self._extractor.features(pixels, self.method), self._fitted.metric
+        features = (metric(points) if metric else points).cpu().numpy()
         shares = softmax(header.calibration * logits_of(head, features), axis=1)
         return [
             Prediction(
@@ -151,8 +152,8 @@ class Classifier:
     def _extractor(self) -> Extractor:
         # The file may have come from a machine that has bf16 to one that would emulate it.
         precision = native_precision(self._device) if self.method.precision == "bf16" else "fp32"
-        vit = self._fitted.weights.build(self.method.backbone.image_size)
-        return Extractor(vit, self._device, DTYPES[precision])
+        encoder = self._fitted.weights.build(self.method.backbone.image_size)
+        return Extractor(encoder, self._device, DTYPES[precision])
 
 
 def _readable(paths: list[Path], skip_damaged: bool) -> list[Path]:

@@ -1,7 +1,8 @@
 """One method on one data set, in this process."""
 
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from sqlalchemy.orm import Session
@@ -10,79 +11,144 @@ from cdfsl_bench.api.method import Choice, choose_method
 from cdfsl_bench.api.places import find_places
 from cdfsl_bench.cache import Workdir
 from cdfsl_bench.data import ImageSet, locate, open_data
-from cdfsl_bench.data.pools import split_for_search
+from cdfsl_bench.data.pools import report_pool
 from cdfsl_bench.encoder.hardware import describe_environment
-from cdfsl_bench.fewshot.episodes import check_pool, make_protocol
-from cdfsl_bench.fewshot.evaluator import Evaluator
-from cdfsl_bench.fewshot.finetune import finetune_episodes
+from cdfsl_bench.fewshot.episodes import POOL_NAMES, check_pool, make_protocol
+from cdfsl_bench.fewshot.evaluator import Evaluator, parts_on_the_way
+from cdfsl_bench.fewshot.finetune import Tuner
+from cdfsl_bench.fewshot.groups import group_notes, with_groups
 from cdfsl_bench.fewshot.tally import CHUNK_EPISODES, count_episodes, finetuned_result
 from cdfsl_bench.progress import Bars, advancing, progress_bars
 from cdfsl_bench.records.data import Data
-from cdfsl_bench.records.errors import InputError
-from cdfsl_bench.records.protocol import Protocol, Sampling
+from cdfsl_bench.records.errors import InputError, WorkError
+from cdfsl_bench.records.protocol import Groups, Pool, Protocol, Sampling
 from cdfsl_bench.records.result import Entry, Result, result_key
 from cdfsl_bench.report import Leaderboard, load_leaderboard
+from cdfsl_bench.stats.intervals import estimate
 from cdfsl_bench.store import results, sweeps
 from cdfsl_bench.store.database import Database
+from cdfsl_bench.store.tables import ResultRow
+
+# In points: what another device, batch size or library version can do to a stored accuracy by rounding.
+TOLERANCES = {"fp32": 0.05, "bf16": 0.3}
 
 
 def evaluate(data: str | Path, **keywords: Any) -> dict[str, Any]:
     """Score a method and store the result. Returns the record of `cdfsl-bench evaluate --json`.
 
     Every flag is a keyword, such as `shots=1, image_size=112, tau={11: 0}`, with `from_sweep` for `--from`.
-    `quiet=True` turns the progress off.
+    `quiet=True` turns the progress off. With `recompute=True`, the record's `holds` has the verdict.
     """
-    return evaluation_leaderboard(data, **keywords).records()[0]
+    outcome = run_evaluation(data, **keywords)
+    return outcome.records()[0]
 
 
-def evaluation_leaderboard(
+@dataclass(frozen=True)
+class Recomputed:
+    """A result that was scored again, beside the stored one if there is any."""
+
+    entry: Entry
+    result: Result
+    stored: float | None
+    same_episodes: bool
+
+    @property
+    def holds(self) -> bool | None:
+        if self.stored is None:
+            return None
+        scores, protocol = self.result.scores, self.result.protocol
+        # With few episodes, two queries that tip over are more than the tolerance.
+        allowed = max(
+            TOLERANCES[self.result.method.precision],
+            200 / (len(scores.episodes) * protocol.ways * protocol.queries),
+        )
+        return self.same_episodes and abs(estimate(scores).mean - self.stored) <= allowed
+
+    def records(self) -> list[dict[str, Any]]:
+        found, result = estimate(self.result.scores), self.result
+        record = {"method": self.entry.name, "dataset": self.entry.dataset} | result.protocol.model_dump(
+            include={"ways", "shots", "queries"}
+        )
+        record |= {
+            "episodes": len(result.scores.episodes),
+            "episodes_hash": result.episodes_hash,
+            "accuracy": found.mean,
+        }
+        return [
+            record
+            | {
+                "ci_episodes": found.ci_episodes,
+                "ci_data": found.ci_data,
+                "stored": self.stored,
+                "holds": self.holds,
+            }
+        ]
+
+    def __str__(self) -> str:
+        line = f"{self.entry.name} on {self.entry.dataset} scores {estimate(self.result.scores).mean:.2f}."
+        if self.stored is None:
+            return f"{line} No result of this method and protocol is stored to compare it with."
+        return f"{line} The stored {self.stored:.2f} {'holds' if self.holds else 'does not hold'}."
+
+    def check(self) -> None:
+        if self.holds is False:
+            cause = "" if self.same_episodes else " It was scored on other episodes."
+            raise WorkError(f"the stored accuracy does not hold, and is left as it was.{cause}")
+
+
+def run_evaluation(
     data: str | Path,
     *,
     pool: str = "all",
+    groups: str = "auto",
+    recompute: bool = False,
     workdir: str | Path | None = None,
     db: str | None = None,
     quiet: bool = False,
     **keywords: Any,
-) -> Leaderboard:
-    wanted, sampling = Data.taken_from(keywords, data=str(data)), Sampling.taken_from(keywords)
-    with progress_bars(quiet=quiet) as bars:
-        return _evaluate(wanted, keywords, sampling, pool, *find_places(workdir, db), bars)
-
-
-def _evaluate(
-    data: Data,
-    options: dict[str, Any],
-    sampling: Sampling,
-    part: str,
-    workdir: Workdir,
-    db: str | None,
-    bars: Bars,
-) -> Leaderboard:
-    """A table of one cell. A result that is stored already is not computed again."""
-    if part not in ("all", "report"):
-        raise InputError(f'--pool must be all or report, not "{part}".')
-    database, data = Database(workdir.root, db), locate(data, Path.cwd())
-    images = open_data(data, workdir, bars.counter("checking images"))
-    pool = split_for_search(images, sampling.seed).report if part == "report" else images
-    check_pool(pool, sampling, part="the report half" if part == "report" else "")
-    choice = choose_method(options, workdir, db)
-    protocol = make_protocol(pool, sampling, choice.method.backbone.image_size)
-    key = result_key(choice.method, protocol)
-    with database.read() as session:
-        stored = results.stored_keys(session, [key])
-    new = None if stored else _score(choice, pool, protocol, workdir, bars)
-    plain = not (choice.method.options() or choice.method.backbone.checkpoint)
-    entry = Entry.checked(
-        {
-            "name": "pretrained" if plain and not choice.row else choice.row or "custom",
-            "dataset": pool.name,
-            "data": data,
-            "pool": part,
-            "selection": _selection(choice, images, pool, workdir),
-            "data_notes": pool.notes,
-            "standard": pool.standard,
-        }
+) -> Leaderboard | Recomputed:
+    """A table of one cell. A result that is stored already is computed again only with `recompute`."""
+    wanted, sampling = (
+        locate(Data.taken_from(keywords, data=str(data)), Path.cwd()),
+        Sampling.taken_from(keywords),
     )
+    for flag, value, choices in (
+        ("pool", pool, get_args(Pool)),
+        ("groups", groups, ("auto", *get_args(Groups))),
+    ):
+        if value not in choices:
+            raise InputError(f'--{flag} must be {" or ".join(choices)}, not "{value}".')
+    folder, db = find_places(workdir, db)
+    database = Database(folder.root, db)
+    with progress_bars(quiet=quiet) as bars:
+        images = open_data(wanted, folder, bars.counter("checking images"))
+        scored = report_pool(images, pool, sampling.seed)
+        check_pool(scored, sampling, part=POOL_NAMES[pool])
+        choice = choose_method(keywords, folder, db)
+        protocol = make_protocol(
+            scored, with_groups(sampling, scored, groups), choice.method.backbone.image_size
+        )
+        key = result_key(choice.method, protocol)
+        plain = not (choice.method.options() or choice.method.backbone.checkpoint)
+        entry = Entry.checked(
+            {
+                "name": choice.row or ("pretrained" if plain else "custom"),
+                "dataset": scored.name,
+                "data": wanted,
+            }
+            | {
+                "pool": pool,
+                "standard": scored.standard,
+                "data_notes": scored.notes + group_notes(scored, protocol),
+            }
+            | (choice.origin.marks(images, scored, folder) if choice.origin else {})
+        )
+        with database.read() as session:
+            stored = session.get(ResultRow, key)
+        new = _score(choice, scored, protocol, folder, bars, recompute) if recompute or not stored else None
+    if recompute and new:
+        same = stored is None or stored.episodes_hash == new.episodes_hash
+        return Recomputed(entry, new, stored.accuracy if stored else None, same)
 
     def store(session: Session) -> Leaderboard:
         if new:
@@ -95,30 +161,15 @@ def _evaluate(
 
 
 def _score(
-    choice: Choice,
-    pool: ImageSet,
-    protocol: Protocol,
-    workdir: Workdir,
-    bars: Bars,
+    choice: Choice, pool: ImageSet, protocol: Protocol, workdir: Workdir, bars: Bars, afresh: bool
 ) -> Result:
     method, device = choice.method, choice.device
     if method.finetune:
-        count, correct = count_episodes(method, protocol), []
+        count, tuner, correct = count_episodes(method, protocol), Tuner(method, workdir, device), []
         for first in range(0, count, CHUNK_EPISODES):
             bars.show("fine-tuning", first, count)
-            correct.append(
-                finetune_episodes(
-                    method, pool, protocol, first, min(first + CHUNK_EPISODES, count), workdir, device
-                )
-            )
+            correct.append(tuner.run(pool, protocol, first, min(first + CHUNK_EPISODES, count)))
         return finetuned_result(method, pool, protocol, np.concatenate(correct), describe_environment(device))
-    advance = advancing(bars.counter("images"), len(pool))
-    return Evaluator(workdir, device, advance=advance).evaluate(method, pool, protocol)
-
-
-def _selection(choice: Choice, images: ImageSet, pool: ImageSet, workdir: Workdir) -> str | None:
-    origin = choice.origin
-    if origin is None or origin.selection is None:
-        return None
-    seen, _ = origin.seen(images, workdir)
-    return "not-held-out" if pool.among(images.subset(seen)).any() else origin.selection
+    images = len(pool) + (method.metric.images if method.metric and afresh else 0)
+    evaluator = Evaluator(workdir, device, advance=advancing(bars.counter("images"), images), afresh=afresh)
+    return evaluator.evaluate(method, pool, protocol, () if afresh else parts_on_the_way(method, len(pool)))

@@ -1,6 +1,8 @@
 """The stored row that `--from` names, and the images that its search could see."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from sqlalchemy import select
@@ -13,8 +15,18 @@ from cdfsl_bench.records.base import suggest
 from cdfsl_bench.records.data import Data
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.method import Method
-from cdfsl_bench.store.sweeps import find_sweep
-from cdfsl_bench.store.tables import EntryRow
+from cdfsl_bench.records.protocol import REPORT_POOLS
+from cdfsl_bench.store.sweeps import EVALUATE, find_sweep
+from cdfsl_bench.store.tables import EntryRow, ResultRow, SweepRow
+
+
+@dataclass(frozen=True)
+class Searched:
+    """A set whose labels a search saw. A source has no stored fingerprint."""
+
+    name: str
+    data: Data
+    fingerprint: str | None
 
 
 @dataclass(frozen=True)
@@ -23,11 +35,12 @@ class StoredRow:
     sweep_id: int
     reference: str
     name: str
-    selection: str | None
-    # The sets whose labels the search saw, and the seed that split them. A source has no stored fingerprint.
-    tuned_on: tuple[Data, ...]
-    tuned_on_fingerprints: frozenset[str]
-    split_seed: int
+    selection: str | None = None
+    searched: tuple[Searched, ...] = ()
+    split_seed: int = 0
+    labels: int | None = None
+    # The targets that its own sweep reported it on.
+    reported: frozenset[str] = frozenset()
 
     def seen(self, images: ImageSet, workdir: Workdir) -> tuple[np.ndarray, list[str]]:
         """Which images of a whole set were open to the search, and the sets that have since changed or gone.
@@ -35,36 +48,49 @@ class StoredRow:
         Images are matched by content, so a copied or relabelled part of a target is found too.
         """
         seen, unchecked = np.zeros(len(images), bool), []
-        targets = [images] if images.fingerprint in self.tuned_on_fingerprints else []
-        for data in () if targets else self.tuned_on:
+        for each in self.searched:
             try:
-                target = open_data(data, workdir)
+                target = images if each.fingerprint == images.fingerprint else open_data(each.data, workdir)
             except InputError:
                 target = None
-            known = self.tuned_on_fingerprints
-            if target is not None and (not known or target.fingerprint in known):
-                targets.append(target)
+            if target is None or each.fingerprint not in (None, target.fingerprint):
+                unchecked.append(each.data.data)
+            elif self.selection in REPORT_POOLS:
+                seen |= images.among(split_for_search(target, self.split_seed, self.selection).search)
             else:
-                unchecked.append(data.data)
-        for target in targets:
-            held_out = self.selection == "held-out-images"
-            searched = split_for_search(target, self.split_seed).search if held_out else target
-            seen |= images.among(searched)
+                seen |= images.among(target)
         return seen, unchecked
+
+    def marks(self, images: ImageSet, pool: ImageSet, workdir: Workdir) -> dict[str, Any]:
+        """What an entry must say of this row's search, where it is scored on a pool of these images."""
+        if self.selection is None:
+            return {}
+        seen, unchecked = self.seen(images, workdir)
+        if pool.among(images.subset(seen)).any():
+            return {"selection": "not-held-out", "labels": self.labels}
+        if images.fingerprint in self.reported:
+            return {"selection": self.selection, "labels": self.labels}
+        marks = {
+            "selection": "other-data",
+            "tuned_on": ", ".join(each.name for each in self.searched) or "other data",
+        }
+        if unchecked:
+            marks["note"] = (
+                f"{', '.join(unchecked)} has changed or gone, so we could not check that these are other images."
+            )
+        return marks
 
 
 def find_row(session: Session, reference: str, training_seed: int | None) -> StoredRow:
-    """`reference` is SWEEP[:ROW], where ROW is a row's name, or NAME/DATASET if it differs by data set."""
+    """`reference` is SWEEP[:ROW]. ROW is a row's name, NAME/DATASET if it differs by data set, or a method's key."""
     sweep_name, _, row = reference.partition(":")
-    sweep = find_sweep(session, sweep_name)
-    entries = session.scalars(
-        select(EntryRow).filter_by(sweep_id=sweep.id, current=True).order_by(EntryRow.id)
-    ).all()
-    targets = [entry for entry in entries if entry.role == "target"]
-    wanted = row or "tuned"
-    named = [entry for entry in entries if wanted in (entry.name, f"{entry.name}/{entry.dataset}")]
+    sweep, wanted = find_sweep(session, sweep_name), row or "tuned"
+    entries = session.scalars(select(EntryRow).filter_by(sweep_id=sweep.id).order_by(EntryRow.id)).all()
+    current = [entry for entry in entries if entry.current]
+    named = [entry for entry in current if wanted in (entry.name, f"{entry.name}/{entry.dataset}")]
+    named = named or [entry for entry in entries if entry.result.method_key == wanted]
     if not named:
-        rows = list(dict.fromkeys(entry.name for entry in entries))
+        rows = list(dict.fromkeys(entry.name for entry in current))
         way_out = suggest(wanted, rows) if rows else "It has no results yet."
         raise InputError(f'the sweep "{sweep_name}" has no row "{wanted}". {way_out}')
     methods = {entry: Method.model_validate(entry.result.method.definition) for entry in named}
@@ -81,25 +107,66 @@ def find_row(session: Session, reference: str, training_seed: int | None) -> Sto
         if training_seed is None or (method.training and method.training.seed == training_seed)
     ]
     if len({entry.result.method_key for entry in named}) > 1:
-        choices = dict.fromkeys(f"{sweep_name}:{entry.name}/{entry.dataset}" for entry in named)
-        raise InputError(f'"{reference}" names several methods. Choose from: {", ".join(choices)}.')
+        # Under `evaluate`, several methods share a name and a data set.
+        choices = dict.fromkeys(
+            each.result.method_key if sweep.name == EVALUATE else f"{each.name}/{each.dataset}"
+            for each in named
+        )
+        listed = ", ".join(f"{sweep_name}:{each}" for each in choices)
+        raise InputError(f'"{reference}" names several methods. Choose from: {listed}.')
+    entry = named[0]
+    found: dict[str, Any] = {
+        "method": methods[entry],
+        "sweep_id": sweep.id,
+        "reference": f"{sweep.name}@{sweep.run}:{wanted}",
+        "name": entry.name,
+    }
+    if entry.selection and sweep.name == EVALUATE:
+        # `evaluate` searches nothing, so what this method saw stands with the sweep that chose it.
+        chosen = (
+            select(EntryRow)
+            .join(ResultRow)
+            .join(SweepRow)
+            .where(ResultRow.method_key == entry.result.method_key)
+        )
+        if first := session.scalar(
+            chosen.where(SweepRow.name != EVALUATE, EntryRow.selection.is_not(None)).order_by(EntryRow.id)
+        ):
+            sweep = first.sweep
+            entries = session.scalars(
+                select(EntryRow).filter_by(sweep_id=sweep.id).order_by(EntryRow.id)
+            ).all()
+            named = [
+                each
+                for each in entries
+                if (each.name, each.result.method_key) == (first.name, first.result.method_key)
+            ]
+    return StoredRow(**found, **_search_of(sweep, entries, named))
 
-    entry, studies = named[0], {each.dataset for each in named}
+
+def _search_of(sweep: SweepRow, entries: Sequence[EntryRow], named: Sequence[EntryRow]) -> dict[str, Any]:
+    """What chose the entries in `named`, among all of their sweep's."""
+    entry, targets = named[0], [each for each in entries if each.role == "target"]
+    # On the source's classes, a winner's entry leads to its targets through its trial.
+    own = [each for each in targets if each in named or (entry.trial_id and each.trial_id == entry.trial_id)]
+    studies = {each.dataset for each in own}
     seen = {
-        "held-out-images": [each for each in targets if each.dataset in studies],
+        **dict.fromkeys(REPORT_POOLS, own),
         "leave-one-domain-out": [each for each in targets if {each.dataset} != studies],
-        "not-held-out": named,
+        "not-held-out": own,
     }.get(entry.selection or "", [])
-    tuned_on = [Data.model_validate(each.data) for each in seen]
-    if entry.selection == "source-validation":
-        tuned_on = [Data.model_validate(sweep.spec["source"]["data"]).replace(split="val")]
-    return StoredRow(
-        methods[entry],
-        sweep.id,
-        f"{sweep.name}@{sweep.run}:{wanted}",
-        entry.name,
-        entry.selection,
-        tuple(dict.fromkeys(tuned_on)),
-        frozenset(each.result.protocol.definition["fingerprint"] for each in seen),
-        entry.result.protocol.definition["seed"],
-    )
+    searched = [Searched(each.dataset, Data.model_validate(each.data), _fingerprint(each)) for each in seen]
+    if entry.selection == "source-validation" and sweep.spec:
+        source = Data.model_validate(sweep.spec["source"]["data"]).replace(split="val")
+        searched = [Searched("the source's validation classes", source, None)]
+    return {
+        "selection": entry.selection,
+        "searched": tuple(dict.fromkeys(searched)),
+        "split_seed": entry.result.protocol.definition["seed"],
+        "labels": entry.labels,
+        "reported": frozenset(_fingerprint(each) for each in own if each.selection != "other-data"),
+    }
+
+
+def _fingerprint(entry: EntryRow) -> str:
+    return entry.result.protocol.definition["fingerprint"]

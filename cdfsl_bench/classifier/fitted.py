@@ -13,13 +13,15 @@ from torch import Tensor
 
 from cdfsl_bench.cache import atomic
 from cdfsl_bench.fewshot.heads.linear import Linear
+from cdfsl_bench.fewshot.metric import Whitening
 from cdfsl_bench.records.base import Record
 from cdfsl_bench.records.data import Preprocessing
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.method import Method
 from cdfsl_bench.weights.checkpoint import Architecture, Weights
 
-FORMAT_VERSION = 1
+# Format 2 added other backbones, features, `lda` and a metric.
+FORMAT_VERSION = 2
 VERSION_KEY = "cdfsl_bench_classifier"
 
 
@@ -65,6 +67,7 @@ class Fitted:
     weights: Weights
     head: Linear
     examples: np.ndarray  # (images, dim), the labelled images' features
+    metric: Whitening | None = None
 
     def save(self, path: Path) -> None:
         check_destination(path)
@@ -73,6 +76,9 @@ class Fitted:
         tensors = {"centre": centre, "weight": head.weight, "bias": head.bias}
         tensors["examples"] = torch.from_numpy(np.ascontiguousarray(self.examples))
         tensors |= {f"vit/{name}": tensor.contiguous() for name, tensor in self.weights.tensors.items()}
+        tensors |= {
+            f"metric/{name}": each for name, each in (vars(self.metric) if self.metric else {}).items()
+        }
         metadata = {
             VERSION_KEY: str(FORMAT_VERSION),
             "header": json.dumps(self.header.model_dump()),
@@ -97,14 +103,23 @@ class Fitted:
         if metadata.pop("sha256", None) != _checksum(metadata, tensors):
             raise InputError(f"{path} is damaged: its checksum does not match. Copy it again, or fit again.")
         header = Header.checked(json.loads(metadata["header"]), f"{path}: ")
+
+        def under(prefix: str) -> dict[str, Tensor]:
+            return {
+                name.removeprefix(prefix): each for name, each in tensors.items() if name.startswith(prefix)
+            }
+
         weights = Weights(
-            Architecture.checked(json.loads(metadata["architecture"]), f"{path}: "),
-            {name.removeprefix("vit/"): each for name, each in tensors.items() if name.startswith("vit/")},
+            Architecture.checked(json.loads(metadata["architecture"]), f"{path}: "), under("vit/")
         )
         head = Linear(
-            tensors["weight"], tensors["bias"], tensors["centre"], header.method.head != "prototype"
+            tensors["weight"],
+            tensors["bias"],
+            tensors["centre"],
+            header.method.head not in ("prototype", "lda"),
         )
-        return cls(header, weights, head, tensors["examples"].numpy())
+        metric = Whitening(**under("metric/")) if header.method.metric else None
+        return cls(header, weights, head, tensors["examples"].numpy(), metric)
 
 
 def check_destination(path: Path) -> None:

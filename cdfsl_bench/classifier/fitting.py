@@ -14,7 +14,8 @@ from cdfsl_bench.fewshot.evaluator import Evaluator
 from cdfsl_bench.progress import advancing
 from cdfsl_bench.records.data import Preprocessing
 from cdfsl_bench.records.errors import InputError
-from cdfsl_bench.records.method import INDUCTIVE_HEADS, Adjustment, Method, Plugin
+from cdfsl_bench.records.method import INDUCTIVE_HEADS, Adjustment, Method
+from cdfsl_bench.records.plugins import Plugin
 from cdfsl_bench.weights.library import method_weights
 
 # Factors on the method's own temperatures: for every block but the last, and for the last.
@@ -26,6 +27,10 @@ def check_method(method: Method) -> None:
     if method.finetune:
         raise InputError(
             "this method fine-tunes on each episode, which a classifier cannot. Choose a row without `finetune`."
+        )
+    if method.hook:
+        raise InputError(
+            f'a classifier file holds no code, so it cannot use the hook "{method.hook.name}". Leave it out.'
         )
     if isinstance(method.head, Plugin):
         raise InputError(f'a classifier file holds no code, so it cannot use "{method.head.name}". {heads}')
@@ -65,7 +70,11 @@ def fit_classifier(
     progress: Callable[[int, int], object],
 ) -> Fitted:
     preprocessing = Preprocessing(size=method.backbone.image_size, crop=crop)
-    adjustments = _presets(method) if search else [method.adjustment]
+    adjustments = (
+        _presets(method)
+        if search and method.backbone.kind == "vit" and not method.metric
+        else [method.adjustment]
+    )
     heads = dict.fromkeys([str(method.head), *(INDUCTIVE_HEADS if search else ())])
     evaluator = Evaluator(workdir, device, advance=advancing(progress, len(images) * len(adjustments)))
     methods, candidates = [], []
@@ -98,7 +107,13 @@ def fit_classifier(
         report=report.replace(search=searched, notes=tuple(notes)),
     )
     fitted_head = fit_head(head, features, images.labels, len(images.classes))
-    return Fitted(header, method_weights(method, workdir), fitted_head, features)
+    return Fitted(
+        header,
+        method_weights(method, workdir),
+        fitted_head,
+        features,
+        evaluator.metric(method) if method.metric else None,
+    )
 
 
 def describe(method: Method) -> str:
@@ -110,8 +125,10 @@ def _presets(method: Method) -> list[Adjustment]:
     given, depth, presets = method.adjustment, method.backbone.depth, {}
     for lower, last in TAU_PRESETS:
         factors = [*[lower] * (depth - 1), last]
-        tau = {block: min(given.at(block)[0] * factor, 100) for block, factor in enumerate(factors)}
-        preset = given.replace(tau={block: round(value, 6) for block, value in tau.items()})
+        scaled = (np.multiply(given.at(block)[0], factor) for block, factor in enumerate(factors))
+        preset = given.replace(
+            tau={block: np.minimum(tau, 100).round(6).tolist() for block, tau in enumerate(scaled)}
+        )
         presets[preset.key] = preset
     return [given, *list(presets.values())[1:]]
 

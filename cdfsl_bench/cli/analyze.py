@@ -72,7 +72,8 @@ def analyze(
         sets[0] = sets[0].subset(sets[0].splits == "test")
     sets += [open_data(Data.checked({"data": each, **reading}), folder) for each in dict.fromkeys(targets)]
     choice = choose_method(method, folder, db)
-    chosen = choice.method.replace(finetune=None)
+    chosen = choice.method.replace(finetune=None, metric=None)
+    chosen.backbone.need_attention("analyze")
     pools = {name: choose_pool(each, scope) for name, each in _name_sets(sets, choice.origin, folder).items()}
     database = Database(folder.root, db)
     out.mkdir(parents=True, exist_ok=True)

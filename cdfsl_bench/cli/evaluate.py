@@ -1,5 +1,6 @@
 """`evaluate`."""
 
+import json
 from typing import Annotated, Any
 
 import typer
@@ -28,8 +29,22 @@ def evaluate(
         str, typer.Option(metavar="balanced|dirichlet", help="How the classes share the queries.")
     ] = "balanced",
     pool: Annotated[
-        str, typer.Option(metavar="all|report", help="report is the half that a search never sees.")
+        str,
+        typer.Option(
+            metavar="all|report|report-classes",
+            help="The whole set, or the images or classes that a search never sees.",
+        ),
     ] = "all",
+    groups: Annotated[
+        str,
+        typer.Option(metavar="auto|apart|ignored", help="Whether one patient may be both support and query."),
+    ] = "auto",
+    recompute: Annotated[
+        bool,
+        typer.Option(
+            "--recompute", help="Score again from the pixels, and say whether the stored number holds."
+        ),
+    ] = False,
     name: Annotated[str | None, typer.Option(metavar="TEXT", help="What tables call the data.")] = None,
     split: SplitOption = None,
     reroot: RerootOption = None,
@@ -39,12 +54,15 @@ def evaluate(
     db: DbOption = None,
 ) -> None:
     """Score one method on one data set, and store the result."""
-    from cdfsl_bench.api.evaluation import evaluation_leaderboard
+    from cdfsl_bench.api.evaluation import Recomputed, run_evaluation
     from cdfsl_bench.cli.results import show
 
     method |= {"ways": ways, "shots": shots, "queries": queries, "episodes": episodes, "seed": seed}
     method |= {"name": name, "split": split, "reroot": reroot, "skip_damaged": skip_damaged}
-    board = evaluation_leaderboard(
-        data, pool=pool, query_shares=query_shares, workdir=workdir, db=db, **method
-    )
-    show(board, "json" if as_json else "table")
+    method |= {"query_shares": query_shares, "groups": groups}
+    outcome = run_evaluation(data, pool=pool, recompute=recompute, workdir=workdir, db=db, **method)
+    if isinstance(outcome, Recomputed):
+        print(json.dumps(outcome.records(), indent=2) if as_json else outcome)
+        outcome.check()
+    else:
+        show(outcome, "json" if as_json else "table")

@@ -40,13 +40,14 @@ def explain(
     from cdfsl_bench.cache import Workdir
     from cdfsl_bench.data import read_image
     from cdfsl_bench.fewshot.evaluator import Evaluator
-    from cdfsl_bench.records.method import Adjustment
+    from cdfsl_bench.records.method import Adjustment, check_mappable
 
     names = _name_images(images)
     for path in names:
         read_image(path)  # A bad file stops the command before anything is written.
     choice = choose_method(method, Workdir(workdir), db)
     after = choice.method
+    check_mappable(after, "explain")
     before = after.replace(adjustment=Adjustment(), training=None)
     methods = {"": after} if before == after else {"before": before, "after": after}
     given = {"fusion": fusion, "discard_ratio": discard_ratio}

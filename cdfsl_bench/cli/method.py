@@ -27,7 +27,10 @@ def with_method(command: Callable[..., None]) -> Callable[..., None]:
     """Replace a command's parameter `method` or `training` by flags. It gets those that were given, as a dict."""
     own = dict(inspect.signature(command).parameters)
     if "training" in own:
-        target, flags = "training", {name: _flag(name) for name in (*BACKBONE_OPTIONS, *TRAINING_OPTIONS)}
+        target, flags = (
+            "training",
+            {name: _flag(name) for name in (*BACKBONE_OPTIONS, *TRAINING_OPTIONS, "hook")},
+        )
     elif "method" in own:
         target, flags = (
             "method",
@@ -68,12 +71,17 @@ def _flag(name: str) -> Any:
 def _parse(name: str, typed: Any) -> Any:
     if name == "tau":
         return dict(map(_parse_tau, typed))
-    return parse_yaml(typed, f"--{name.replace('_', '-')}") if str(typed).startswith("{") else typed
+    return (
+        parse_yaml(typed, f"--{name.replace('_', '-')}")
+        if name in OPTIONS and str(typed).startswith("{")
+        else typed
+    )
 
 
-def _parse_tau(setting: str) -> tuple[str, float]:
+def _parse_tau(setting: str) -> tuple[str, float | list[float]]:
     block, _, value = setting.partition("=")
     try:
-        return block.strip().lower(), float(value)
+        values = [float(each) for each in value.strip("[] ").split(",")]
+        return block.strip().lower(), values if len(values) > 1 else values[0]
     except ValueError:
         raise InputError(f'--tau needs BLOCK=VALUE, such as 11=0 or all=0.5, not "{setting}".') from None

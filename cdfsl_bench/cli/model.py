@@ -25,10 +25,18 @@ def model(
     for stage in stages:
         shape = f"({', '.join(map(str, stage.shape))})"
         table.add_row(
-            stage.name, shape, str(stage.repeats), f"{stage.parameters:,}", f"{stage.flops / 1e6:,.1f}"
+            stage.name,
+            shape,
+            str(stage.repeats),
+            *(
+                [f"{stage.parameters:,}", f"{stage.flops / 1e6:,.1f}"]
+                if stage.parameters or stage.flops
+                else []
+            ),
         )
     table.add_row()
-    for label, kinds in {"query-key": [True], "the rest": [False], "total": [True, False]}.items():
+    sums = {"query-key": [True], "the rest": [False]} if any(stage.query_key for stage in stages) else {}
+    for label, kinds in (sums | {"total": [True, False]}).items():
         counted = [stage for stage in stages if stage.query_key in kinds]
         parameters = sum(stage.parameters * stage.repeats for stage in counted)
         flops = sum(stage.flops * stage.repeats for stage in counted)

@@ -45,11 +45,11 @@ def sweep(
     folder, db = find_places(workdir, db)
     if dry_run:
         from cdfsl_bench.store.database import Database
-        from cdfsl_bench.sweep.planning.forecast import describe, forecast
+        from cdfsl_bench.sweep.planning.forecast import forecast, lay_out
         from cdfsl_bench.sweep.planning.plan import Plan
 
         items = forecast(Plan(sweep_file, folder), Database(folder.root, db))
-        print(json.dumps([vars(item) for item in items], indent=2) if as_json else describe(items))
+        print(json.dumps([vars(item) for item in items], indent=2) if as_json else lay_out(items))
         return
     try:
         with sigterm_interrupts():

@@ -34,6 +34,8 @@ class ImageSet:
     notes: tuple[str, ...] = ()
     # The benchmark set of which this is a whole, standard copy.
     standard: str | None = None
+    # Whether it is one of the benchmark sets, whole or sampled.
+    benchmark: bool = False
     # Whether a mirror image keeps its label.
     flips: bool = True
     # The bits that the set's 16-bit images really use; None where it has no such image.

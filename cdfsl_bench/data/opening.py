@@ -201,6 +201,7 @@ def _assemble(
         origin=origin,
         notes=tuple(map(class_name, notes)),
         standard=standard.name if standard and whole and not difference else None,
+        benchmark=standard is not None,
         flips=not builtin,
         bit_depth=scaling.bit_depth,
         decoding=scaling.key,

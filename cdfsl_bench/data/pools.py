@@ -8,6 +8,7 @@ import numpy as np
 from cdfsl_bench.data.imageset import ImageSet
 from cdfsl_bench.records.base import seed_of
 from cdfsl_bench.records.errors import InputError
+from cdfsl_bench.records.protocol import REPORT_POOLS
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,9 +19,28 @@ class Halves:
     report: ImageSet
 
 
-def split_for_search(images: ImageSet, seed: int) -> Halves:
+def split_for_search(images: ImageSet, seed: int, selection: str = "held-out-images") -> Halves:
+    if selection == "held-out-classes":
+        order = np.random.PCG64(seed_of("classes", seed)).random_raw(len(images.classes)).argsort()
+        reported = np.isin(images.labels, order[len(order) // 2 :])
+        # A group with images in both halves is reported on, and never searched on.
+        return Halves(
+            images.subset(~np.isin(images.groups, images.groups[reported])), images.subset(reported)
+        )
     chosen = pick(images, images.counts // 2, seed_of("split", seed))
     return Halves(images.subset(chosen), images.subset(~chosen))
+
+
+def report_pool(images: ImageSet, pool: str, seed: int) -> ImageSet:
+    """The whole set, or what one of the rules in `REPORT_POOLS` keeps from its search."""
+    rules = [rule for rule, name in REPORT_POOLS.items() if name == pool]
+    return split_for_search(images, seed, rules[0]).report if rules else images
+
+
+def search_pool(images: ImageSet, selection: str, seed: int, images_per_class: int) -> ImageSet:
+    """The labelled images of a target that a search and its metric see."""
+    half = split_for_search(images, seed, selection).search
+    return half.subset(cap(half, images_per_class, seed))
 
 
 def cap(images: ImageSet, per_class: int | None, seed: int) -> np.ndarray:

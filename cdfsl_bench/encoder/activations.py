@@ -30,10 +30,11 @@ class Activations:
         spared = set(spare) & self._tensors.keys()
         if size + sum(self._tensors[key].nbytes for key in spared) > self.budget_bytes:
             return False
+        excess = self.used_bytes + size - self.budget_bytes
         for key in [key for key in self._tensors if key not in spared]:
-            if self.used_bytes + size <= self.budget_bytes:
+            if excess <= 0:
                 break
-            del self._tensors[key]
+            excess -= self._tensors.pop(key).nbytes
         return True
 
     def clear(self) -> None:

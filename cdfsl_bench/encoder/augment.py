@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from cdfsl_bench.encoder.hardware import to_device
+
 JITTER = 0.4
 LUMA = (0.299, 0.587, 0.114)
 
@@ -18,7 +20,7 @@ def augment(
     pixels: (batch, height, width, 3) uint8; returns: (batch, size, size, 3) fp32, from 0 to 255
     The generator is a CPU one, so that every device sees the same crops.
     """
-    luck = torch.rand(8, len(pixels), generator=generator).to(pixels.device, non_blocking=True)
+    luck = to_device(torch.rand(8, len(pixels), generator=generator), pixels.device)
     area = min_area + (1 - min_area) * luck[0]
     aspect = ((2 * luck[1] - 1) * math.log(4 / 3)).exp()
     width, height = (area * aspect).sqrt().clamp(max=1), (area / aspect).sqrt().clamp(max=1)

@@ -1,35 +1,45 @@
-"""A pool's pixels to its features, starting from the deepest activations that still apply."""
+"""A pool's pixels to its pooled outputs, computing only what no earlier pass has left behind."""
 
 from collections.abc import Callable, Collection, Hashable
-from dataclasses import dataclass, field
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from cdfsl_bench.encoder.activations import Activations
-from cdfsl_bench.encoder.hardware import pick_batch_size, within_memory
-from cdfsl_bench.encoder.rollout import fuse_heads
-from cdfsl_bench.encoder.speedups import fold_layer_scale, pack_linear_layers
-from cdfsl_bench.encoder.vit import Vit
+from cdfsl_bench.encoder.base import Encoder, Pooled, Request, join
+from cdfsl_bench.encoder.hardware import pick_batch_size, seeded, to_device, true_fp32, within_memory
+from cdfsl_bench.encoder.vit import Step, Vit
+from cdfsl_bench.records.base import seed_of
 from cdfsl_bench.records.errors import WorkError
-from cdfsl_bench.records.method import Adjustment, Readout
+from cdfsl_bench.records.features import Part
+from cdfsl_bench.records.method import Method
 
-# A last-block trial has so little to do for each image that only larger batches hide Python's overhead.
+# A pass for the last block's CLS token has so little to do for each image that only larger batches hide Python.
 LAST_BLOCK_FACTOR = 8
+# A hook's random draws depend on the batches, so on a CPU these do not depend on the number of threads.
+HOOKED_BATCH = 16
 
 
 @dataclass(frozen=True)
 class Reuse:
-    """Where activations are kept, a key for these weights and pixels, and the blocks whose input to keep."""
+    """Where tokens and pooled outputs are kept, a key for the weights and pixels, and the block inputs to keep."""
 
     activations: Activations
+    outputs: Activations
     key: Hashable
     keep: Collection[int] = ()
 
+    def key_of(self, request: Request, what: str, blocks: int) -> Hashable:
+        """For a tensor that depends on the settings of this many blocks."""
+        return self.key, what, tuple(request.adjustment.at(index) for index in range(blocks))
+
 
 @dataclass
-class _Plan:
+class _Route:
     """One pass: where it starts, what it reads, and the pool-sized tensors that it fills for later passes."""
 
     start: int = 0
@@ -39,27 +49,61 @@ class _Plan:
     new_maps: dict[int, Tensor] = field(default_factory=dict)
     to_keep: dict[Hashable, Tensor] = field(default_factory=dict)
 
+    def fill(self, batch: slice, step: Step, fused: list[Tensor]) -> None:
+        if step.block in self.new_tokens:
+            self.new_tokens[step.block][batch] = step.tokens
+        if step.block in self.new_maps:
+            self.new_maps[step.block][batch] = fused[-1]
+
 
 class Extractor:
-    """Inference with one set of weights. It takes the model over, and casts it."""
+    """Inference with one set of weights. It takes the encoder over, and freezes it."""
 
-    def __init__(self, vit: Vit, device: torch.device, dtype: torch.dtype) -> None:
-        fold_layer_scale(vit)
-        self.vit = vit.to(device, dtype).eval().requires_grad_(False)
-        pack_linear_layers(self.vit)
-        self.batch_size = pick_batch_size(device, vit.token_count)
+    def __init__(self, encoder: Encoder, device: torch.device, dtype: torch.dtype) -> None:
+        encoder.freeze(device, dtype)
+        self.encoder = encoder
+        hooked = encoder.hook and device.type == "cpu"
+        self.batch_size = HOOKED_BATCH if hooked else pick_batch_size(device, encoder.token_count)
+
+    @property
+    def vit(self) -> Vit:
+        assert isinstance(self.encoder, Vit)
+        return self.encoder
+
+    def features(
+        self, pixels: np.ndarray, method: Method, advance: Callable[[int], object] = lambda images: None
+    ) -> Tensor:
+        """The method's feature, before any metric."""
+        return join(self.pooled(pixels, Request.of(method), None, advance), method)
 
     @torch.no_grad()
-    def features(
+    def pooled(
         self,
         pixels: np.ndarray,
-        adjustment: Adjustment,
-        readout: Readout,
+        request: Request,
         reuse: Reuse | None = None,
         advance: Callable[[int], object] = lambda images: None,
-    ) -> Tensor:
-        """(images, height, width, 3) uint8 to (images, dim) fp32 on the model's device."""
+    ) -> Pooled:
+        """(images, height, width, 3) uint8 to (images, dim) fp32 for each part, on the encoder's device."""
+        if reuse is None:
+            return self._within_memory(pixels, request, None, advance)
+        keys = {part: reuse.key_of(request, request.name(part), part.block + 1) for part in request.parts}
+        found = {part: kept for part, key in keys.items() if (kept := reuse.outputs.get(key)) is not None}
+        if missing := request.parts - found.keys():
+            # A hook may carry something from one block to a later one, so its passes start at the first.
+            resumes = isinstance(self.encoder, Vit) and not self.encoder.hook
+            new = self._within_memory(
+                pixels, replace(request, parts=missing), reuse if resumes else None, advance
+            )
+            for part, tensor in new.items():
+                if reuse.outputs.make_room(tensor.nbytes, keys.values()):
+                    reuse.outputs.put(keys[part], tensor)
+            found |= new
+        return found
 
+    def _within_memory(
+        self, pixels: np.ndarray, request: Request, reuse: Reuse | None, advance: Callable[[int], object]
+    ) -> Pooled:
         def shrink() -> bool:
             nonlocal reuse
             could = self.batch_size > 1 or reuse is not None
@@ -70,81 +114,80 @@ class Extractor:
             self.batch_size = max(1, self.batch_size // 2)
             return could
 
-        return within_memory(lambda: self._pass(pixels, adjustment, readout, reuse, advance), shrink)
+        with true_fp32():
+            return within_memory(lambda: self._pass(pixels, request, reuse, advance), shrink)
 
     def _pass(
-        self,
-        pixels: np.ndarray,
-        adjustment: Adjustment,
-        readout: Readout,
-        reuse: Reuse | None,
-        advance: Callable[[int], object],
-    ) -> Tensor:
-        vit, last = self.vit, self.vit.depth - 1
-        plan = self._plan(pixels, adjustment, readout, reuse) if reuse else _Plan()
-        size = self.batch_size * (LAST_BLOCK_FACTOR if plan.start == last > 0 and not readout.weight else 1)
-        features = torch.empty(
-            len(pixels), vit.dim, device=vit.device, dtype=torch.promote_types(vit.dtype, torch.float32)
+        self, pixels: np.ndarray, request: Request, reuse: Reuse | None, advance: Callable[[int], object]
+    ) -> Pooled:
+        route, encoder, size = (
+            self._route(pixels, request, reuse) if reuse else _Route(),
+            self.encoder,
+            self.batch_size,
         )
+        if route.start and request.parts == {Part("cls", route.start)}:
+            size *= LAST_BLOCK_FACTOR
+        pooled: Pooled = {}
         for first in range(0, len(pixels), size):
             batch = slice(first, first + size)
-            tokens = torch.tensor(pixels[batch]) if plan.source is None else plan.source[batch]
-            if plan.start == 0:
-                tokens = vit.embed(tokens)
-            fused = [maps[batch] for maps in plan.lower_maps]
-            for step in vit.steps(tokens, adjustment, plan.start, want_maps=readout.weight > 0):
-                if step.block in plan.new_tokens:
-                    plan.new_tokens[step.block][batch] = step.tokens
-                if step.maps is not None:
-                    fused.append(fuse_heads(step.maps, readout.fusion))
-                    if step.block in plan.new_maps:
-                        plan.new_maps[step.block][batch] = fused[-1]
-            features[batch] = vit.read_out(step.output, readout, fused)
-            advance(len(tokens))
-        if not features.isfinite().all():
-            raise WorkError("the backbone gave features that are NaN or infinite. Check its weights.")
+            given = torch.tensor(pixels[batch]) if route.source is None else route.source[batch]
+            with ExitStack() as stack:
+                if encoder.hook:
+                    stack.enter_context(seeded(seed_of("hook", first), encoder.device))
+                    stack.enter_context(encoder.blame())
+                if reuse is None:
+                    parts = encoder.pool(given, request)
+                else:
+                    tokens, lower = (
+                        given if route.start else self.vit.embed(given),
+                        [each[batch] for each in route.lower_maps],
+                    )
+                    parts = self.vit.pool_from(
+                        route.start, tokens, request, lower, partial(route.fill, batch)
+                    )
+            for part, values in parts.items():
+                if part not in pooled:
+                    pooled[part] = values.new_empty(len(pixels), values.shape[1])
+                pooled[part][batch] = values
+            advance(len(given))
+        if not torch.stack([each.isfinite().all() for each in pooled.values()]).all():
+            cause = f'Check "{encoder.hook.plugin.name}"' if encoder.hook else "Check its weights"
+            raise WorkError(f"the backbone gave features that are NaN or infinite. {cause}.")
         if reuse:
-            for key, tensor in plan.to_keep.items():
+            for key, tensor in route.to_keep.items():
                 reuse.activations.put(key, tensor)
-        return features
+        return pooled
 
-    def _plan(self, pixels: np.ndarray, adjustment: Adjustment, readout: Readout, reuse: Reuse) -> _Plan:
-        vit, kept = self.vit, reuse.activations
-        settings = tuple(adjustment.at(index) for index in range(vit.depth))
+    def _route(self, pixels: np.ndarray, request: Request, reuse: Reuse) -> _Route:
+        vit, kept, blocks = self.vit, reuse.activations, range(request.top + 1)
+        rolls_out = any(part.kind == "rollout" for part in request.parts)
         # What a block reads depends on the settings below it; its maps on its own as well.
-        token_keys = [(reuse.key, "tokens", settings[:index]) for index in range(vit.depth)]
-        map_keys = [
-            (reuse.key, readout.fusion, settings[: index + 1]) for index in range(vit.depth) if readout.weight
-        ]
-        tokens = [kept.get(key) for key in token_keys]
-        maps = [kept.get(key) for key in map_keys]
+        token_keys = [reuse.key_of(request, "tokens", index) for index in blocks]
+        map_keys = [reuse.key_of(request, request.readout.fusion, index + 1) for index in blocks if rolls_out]
+        tokens, maps = [kept.get(key) for key in token_keys], [kept.get(key) for key in map_keys]
         start = max(
             index
-            for index in range(vit.depth)
+            for index in range(min(part.block for part in request.parts) + 1)
             if index == 0 or (tokens[index] is not None and all(each is not None for each in maps[:index]))
         )
-        plan = _Plan(start, tokens[start], [each for each in maps[:start] if each is not None])
+        route = _Route(start, tokens[start], [each for each in maps[:start] if each is not None])
         needed = [token_keys[start], *map_keys[:start]]
 
         def allocate(key: Hashable, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
-            plan.to_keep[key] = torch.empty(len(pixels), *shape, dtype=dtype, device=vit.device)
-            return plan.to_keep[key]
+            route.to_keep[key] = torch.empty(len(pixels), *shape, dtype=dtype, device=vit.device)
+            return route.to_keep[key]
 
-        if (
-            start == 0
-            and plan.source is None
-            and vit.device.type == "cuda"
-            and kept.make_room(pixels.nbytes, ())
-        ):
-            plan.source = torch.tensor(pixels, device=vit.device)
-            kept.put(token_keys[0], plan.source)
         cells, promised = len(pixels) * vit.token_count, 0
-        for index in sorted((index for index in reuse.keep if index > start), reverse=True):
-            blocks = [below for below in range(start, index) if map_keys and below not in plan.new_maps]
-            size = cells * (vit.dim * vit.dtype.itemsize + len(blocks) * vit.token_count * 4)
+        for index in sorted((index for index in reuse.keep if start < index <= request.top), reverse=True):
+            below = [block for block in range(start, index) if map_keys and block not in route.new_maps]
+            size = cells * (vit.dim * vit.dtype.itemsize + len(below) * vit.token_count * 4)
             if kept.make_room(promised + size, needed):
                 promised += size
-                plan.new_tokens[index] = allocate(token_keys[index], (vit.token_count, vit.dim), vit.dtype)
-                for below in blocks:
-                    plan.new_maps[below] = allocate(map_keys[below], (vit.token_count,) * 2, torch.float32)
-        return plan
+                route.new_tokens[index] = allocate(token_keys[index], (vit.token_count, vit.dim), vit.dtype)
+                for block in below:
+                    route.new_maps[block] = allocate(map_keys[block], (vit.token_count,) * 2, torch.float32)
+        # Pixels on a GPU save only a copy, so they get no room that tokens could use.
+        fits = kept.used_bytes + promised + pixels.nbytes <= kept.budget_bytes
+        if route.source is None and vit.device.type == "cuda" and fits:
+            route.source = route.to_keep[token_keys[0]] = to_device(torch.tensor(pixels), vit.device)
+        return route

@@ -2,13 +2,16 @@
 
 import ctypes
 import platform
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from importlib import metadata
 from typing import TypeVar
 
 import torch
 from torch import Tensor
 
+from cdfsl_bench.encoder.devices import cuda_fault
 from cdfsl_bench.records.errors import InputError, WorkError
 from cdfsl_bench.records.method import Precision
 
@@ -16,6 +19,8 @@ T = TypeVar("T")
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+# Of a worker's share of a GPU's memory. The rest is for its models and batches.
+GPU_BUDGET = 0.4
 BATCH_TOKENS = {"cpu": 1100, "cuda": 65_536, "mps": 8192}
 
 
@@ -31,12 +36,22 @@ def prepare_process(threads: int | None = None) -> None:
 
 
 def pick_device(wanted: str = "auto") -> torch.device:
-    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
-    if wanted == "auto":
-        return torch.device("cuda" if present["cuda"] else "cpu")
-    if not present.get(wanted):
+    """`auto` is CUDA where it really computes."""
+    if wanted == "cuda" or (wanted == "auto" and torch.cuda.device_count()):
+        fault = cuda_fault()
+        if fault is None:
+            return torch.device("cuda")
+        if wanted == "cuda":
+            raise InputError(f'PyTorch has no "cuda" device to use: {fault} Or use --device cpu.')
+        print(f"note: {fault} This runs on the CPU.", file=sys.stderr)
+    elif wanted not in ("auto", "cpu") and not (wanted == "mps" and torch.backends.mps.is_available()):
         raise InputError(f'PyTorch finds no "{wanted}" device on this machine. Use --device auto or cpu.')
-    return torch.device(wanted)
+    return torch.device("cpu" if wanted == "auto" else wanted)
+
+
+def likely_device(*, gpus: bool) -> torch.device:
+    """For a process that only plans, and so should take no hold on a GPU."""
+    return torch.device("cuda" if gpus and torch.cuda.is_available() else "cpu")
 
 
 def native_precision(device: torch.device) -> Precision:
@@ -51,6 +66,38 @@ def native_precision(device: torch.device) -> Precision:
 def autocast(device: torch.device, precision: Precision) -> torch.autocast:
     """For training: the weights stay in fp32, where a step of 1e-6 is not lost."""
     return torch.autocast(device.type, torch.bfloat16, enabled=precision == "bf16")
+
+
+@contextmanager
+def true_fp32() -> Iterator[None]:
+    """By default, cuDNN computes fp32 convolutions with the 10 bits of TF32."""
+    convolutions = torch.backends.cudnn.conv  # type: ignore[attr-defined]
+    before, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
+    try:
+        yield
+    finally:
+        convolutions.fp32_precision = before
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """For a plug-in that draws from PyTorch's global generator. The caller's own stream goes on afterwards."""
+    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        torch.default_generator.manual_seed(seed)
+        if device.type == "cuda":
+            torch.cuda.manual_seed(seed)
+        yield
+
+
+def to_device(batch: Tensor, device: torch.device) -> Tensor:
+    """Through pinned memory, so that the next batch is read and copied while the GPU works on this one."""
+    pinned = batch.pin_memory() if batch.is_cpu and device.type == "cuda" else batch
+    return pinned.to(device, non_blocking=device.type == "cuda")
+
+
+def pick_budget(device: torch.device, share: float = 1.0) -> float:
+    """Gigabytes of activations to keep, by default. `share` is the part of a GPU that this process was given."""
+    return GPU_BUDGET * share * torch.cuda.mem_get_info(device)[1] / 1e9 if device.type == "cuda" else 1.0
 
 
 def pick_batch_size(device: torch.device, token_count: int) -> int:
@@ -88,7 +135,8 @@ class Chunks:
 
         def attempt() -> list[Tensor]:
             before()
-            return list(map(work, *(each.split(self.size) for each in batch)))
+            with true_fp32():
+                return list(map(work, *(each.split(self.size) for each in batch)))
 
         def shrink() -> bool:
             used = min(self.size, len(batch[0]))

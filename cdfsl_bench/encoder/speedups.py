@@ -1,11 +1,10 @@
 """Rewrites of a frozen model's weights that make inference faster, and change it only by rounding."""
 
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-
-from cdfsl_bench.encoder.vit import Vit
 
 # oneDNN picks a layout for products of about this many rows; any other number works with it.
 TYPICAL_ROWS = 1024
@@ -20,30 +19,51 @@ class PackedLinear(nn.Module):
         self._packed = torch.ops.mkldnn._reorder_linear_weight(weight, TYPICAL_ROWS)
 
     def forward(self, tokens: Tensor) -> Tensor:
+        return _Product.apply(tokens, self) if tokens.requires_grad else self.product(tokens)
+
+    def product(self, tokens: Tensor) -> Tensor:
         return torch.ops.mkldnn._linear_pointwise(tokens, self._packed, self.bias, "none", [], "")
+
+    @cached_property
+    def transposed(self) -> "PackedLinear":
+        return PackedLinear(self.weight.T.contiguous(), None)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A packed tensor cannot be pickled or copied.
         return PackedLinear, (self.weight, self.bias)
 
 
-def pack_linear_layers(vit: Vit) -> None:
+class _Product(torch.autograd.Function):
+    """The gradient by a packed layer's input, which is all that fitting temperatures needs."""
+
+    @staticmethod
+    def forward(context: Any, tokens: Tensor, layer: PackedLinear) -> Tensor:
+        context.layer = layer
+        return layer.product(tokens.contiguous())
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None]:
+        return context.layer.transposed.product(gradients[0].contiguous()), None
+
+
+def pack_linear_layers(blocks: nn.Module) -> None:
     """Only where oneDNN has kernels for this processor and precision."""
-    on_x86 = vit.device.type == "cpu" and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    weight = next(blocks.parameters())
+    on_x86 = weight.is_cpu and torch.backends.cpu.get_cpu_capability().startswith("AVX")
     if not (on_x86 and torch.backends.mkldnn.is_available()):
         return
-    if vit.dtype == torch.float32 or (
-        vit.dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    if weight.dtype == torch.float32 or (
+        weight.dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported()
     ):
-        for name, layer in list(vit.net.blocks.named_modules()):
+        for name, layer in list(blocks.named_modules()):
             if isinstance(layer, nn.Linear):
-                vit.net.blocks.set_submodule(name, PackedLinear(layer.weight, layer.bias))
+                blocks.set_submodule(name, PackedLinear(layer.weight, layer.bias))
 
 
 @torch.no_grad()
-def fold_layer_scale(vit: Vit) -> None:
+def fold_layer_scale(blocks: Any) -> None:
     """Multiply LayerScale into the layer before it, which saves two passes over the tokens in each block."""
-    for block in vit.net.blocks:
+    for block in blocks:
         for name, linear in (("ls1", block.attn.proj), ("ls2", block.mlp.fc2)):
             gamma = getattr(getattr(block, name), "gamma", None)
             if gamma is not None:

@@ -1,18 +1,22 @@
 """Episodes as arrays of indices. They depend only on the pool's labels and the sampling settings."""
 
 import hashlib
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
 from cdfsl_bench.data.imageset import ImageSet
+from cdfsl_bench.fewshot.apart import keep_apart
 from cdfsl_bench.records.base import key_of, seed_of
 from cdfsl_bench.records.data import Preprocessing
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.protocol import Protocol, Sampling
 
 CHUNK_CELLS = 1 << 17
+# What messages call each part of a set.
+POOL_NAMES = {"all": "", "report": "the report half", "report-classes": "the held-out half of the classes"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,25 +34,29 @@ class Episodes:
     def __len__(self) -> int:
         return len(self.support)
 
+    @classmethod
+    def joined(cls, chunks: Iterable["Episodes"]) -> Self:
+        return cls(*map(np.concatenate, zip(*(vars(chunk).values() for chunk in chunks), strict=True)))
+
     def __getitem__(self, part: slice) -> Self:
         return type(self)(self.support[part], self.query[part], self.answers[part])
 
-    def digest(self, pool: ImageSet) -> str:
-        """Equal for two results exactly when they saw the same images in the same episodes."""
-        indices = hashlib.sha256()
-        for part in (self.support, self.query):
-            indices.update(np.ascontiguousarray(part, dtype="<i4").data)
-        return key_of(pool.digests.tolist(), indices.hexdigest())[:16]
-
 
 def make_protocol(pool: ImageSet, sampling: Sampling, image_size: int) -> Protocol:
+    shape = sampling.model_dump(include=set(Sampling.model_fields))
+    preprocessing = Preprocessing(size=image_size)
     return Protocol(
-        **sampling.model_dump(),
-        fingerprint=pool.fingerprint,
-        pool=pool.key,
-        images=len(pool),
-        preprocessing=Preprocessing(size=image_size),
+        **shape, fingerprint=pool.fingerprint, pool=pool.key, images=len(pool), preprocessing=preprocessing
     )
+
+
+def episodes_digest(pool: ImageSet, sampling: Sampling) -> str:
+    """Equal for two results exactly when they saw the same images in the same episodes."""
+    indices = hashlib.sha256()
+    for part in ("support", "query"):
+        for episodes in stream_episodes(pool.labels, sampling, groups=pool.groups):
+            indices.update(np.ascontiguousarray(getattr(episodes, part), dtype="<i4").data)
+    return key_of(pool.digests.tolist(), indices.hexdigest())[:16]
 
 
 def check_pool(pool: ImageSet, sampling: Sampling, *, part: str = "", flag: str = "--") -> None:
@@ -76,17 +84,26 @@ def fitting_queries(class_size: int, sampling: Sampling) -> int:
     return max(min(sampling.queries, (class_size - sampling.shots) // per_query), 0)
 
 
-def draw_episodes(labels: np.ndarray, sampling: Sampling, stream: int = 0) -> Episodes:
-    """Fewer episodes are a prefix of more. Each `stream` is an independent draw."""
+def draw_episodes(
+    labels: np.ndarray, sampling: Sampling, stream: int = 0, groups: np.ndarray | None = None
+) -> Episodes:
+    return Episodes.joined(stream_episodes(labels, sampling, stream, groups))
+
+
+def stream_episodes(
+    labels: np.ndarray, sampling: Sampling, stream: int = 0, groups: np.ndarray | None = None
+) -> Iterator[Episodes]:
+    """In chunks, so that memory does not grow with their number. Fewer episodes are a prefix of more.
+
+    Each `stream` is an independent draw. `groups` counts where the sampling keeps them apart.
+    """
     ways, shots, queries, taken = sampling.ways, sampling.shots, sampling.queries, sampling.images_needed
     members = np.argsort(labels, kind="stable").astype(np.int32)
     counts = np.unique(labels, return_counts=True)[1]
     starts = (np.cumsum(counts) - counts).astype(np.int32)
     # A bit generator's raw stream is the one that NumPy promises never to change.
-    bits = np.random.PCG64(seed_of("episodes", sampling.seed, stream, ways, shots, queries, taken))
-    support = np.empty((sampling.episodes, ways, shots), np.int32)
-    query = np.empty((sampling.episodes, ways * queries), np.int32)
-    answers = np.empty(query.shape, np.int16)
+    seed = seed_of("episodes", sampling.seed, stream, ways, shots, queries, taken)
+    bits = np.random.PCG64(seed)
     step = max(1, CHUNK_CELLS // (ways * taken))
     for first in range(0, sampling.episodes, step):
         size = min(step, sampling.episodes - first)
@@ -94,17 +111,20 @@ def draw_episodes(labels: np.ndarray, sampling: Sampling, stream: int = 0) -> Ep
         luck = (bits.random_raw((size, ways, 3 + taken)) >> 32).transpose(2, 0, 1)
         classes = _distinct(luck[0].T, np.full(size, len(counts))).T
         picked = members[_distinct(luck[3:], counts[classes]) + starts[classes]].transpose(1, 2, 0)
-        part = slice(first, first + size)
-        support[part] = picked[..., :shots]
+        if sampling.groups == "apart":
+            assert groups is not None
+            picked = keep_apart(picked, shots, labels, groups, seed, first)
         if sampling.query_shares == "balanced":
-            query[part] = picked[..., shots:].reshape(size, -1)
-            answers[part] = np.arange(ways).repeat(queries)
+            query, answers = (
+                picked[..., shots:],
+                np.tile(np.arange(ways, dtype=np.int16).repeat(queries), size),
+            )
         else:
-            shares = _dirichlet_counts(luck[1], luck[2], ways * queries)
-            asked = np.arange(taken - shots) < shares[..., None]
-            query[part] = picked[..., shots:][asked].reshape(size, -1)
-            answers[part] = asked.nonzero()[1].reshape(size, -1)
-    return Episodes(support, query, answers)
+            asked = np.arange(taken - shots) < _dirichlet_counts(luck[1], luck[2], ways * queries)[..., None]
+            query, answers = picked[..., shots:][asked], asked.nonzero()[1].astype(np.int16)
+        yield Episodes(
+            np.ascontiguousarray(picked[..., :shots]), query.reshape(size, -1), answers.reshape(size, -1)
+        )
 
 
 def _distinct(luck: np.ndarray, sizes: np.ndarray) -> np.ndarray:

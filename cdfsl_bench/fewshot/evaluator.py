@@ -1,45 +1,56 @@
 """From a method and a pool to a result, keeping what the next evaluation can reuse."""
 
-import io
 from collections.abc import Callable, Collection
-from functools import lru_cache
+from dataclasses import replace
 
-import numpy as np
+import safetensors.torch
 import torch
 from torch import Tensor
 
 from cdfsl_bench.cache import Workdir
-from cdfsl_bench.data import load_pixels
-from cdfsl_bench.data.imageset import ImageSet
+from cdfsl_bench.data import ImageSet, load_pixels, open_data
+from cdfsl_bench.data.pools import search_pool
 from cdfsl_bench.encoder.activations import Activations
+from cdfsl_bench.encoder.base import Pooled, Request, join
 from cdfsl_bench.encoder.extractor import Extractor, Reuse
-from cdfsl_bench.encoder.hardware import DTYPES, describe_environment
-from cdfsl_bench.fewshot.episodes import Episodes, draw_episodes
+from cdfsl_bench.encoder.hardware import DTYPES, describe_environment, pick_budget
+from cdfsl_bench.fewshot.episodes import episodes_digest
 from cdfsl_bench.fewshot.heads import find_head
-from cdfsl_bench.fewshot.scoring import judge, score
+from cdfsl_bench.fewshot.metric import Whitening, fit_whitening
+from cdfsl_bench.fewshot.scoring import score
 from cdfsl_bench.records.data import Preprocessing
+from cdfsl_bench.records.errors import InputError
+from cdfsl_bench.records.features import Part, every_part
 from cdfsl_bench.records.method import Method
-from cdfsl_bench.records.protocol import Protocol, Sampling
+from cdfsl_bench.records.protocol import Protocol
 from cdfsl_bench.records.result import Result
-from cdfsl_bench.weights.library import method_weights
+from cdfsl_bench.weights.library import build_encoder
 
 MODELS_KEPT = 3
+# Pooled outputs are small, and have a budget of their own beside the tokens': this share of it, or the least.
+OUTPUTS_SHARE, LEAST_OUTPUT_BYTES = 0.125, 64_000_000
+# A pool with more images times blocks than this keeps only the outputs that its feature needs.
+EVERY_PART_CELLS = 100_000
 
 
 class Evaluator:
-    """One process's models and activations. `advance` hears of every batch of images that is done."""
+    """One process's models and activations. `advance` hears of every batch of images that is done.
+
+    With `afresh`, it reads no stored features or metric, and stores none.
+    """
 
     def __init__(
         self,
         workdir: Workdir,
         device: torch.device,
-        memory_gb: float = 1.0,
+        memory_gb: float | None = None,
         advance: Callable[[int], object] = lambda images: None,
+        afresh: bool = False,
     ) -> None:
-        self.workdir = workdir
-        self.device = device
-        self.advance = advance
-        self._activations = Activations(int(memory_gb * 1e9))
+        self.workdir, self.device, self.advance, self.afresh = workdir, device, advance, afresh
+        self.budget_bytes = int((pick_budget(device) if memory_gb is None else memory_gb) * 1e9)
+        self.activations = Activations(self.budget_bytes)
+        self.outputs = Activations(max(int(OUTPUTS_SHARE * self.budget_bytes), LEAST_OUTPUT_BYTES))
         self._extractors: dict[tuple[str, str], Extractor] = {}
 
     def extractor(self, method: Method) -> Extractor:
@@ -48,51 +59,79 @@ class Evaluator:
         if extractor is None:
             if len(self._extractors) == MODELS_KEPT:
                 del self._extractors[next(iter(self._extractors))]
-            vit = method_weights(method, self.workdir).build(method.backbone.image_size)
-            extractor = Extractor(vit, self.device, DTYPES[method.precision])
+            extractor = Extractor(build_encoder(method, self.workdir), self.device, DTYPES[method.precision])
         self._extractors[key] = extractor
         return extractor
 
-    def trial_features(self, method: Method, pool: ImageSet, keep: Collection[int] = ()) -> Tensor:
-        """Features that are wanted once. The inputs of the blocks in `keep` stay in memory for the next call."""
-        pixels = load_pixels(pool, method.backbone.preprocessing, self.workdir.cache)
-        reuse = Reuse(self._activations, (method.weights_key, method.precision, pool.key), keep)
-        return self.extractor(method).features(pixels, method.adjustment, method.readout, reuse, self.advance)
+    def features(
+        self,
+        method: Method,
+        pool: ImageSet,
+        preprocessing: Preprocessing | None = None,
+        *,
+        also: Collection[Part] = (),
+        keep: Collection[int] | None = None,
+        on_disk: bool = True,
+    ) -> Tensor:
+        """(images, dim). A pass that has to be made gives the parts in `also` too, for features that come later.
 
-    def features(self, method: Method, pool: ImageSet, preprocessing: Preprocessing) -> Tensor:
-        """Features that are kept on disk, for every head and protocol that comes later."""
-        name = method.features_name(pool.key, preprocessing)
-        if path := self.workdir.cache.find("features", name):
-            return torch.from_numpy(np.load(path)).to(self.device)
-        pixels = load_pixels(pool, preprocessing, self.workdir.cache)
-        features = self.extractor(method).features(
-            pixels, method.adjustment, method.readout, None, self.advance
+        With `keep`, outputs and the inputs of those blocks stay in memory for the next call.
+        """
+        preprocessing = preprocessing or method.backbone.preprocessing
+        request, name = Request.of(method, also), f"{method.pass_key(pool.key, preprocessing)}.safetensors"
+        on_disk = on_disk and not self.afresh
+        path = self.workdir.cache.find("features", name) if on_disk else None
+        stored = safetensors.torch.load_file(path) if path else {}
+        pooled: Pooled = {
+            part: stored[request.name(part)] for part in request.parts if request.name(part) in stored
+        }
+        if not method.needs <= pooled.keys():
+            pixels = load_pixels(pool, preprocessing, self.workdir.cache)
+            key = method.weights_key, method.precision, pool.key, preprocessing.key
+            reuse = None if keep is None else Reuse(self.activations, self.outputs, key, keep)
+            missing = replace(request, parts=request.parts - pooled.keys())
+            pooled |= self.extractor(method).pooled(pixels, missing, reuse, self.advance)
+            if on_disk:
+                stored |= {request.name(part): each.cpu() for part, each in pooled.items()}
+                self.workdir.cache.put_bytes("features", name, safetensors.torch.save(stored))
+        features = join({part: pooled[part].to(self.device) for part in method.needs}, method)
+        return self.metric(method)(features) if method.metric else features
+
+    def metric(self, method: Method) -> Whitening:
+        """Fitted once and kept with the checkpoints, since its images may be gone when it is next used."""
+        metric, name = method.metric, f"{method.replace(head='prototype').key}.safetensors"
+        assert metric is not None
+        if not self.afresh and (path := self.workdir.checkpoints.find("metrics", name)):
+            return Whitening(**safetensors.torch.load_file(path))
+        pool = search_pool(
+            open_data(metric.data, self.workdir), metric.selection, metric.seed, metric.images_per_class
         )
-        content = io.BytesIO()
-        np.save(content, features.cpu().numpy())
-        self.workdir.cache.put_bytes("features", name, content.getvalue())
-        return features
+        if pool.key != metric.pool:
+            raise InputError(
+                f"{metric.data.data} has changed since this row's metric was fitted on it. Run the sweep again."
+            )
+        fitted = fit_whitening(
+            self.features(method.replace(metric=None), pool), torch.from_numpy(pool.labels)
+        )
+        if not self.afresh:
+            self.workdir.checkpoints.put_bytes("metrics", name, safetensors.torch.save(vars(fitted)))
+        return fitted
 
-    def accuracy(self, method: Method, features: Tensor, labels: np.ndarray, sampling: Sampling) -> float:
-        """The mean alone, as a search needs it."""
-        episodes = _search_episodes(labels.astype(np.int64).tobytes(), sampling)
-        return float(judge(features, episodes, find_head(method.head)).mean() * 100)
-
-    def evaluate(self, method: Method, pool: ImageSet, protocol: Protocol) -> Result:
+    def evaluate(
+        self, method: Method, pool: ImageSet, protocol: Protocol, also: Collection[Part] = ()
+    ) -> Result:
         """For a method without fine-tuning."""
-        features = self.features(method, pool, protocol.preprocessing)
+        features = self.features(method, pool, protocol.preprocessing, also=also)
         scores, per_class = score(features, pool, protocol, find_head(method.head))
-        return Result(
-            method,
-            protocol,
-            scores,
-            draw_episodes(pool.labels, protocol).digest(pool),
-            per_class,
-            describe_environment(self.device),
-            "half of the smallest class leaves no image to query" if scores.halves is None else None,
-        )
+        reason = "half of the smallest class leaves no image to query" if scores.halves is None else None
+        digest, environment = episodes_digest(pool, protocol), describe_environment(self.device)
+        return Result(method, protocol, scores, digest, per_class, environment, reason)
 
 
-@lru_cache(maxsize=16)
-def _search_episodes(labels: bytes, sampling: Sampling) -> Episodes:
-    return draw_episodes(np.frombuffer(labels, np.int64), sampling)
+def parts_on_the_way(method: Method, images: int) -> list[Part]:
+    """What a pass gives almost for free, for a user who tries another feature next."""
+    backbone, top = method.backbone, max(part.block for part in method.parts)
+    if images * backbone.depth > EVERY_PART_CELLS:
+        return []
+    last = method.replace(features="last").parts
+    return [part for part in (*every_part(backbone.kind, backbone.depth), *last) if part.block <= top]

@@ -9,14 +9,14 @@ from cdfsl_bench.cache import Workdir
 from cdfsl_bench.data import load_pixels
 from cdfsl_bench.data.imageset import ImageSet
 from cdfsl_bench.encoder.augment import augment
-from cdfsl_bench.encoder.hardware import Chunks, autocast
+from cdfsl_bench.encoder.hardware import Chunks, autocast, seeded, to_device
 from cdfsl_bench.encoder.vit import Vit
 from cdfsl_bench.fewshot.episodes import draw_episodes
 from cdfsl_bench.records.base import seed_of
 from cdfsl_bench.records.errors import WorkError
 from cdfsl_bench.records.method import Method
 from cdfsl_bench.records.protocol import Protocol
-from cdfsl_bench.weights.library import method_weights
+from cdfsl_bench.weights.library import build_encoder
 
 DEFAULT_RATES = {"all": 1e-5, "last": 1e-4, "tau": 1e-2}
 MIN_AREA = 0.5
@@ -26,56 +26,54 @@ SHARPNESS = 5
 CHUNK_TOKENS = {"cpu": 4096, "cuda": 65_536, "mps": 8192}
 
 
-def finetune_episodes(
-    method: Method,
-    pool: ImageSet,
-    protocol: Protocol,
-    first: int,
-    last: int,
-    workdir: Workdir,
-    device: torch.device,
-) -> np.ndarray:
-    """Whether each query of episodes `first` to `last - 1` was right: (last - first, ways * queries) bool."""
-    assert 0 <= first < last <= protocol.episodes
-    episodes = draw_episodes(pool.labels, protocol.replace(episodes=max(last, 2)))
-    pixels = load_pixels(pool, protocol.preprocessing, workdir.cache)
-    tuner = Tuner(method_weights(method, workdir).build(method.backbone.image_size).to(device), method)
-    guesses = []
-    for number in range(first, last):
-        support, query = (
-            torch.from_numpy(pixels[part[number]]).to(device) for part in (episodes.support, episodes.query)
-        )
-        logits = tuner.logits(support, query, seed_of("finetune", protocol.seed, number), flips=pool.flips)
-        guesses.append(logits.argmax(dim=-1).cpu())
-    return torch.stack(guesses).numpy() == episodes.answers[first:last]
-
-
 class Tuner:
-    """One model, which it takes over and puts back to its first weights before every episode."""
+    """One method's encoder, which it puts back to its first weights before every episode."""
 
-    def __init__(self, vit: Vit, method: Method) -> None:
+    def __init__(self, method: Method, workdir: Workdir, device: torch.device) -> None:
         assert method.finetune
-        self.vit = vit.requires_grad_(False)
-        self.method, self.options = method, method.finetune
-        self.chunks = Chunks(max(1, CHUNK_TOKENS[vit.device.type] // vit.token_count))
+        self.encoder = encoder = build_encoder(method, workdir).to(device)
+        self.method, self.options, self.workdir = method, method.finetune, workdir
+        self.chunks = Chunks(max(1, CHUNK_TOKENS[device.type] // encoder.token_count))
         self.head_taus: Tensor | None = None
         self.trained: list[Tensor]
         if self.options.scope == "tau":
-            taus = [method.adjustment.at(block)[0] for block in range(vit.depth)]
-            heads = vit.net.blocks[0].attn.num_heads
-            self.head_taus = torch.tensor(taus, device=vit.device)[:, None].repeat(1, heads)
+            assert isinstance(encoder, Vit)
+            self.head_taus = encoder.head_taus(method.adjustment)
             self.trained = [self.head_taus]
         elif self.options.scope == "last":
-            top = nn.ModuleList([*vit.net.blocks[-self.options.blocks :], vit.net.norm, vit.net.fc_norm])
-            self.trained = list(top.parameters())
+            self.trained = list(encoder.top_parameters(self.options.blocks))
         else:
-            self.trained = list(vit.parameters())
-        self._initial = [tensor.requires_grad_().detach().clone() for tensor in self.trained]
+            self.trained = list(encoder.net.parameters())
+        encoder.net.requires_grad_(False)
+        hook = encoder.hook or nn.Identity()
+        self._hook_parameters = list(hook.parameters())
+        self._changing = [
+            *(each.requires_grad_() for each in self.trained),
+            *hook.parameters(),
+            *hook.buffers(),
+        ]
+        self._initial = [tensor.detach().clone() for tensor in self._changing]
+
+    def run(self, pool: ImageSet, protocol: Protocol, first: int, last: int) -> np.ndarray:
+        """Whether each query of episodes `first` to `last - 1` was right: (last - first, ways * queries) bool."""
+        assert 0 <= first < last <= protocol.episodes
+        episodes = draw_episodes(pool.labels, protocol.replace(episodes=max(last, 2)), groups=pool.groups)
+        pixels, device = load_pixels(pool, protocol.preprocessing, self.workdir.cache), self.encoder.device
+        guesses = []
+        for number in range(first, last):
+            support, query = (
+                to_device(torch.from_numpy(pixels[part[number]]), device)
+                for part in (episodes.support, episodes.query)
+            )
+            seed = seed_of("finetune", protocol.seed, number)
+            with seeded(seed_of("hook", seed), device), self.encoder.blame():
+                guesses.append(self.logits(support, query, seed, flips=pool.flips).argmax(dim=-1))
+        return torch.stack(guesses).cpu().numpy() == episodes.answers[first:last]
 
     def logits(self, support: Tensor, query: Tensor, seed: int, *, flips: bool) -> Tensor:
         """support: (ways, shots, size, size, 3); query: (queries, size, size, 3); returns: (queries, ways)"""
         with torch.no_grad():
-            for tensor, initial in zip(self.trained, self._initial, strict=True):
+            for tensor, initial in zip(self._changing, self._initial, strict=True):
                 tensor.copy_(initial)
         ways, shots, size = support.shape[:3]
         support = support.flatten(0, 1)
@@ -85,7 +83,7 @@ class Tuner:
         optimiser = torch.optim.Adam(
             [
                 {"params": self.trained, "lr": rate},
-                {"params": classifier.parameters(), "lr": self.options.head_lr},
+                {"params": [*classifier.parameters(), *self._hook_parameters], "lr": self.options.head_lr},
             ],
             fused=True,
         )
@@ -99,6 +97,7 @@ class Tuner:
 
         generator = torch.Generator().manual_seed(seed)
         total = torch.zeros((), device=support.device)
+        self.encoder.train()
         for _ in range(self.options.steps):
             images = augment(support, size, generator, flips=flips, min_area=MIN_AREA)
             total += sum(self.chunks.map(backward, images, labels, before=optimiser.zero_grad))
@@ -111,11 +110,12 @@ class Tuner:
         return logits
 
     def _forward(self, images: Tensor) -> Tensor:
-        with autocast(self.vit.device, self.method.precision):
-            return self.vit(images, self.method.adjustment, self.head_taus)
+        with autocast(self.encoder.device, self.method.precision):
+            return self.encoder(images, self.method.adjustment, self.head_taus)
 
     @torch.no_grad()
     def _features(self, images: Tensor) -> Tensor:
+        self.encoder.eval()
         return torch.cat(self.chunks.map(self._forward, images))
 
 

@@ -74,6 +74,13 @@ class Record(BaseModel):
         return key_of(NUMERICS_VERSION, self)
 
 
+def as_list(value: Any) -> Any:
+    """One value stands for a list of one, and a repeated value counts once."""
+    if not isinstance(value, list | tuple):
+        return [value]
+    return [each for index, each in enumerate(value) if each not in value[:index]]
+
+
 def key_of(*parts: Any) -> str:
     """32 hex digits that stand for some records and JSON values."""
     text = json.dumps(parts, sort_keys=True, separators=(",", ":"), default=Record.identity)
@@ -93,7 +100,7 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 
 
 def _explain(detail: Any) -> str:
-    place = ".".join(str(part) for part in detail["loc"])
+    place = ".".join(str(part) for part in detail["loc"] if part != "")
     if detail["type"] == "value_error":
         problem = str(detail["ctx"]["error"])
     elif detail["type"] == "missing":

@@ -3,22 +3,28 @@
 import math
 import re
 from collections.abc import Mapping
+from copy import deepcopy
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Discriminator, Field, Tag, field_validator, model_validator
 
 from cdfsl_bench.records.base import Record, key_of, suggest
 from cdfsl_bench.records.data import Data, Preprocessing
 from cdfsl_bench.records.errors import InputError
+from cdfsl_bench.records.features import Block, Features, Kind, Metric, Part, every_part, parts_of
 from cdfsl_bench.records.plugins import Plugin, PluginName
 from cdfsl_bench.records.schema import Option, find_options
 
 DEFAULT_MODEL = "facebook/dinov2-small"
-INDUCTIVE_HEADS = ("prototype", "cosine", "simpleshot", "logistic")
+INDUCTIVE_HEADS = ("prototype", "cosine", "simpleshot", "logistic", "lda")
 TRANSDUCTIVE_HEADS = ("centered", "soft-kmeans", "tim")
 
-Block = Annotated[int, Field(ge=0)]
 Tau = Annotated[float, Field(ge=0, le=100)]
+# One for a block, or one for each of its attention heads. A plain union would report each mistake twice.
+Taus = Annotated[
+    Annotated[Tau, Tag("")] | Annotated[tuple[Tau, ...], Field(min_length=1), Tag("heads")],
+    Discriminator(lambda value: "heads" if isinstance(value, list | tuple) else ""),
+]
 Share = Annotated[float, Field(ge=0, le=1)]
 Rate = Annotated[float, Field(ge=0, le=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
@@ -43,13 +49,24 @@ def _name_blocks(tau: Any) -> Any:
 class Backbone(Record):
     """A network's initial weights. `digest` stands for their content; the names only say where they came from."""
 
-    UNHASHED = frozenset({"model", "checkpoint", "depth"})
+    UNHASHED = frozenset({"model", "checkpoint", "depth", "kind", "heads"})
 
     model: Annotated[str, Option("A timm name, hub repository or folder.", "M", default=DEFAULT_MODEL)]
     checkpoint: Annotated[str | None, Option("Weights to use in place of the model's.", "F")] = None
     digest: str
+    # Blocks, or stages. 0 where the model does not say what they are.
     depth: int
+    kind: Kind = "vit"
+    # Attention heads in a block of a `vit`. The first release did not record them.
+    heads: int | None = None
     image_size: Annotated[ImageSize, Option("In pixels.", default=224)]
+
+    def need_attention(self, what: str) -> None:
+        if self.kind != "vit":
+            raise InputError(
+                f'{what} needs control of attention, which we have in plain ViTs with a CLS token, and "{self.model}" '
+                "is none. Leave it out, or use a ViT, DeiT, DINO, DINOv2 or CLIP model."
+            )
 
     @property
     def preprocessing(self) -> Preprocessing:
@@ -66,7 +83,9 @@ class Training(Record):
 
     UNHASHED = frozenset({"source", "images_per_class"})
 
-    abandonment: Annotated[Share, Option("Each block's chance of tau = 0.", "P", searchable=True)] = 0.0
+    abandonment: Annotated[
+        Share, Option("Each block's chance of tau = 0.", "P", searchable=True, attention=True)
+    ] = 0.0
     draw: Annotated[Literal["step", "epoch"], Option("How often that is drawn.", "step|epoch")] = "step"
     epochs: Annotated[int, Field(ge=1, le=10_000), Option("Passes over the source.")] = 50
     batch_size: Annotated[int, Field(ge=1), Option("Images in a step.")] = 128
@@ -96,15 +115,16 @@ class Adjustment(Record):
     """Attention at test time: a temperature for some blocks, and where the CLS key starts to be masked."""
 
     tau: Annotated[
-        dict[Block, Tau],
+        dict[Block, Taus],
         Option(
-            "Multiply a block's attention logits. BLOCK counts from 0, or is `all`.",
+            "Multiply a block's attention logits. BLOCK counts from 0, or is `all`. A,B,... has a VALUE for each head.",
             "BLOCK=VALUE",
-            written=Annotated[dict[str, Tau], BeforeValidator(_name_blocks)],
+            written=Annotated[dict[str, Taus], BeforeValidator(_name_blocks)],
+            attention=True,
         ),
     ] = Field(default_factory=dict)
     mask_cls_from: Annotated[
-        Block | None, Option("Hide the CLS key from this block on.", "BLOCK", searchable=True)
+        Block | None, Option("Hide the CLS key from this block on.", "BLOCK", searchable=True, attention=True)
     ] = None
     mask_mode: Annotated[
         MaskMode,
@@ -113,8 +133,14 @@ class Adjustment(Record):
 
     @field_validator("tau")
     @classmethod
-    def _drop_ones(cls, tau: dict[int, float]) -> dict[int, float]:
-        return {block: abs(value) for block, value in sorted(tau.items()) if value != 1}
+    def _one_spelling(cls, tau: dict[int, Any]) -> dict[int, Any]:
+        """Equal values for all heads are one value, and 1 is no change."""
+        spelled = {}
+        for block, value in sorted(tau.items()):
+            values = tuple(map(abs, value if isinstance(value, tuple) else [value]))
+            if set(values) != {1}:
+                spelled[block] = values if len(set(values)) > 1 else values[0]
+        return spelled
 
     @model_validator(mode="after")
     def _forget_unused_mode(self) -> Self:
@@ -122,14 +148,19 @@ class Adjustment(Record):
             self.__dict__["mask_mode"] = "renormalize"
         return self
 
-    def at(self, block: int) -> tuple[float, MaskMode | None]:
+    def at(self, block: int) -> tuple[float | tuple[float, ...], MaskMode | None]:
         """One block's temperature and CLS mask."""
         masked = self.mask_cls_from is not None and block >= self.mask_cls_from
         return self.tau.get(block, 1.0), self.mask_mode if masked else None
 
-    def check_depth(self, depth: int) -> None:
-        for block in self.tau:
+    def check_fit(self, depth: int, heads: int | None) -> None:
+        for block, value in self.tau.items():
             check_block(block, depth, "tau")
+            if isinstance(value, tuple) and heads not in (None, len(value)):
+                raise InputError(
+                    f"tau has {len(value)} values for block {block}, but the model has {heads} attention heads. "
+                    f"Give one value, or {heads}."
+                )
         if self.mask_cls_from is not None:
             check_block(self.mask_cls_from, depth, "mask_cls_from")
 
@@ -138,7 +169,8 @@ class Readout(Record):
     """The feature: (1 - weight) * CLS + weight * the patches pooled by attention rollout."""
 
     weight: Annotated[
-        Share, Option("The rollout's share of the feature.", "W", "readout_weight", searchable=True)
+        Share,
+        Option("The rollout's share of the feature.", "W", "readout_weight", searchable=True, attention=True),
     ] = 0.0
     discard_ratio: Annotated[
         Share, Option("The share of attention that it drops.", "R", searchable=True, switch="readout_weight")
@@ -166,7 +198,7 @@ class Finetune(Record):
 
 
 class Method(Record):
-    """Backbone, source training, attention adjustment, read-out and head."""
+    """In the order that an image meets them: backbone, hook, attention, read-out, feature, metric and head."""
 
     backbone: Backbone
     precision: Annotated[
@@ -174,8 +206,21 @@ class Method(Record):
         Option("auto is bf16 where it is native.", "auto|fp32|bf16", "", Literal["auto", Precision], "auto"),
     ]
     training: Training | None = None
+    hook: Annotated[
+        Plugin | None,
+        Option(
+            "Your module, which may change the tokens before each block.",
+            "PLUG-IN",
+            written=PluginName | None,
+        ),
+    ] = None
     adjustment: Adjustment = Adjustment()
     readout: Readout = Readout()
+    features: Annotated[
+        Features,
+        Option("last, multi-block, or blocks as in '{cls: [11], mean: [5, 7]}'.", "NAME", searchable=True),
+    ] = "last"
+    metric: Metric | None = None
     head: Annotated[
         str | Plugin, Option("A built-in head, or your own.", "NAME", written=PluginName, searchable=True)
     ] = "prototype"
@@ -196,16 +241,55 @@ class Method(Record):
 
     @model_validator(mode="after")
     def _fit_together(self) -> Self:
-        self.adjustment.check_depth(self.backbone.depth)
+        self._check_attention()
+        self.adjustment.check_fit(self.backbone.depth, self.backbone.heads)
+        self._check_features()
         if self.finetune:
-            if self.head != "prototype" or self.readout.weight:
+            if self.head != "prototype" or self.readout.weight or self.features != "last" or self.metric:
                 raise ValueError(
-                    "fine-tuning trains its own classifier on the CLS token. "
-                    "Leave head at prototype and readout_weight at 0."
+                    "fine-tuning trains its own classifier on the last feature. "
+                    "Leave head at prototype, features at last and readout_weight at 0."
                 )
-            if self.finetune.blocks > self.backbone.depth:
+            if self.finetune.scope == "last" and self.finetune.blocks > self.backbone.depth:
                 raise ValueError(f"finetune.blocks can be {self.backbone.depth} at most on this model.")
         return self
+
+    def _check_attention(self) -> None:
+        used = [name for name, each in OPTIONS.items() if each.attention and self.value(name) != each.default]
+        for name in used + ["finetune.scope tau"] * bool(self.finetune and self.finetune.scope == "tau"):
+            self.backbone.need_attention(name)
+        if self.hook and self.backbone.kind == "staged":
+            raise ValueError(f'hook needs tokens, and "{self.backbone.model}" has feature maps. Use a ViT.')
+
+    def _check_features(self) -> None:
+        backbone = self.backbone
+        if self.features == "last":
+            return
+        if not backbone.depth:
+            raise ValueError(
+                f'timm does not say what the stages of "{backbone.model}" are. Use features: last.'
+            )
+        for part in self.parts:
+            check_block(part.block, backbone.depth, "features")
+            if part not in every_part(backbone.kind, backbone.depth):
+                raise ValueError(
+                    f'features.cls needs a CLS token, and "{backbone.model}" has none. Use mean.'
+                )
+        if self.readout.weight and not any(part.kind == "cls" for part in self.parts):
+            raise ValueError(
+                "readout_weight acts on a CLS token, and features names none. Add a block to cls."
+            )
+
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        """What the feature joins."""
+        return parts_of(self.features, self.backbone.kind, self.backbone.depth)
+
+    @property
+    def needs(self) -> frozenset[Part]:
+        """What the network must give: the parts and, for the read-out, the rollout up to the highest CLS token."""
+        tops = sorted(part.block for part in self.parts if part.kind == "cls" and self.readout.weight)[-1:]
+        return frozenset([*self.parts, *(Part("rollout", block) for block in tops)])
 
     @property
     def transductive(self) -> bool:
@@ -213,22 +297,23 @@ class Method(Record):
 
     @property
     def weights_key(self) -> str:
-        """Stands for the weights that the method runs on."""
-        if self.training is None:
-            return self.backbone.key
-        return key_of(self.backbone.key, self.training, self.precision)
+        """Stands for the network that the method runs: its weights, and any hook."""
+        parts = [
+            *([self.training, self.precision] if self.training else []),
+            *([self.hook] if self.hook else []),
+        ]
+        return key_of(self.backbone.key, *parts) if parts else self.backbone.key
 
-    def features_name(self, pool_key: str, preprocessing: Preprocessing) -> str:
-        """The name of a pool's features in the cache."""
-        parts = (pool_key, preprocessing, self.adjustment, self.readout, self.precision)
-        return f"{key_of(self.weights_key, *parts)}.npy"
+    def pass_key(self, pool_key: str, preprocessing: Preprocessing) -> str:
+        """Equal for methods that one pass over these pixels can serve."""
+        return key_of(self.weights_key, pool_key, preprocessing, self.adjustment, self.precision)
 
     def value(self, name: str) -> Any:
         """An option's value, as users write it."""
         option = OPTIONS[name]
         record = getattr(self, option.section) if option.section else self
         value = option.default if record is None else getattr(record, option.field)
-        return value.written() if isinstance(value, Record) else value
+        return value.written() if isinstance(value, Record) else deepcopy(value)
 
     def options(self, base: Self | None = None) -> dict[str, Any]:
         """What differs from the untouched backbone, and where the backbone or source differs from `base`'s."""
@@ -238,6 +323,8 @@ class Method(Record):
             # p = 0 is what tells a plainly trained method from an untrained one.
             if self.value(name) != usual or (name == "abandonment" and self.training):
                 options[name] = self.value(name)
+        if self.metric:
+            options["metric"] = self.metric.written()
         if self.training and base and base.training and self.training.pool != base.training.pool:
             options["source"] = self.training.source.written()
             options["images_per_class"] = self.training.images_per_class
@@ -261,6 +348,15 @@ def check_block(block: int, depth: int, option: str) -> None:
     if not 0 <= block < depth:
         raise InputError(
             f"{option} names block {block}, but the model has {depth} blocks. Use 0 to {depth - 1}."
+        )
+
+
+def check_mappable(method: Method, what: str) -> None:
+    """Whether attention can be drawn over an image's patches."""
+    method.backbone.need_attention(what)
+    if method.hook:
+        raise InputError(
+            f"{what} needs each token to stay with its patch, which a hook may undo. Leave the hook out."
         )
 
 

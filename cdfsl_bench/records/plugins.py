@@ -1,22 +1,38 @@
-"""A user's own head or training loss, named as `module:object`."""
+"""A user's own hook, head or training loss, named as `module:object`, with its keywords."""
 
 import hashlib
-import importlib
+import importlib.util
 import inspect
 import sys
-from collections.abc import Callable
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, Field, JsonValue
 
 from cdfsl_bench.records.base import Record
-from cdfsl_bench.records.errors import InputError
+from cdfsl_bench.records.errors import InputError, WorkError, is_disk_full
 
-PluginName = str
 _loaded_digests: dict[str, str] = {}
 
 
+def _check_written(value: Any) -> Any:
+    if isinstance(value, dict) and isinstance(value.get("use"), str):
+        return value if len(value) > 1 else value["use"]
+    if not isinstance(value, str):
+        raise ValueError('needs a name, or `use` and its keywords, as in {use: "idea:Shuffle", share: 0.3}.')
+    return value
+
+
+# A name, or {"use": the name, **keywords}.
+PluginName = Annotated[JsonValue, AfterValidator(_check_written)]
+
+
 class Plugin(Record):
-    """A user's head or training loss. `digest` covers its source file, so an edit makes new results."""
+    """`digest` covers the source file, so an edit makes new results."""
 
     UNHASHED = frozenset({"folder"})
 
@@ -24,21 +40,24 @@ class Plugin(Record):
     digest: str
     folder: str
     transductive: bool = False
+    keywords: dict[str, JsonValue] = Field(default_factory=dict)
 
-    def written(self) -> str:
-        return self.name
+    def written(self) -> str | dict[str, Any]:
+        return {"use": self.name, **self.keywords} if self.keywords else self.name
 
 
-def resolve_plugin(name: str, folder: Path) -> Plugin:
+def resolve_plugin(written: str | dict[str, Any], folder: Path) -> Plugin:
     """Look for the module in `folder`, then among the installed packages."""
-    found, digest = _import(name, str(folder))
-    return Plugin(
-        name=name, digest=digest, folder=str(folder), transductive=bool(getattr(found, "transductive", False))
-    )
+    keywords = {"use": written} if isinstance(written, str) else dict(written)
+    name = keywords.pop("use")
+    found, digest = _import(name, str(folder), keywords)
+    transductive = bool(getattr(getattr(found, "func", found), "transductive", False))
+    return Plugin(name=name, digest=digest, folder=str(folder), transductive=transductive, keywords=keywords)
 
 
 def load_plugin(plugin: Plugin) -> Callable[..., Any]:
-    found, digest = _import(plugin.name, plugin.folder)
+    """A new instance of a class, or the function, with the keywords given to it."""
+    found, digest = _import(plugin.name, plugin.folder, plugin.keywords)
     if digest != plugin.digest:
         raise InputError(
             f'the source of "{plugin.name}" has changed since this method was made. Run the sweep again.'
@@ -46,29 +65,56 @@ def load_plugin(plugin: Plugin) -> Callable[..., Any]:
     return found
 
 
-def _import(name: str, folder: str) -> tuple[Callable[..., Any], str]:
+@contextmanager
+def blaming(*plugins: Plugin | None) -> Iterator[None]:
+    """A failure in the block becomes a message with the plug-in's name, file and line."""
+    names = [plugin.name for plugin in plugins if plugin]
+    try:
+        yield
+    except Exception as error:
+        if not names or isinstance(error, InputError | WorkError | MemoryError) or is_disk_full(error):
+            raise
+        raise WorkError(
+            " or ".join(f'"{name}"' for name in names) + f" failed: {_cause(error, names[0])}"
+        ) from error
+
+
+def _cause(error: Exception, name: str, file: str | None = None) -> str:
+    """The error, and the last line of the plug-in's own file that led to it."""
+    file = file or getattr(sys.modules.get(name.partition(":")[0]), "__file__", None)
+    lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file]
+    if isinstance(error, SyntaxError):
+        file, lines = error.filename, [error.lineno]
+    place = f" ({file}, line {lines[-1]})" if lines else f" ({file})" if file else ""
+    return f"{type(error).__name__}: {getattr(error, 'msg', None) or error!s:.500}{place}"
+
+
+def _import(name: str, folder: str, keywords: dict[str, Any]) -> tuple[Callable[..., Any], str]:
     module_name, _, attribute = name.partition(":")
     if not (module_name and attribute):
         raise InputError(f'"{name}" must have the form module:object, such as mylab.losses:step.')
     if folder not in sys.path:
         sys.path.insert(0, folder)
     importlib.invalidate_caches()
+    file = None
     try:
+        file = getattr(importlib.util.find_spec(module_name), "origin", None)
         module = importlib.import_module(module_name)
-        path = Path(inspect.getfile(module))
-        source = path.read_bytes()
+        source = Path(inspect.getfile(module)).read_bytes()
         digest = hashlib.sha256(source).hexdigest()[:32]
         if _loaded_digests.get(module_name) != digest:
             # The code that runs must be the code that was hashed, whatever an earlier import or a .pyc holds.
-            exec(compile(source, path, "exec"), module.__dict__)
+            exec(compile(source, inspect.getfile(module), "exec"), module.__dict__)
             _loaded_digests[module_name] = digest
         found = getattr(module, attribute)
-        found = found() if isinstance(found, type) else found
+        if isinstance(found, type):
+            found = found(**keywords)
+        elif keywords:
+            inspect.signature(found).bind_partial(**keywords)
+            found = partial(found, **keywords)
     except Exception as error:
-        raise InputError(
-            f'cannot load "{name}": {type(error).__name__}: {error}. '
-            f"Modules are looked for in {folder} and among the installed packages."
-        ) from None
+        hint = "" if file else f" Modules are looked for in {folder} and among the installed packages."
+        raise InputError(f'cannot load "{name}": {_cause(error, name, file)}.{hint}') from None
     if not callable(found):
         raise InputError(f'"{name}" must be a function, or a class whose instances can be called.')
     return found, digest

@@ -13,7 +13,12 @@ Shots = Annotated[int, Field(ge=1, le=1000)]
 Queries = Annotated[int, Field(ge=1, le=1000)]
 EpisodeCount = Annotated[int, Field(ge=2, le=1_000_000)]
 QueryShares = Literal["balanced", "dirichlet"]
-Selection = Literal["held-out-images", "leave-one-domain-out", "source-validation"]
+Selection = Literal["held-out-images", "held-out-classes", "leave-one-domain-out", "source-validation"]
+Pool = Literal["all", "report", "report-classes"]
+# The rules whose search sees a target's labels, and the pool that each keeps from it.
+REPORT_POOLS: dict[str, Pool] = {"held-out-images": "report", "held-out-classes": "report-classes"}
+# `apart` keeps a patient's or lesion's images, and copies of one photo, out of the queries once one is a support.
+Groups = Literal["ignored", "apart"]
 
 
 class Sampling(Record):
@@ -25,6 +30,7 @@ class Sampling(Record):
     episodes: EpisodeCount = 2000
     seed: Seed = 0
     query_shares: QueryShares = "balanced"
+    groups: Groups = "ignored"
 
     @property
     def images_needed(self) -> int:

@@ -20,6 +20,8 @@ class Option:
     written: Any = None
     default: Any = None
     searchable: bool = False
+    # Whether it needs a backbone whose attention we control.
+    attention: bool = False
     # The option that must be off its default for this one to count.
     switch: str | None = None
     # Where the value lives: the method's field that holds its record, or "", and its own field.

@@ -4,17 +4,11 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import BeforeValidator, Field, create_model, model_validator
 
-from cdfsl_bench.records.base import Record
-from cdfsl_bench.records.method import OPTIONS, Block, Tau
+from cdfsl_bench.records.base import Record, as_list
+from cdfsl_bench.records.features import Block
+from cdfsl_bench.records.method import OPTIONS, Tau
 
 MAX_STEPS = 1000
-
-
-def as_list(value: Any) -> Any:
-    """One value stands for a list of one, and a repeated value counts once."""
-    if not isinstance(value, list | tuple):
-        return [value]
-    return [each for index, each in enumerate(value) if each not in value[:index]]
 
 
 class Numbers(Record):

@@ -1,17 +1,28 @@
 """A sweep file's contents, checked as far as can be done without the data or the model."""
 
+import json
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, JsonValue, field_validator, model_validator
 
-from cdfsl_bench.records.base import Record
+from cdfsl_bench.records.base import Record, as_list
 from cdfsl_bench.records.data import Data
 from cdfsl_bench.records.method import BACKBONE_OPTIONS, OPTIONS, TRAINING_OPTIONS, Seed
 from cdfsl_bench.records.options import Options
-from cdfsl_bench.records.protocol import EpisodeCount, Queries, QueryShares, Selection, Shots, Ways
+from cdfsl_bench.records.protocol import (
+    REPORT_POOLS,
+    EpisodeCount,
+    Groups,
+    Pool,
+    Queries,
+    QueryShares,
+    Selection,
+    Shots,
+    Ways,
+)
 from cdfsl_bench.records.schema import record_of
-from cdfsl_bench.records.space import Space, as_list
+from cdfsl_bench.records.space import Space
 
 BUILT_IN_ROWS = ("pretrained", "source-baseline", "target-baseline", "paper", "untuned", "tuned")
 Count = Annotated[int, Field(ge=1)]
@@ -39,13 +50,33 @@ class ProtocolSpec(Record):
     episodes: EpisodeCount = 2000
     seed: Seed = 0
     query_shares: QueryShares = "balanced"
-    # `report` is the half of each target that a held-out-images search never sees.
-    pool: Literal["all", "report"] = "all"
+    # `auto` keeps groups apart, except in the benchmark sets, whose published protocol does not.
+    groups: Literal["auto", Groups] = "auto"
+    # The whole of each target, or what a held-out-images or held-out-classes search never sees.
+    pool: Pool = "all"
 
 
 class MethodSpec(Options):
     trained: bool | None = None
     note: str | None = None
+    # For an option, or a key inside one such as `hook.share`: the values that each make a row.
+    vary: dict[str, Annotated[tuple[JsonValue, ...], BeforeValidator(as_list), Field(min_length=1)]] = Field(
+        default_factory=dict
+    )
+
+    @field_validator("vary", mode="before")
+    @classmethod
+    def _join_nested_keys(cls, vary: Any) -> Any:
+        """`--set` writes `hook.share` as a key inside a key."""
+        if not isinstance(vary, dict):
+            raise ValueError("needs a list of values for an option, such as {abandonment: [0, 0.5]}.")
+        joined: dict[str, Any] = {}
+        for name, values in vary.items():
+            nested = isinstance(values, dict)
+            joined |= (
+                {f"{name}.{key}": each for key, each in values.items()} if nested else {str(name): values}
+            )
+        return json.loads(json.dumps(joined, default=str))
 
 
 class SearchSpec(Record):
@@ -55,7 +86,7 @@ class SearchSpec(Record):
     trials: Annotated[int, Field(ge=1, le=100_000)] = 30
     selection: Selection = "held-out-images"
     objective: Literal["accuracy", "faithfulness"] = "accuracy"
-    sampler: Literal["blockwise", "tpe", "gp", "random", "grid"] = "blockwise"
+    sampler: Literal["blockwise", "tpe", "gp", "random", "grid", "gradient"] = "blockwise"
     images_per_class: Count = 100
     episodes: EpisodeCount = 2000
     # A trial stops if it is this many points behind the best on a third of the pool.
@@ -71,7 +102,7 @@ class Resources(Record):
     cpus_per_training: Annotated[float, Field(gt=0)] | None = None
     gpus_per_training: Annotated[float, Field(ge=0, le=1)] | None = None
     max_concurrent_trials: Count | None = None
-    memory_gb: Annotated[float, Field(ge=0)] = 1.0
+    memory_gb: Annotated[float, Field(ge=0)] | None = None
 
 
 class SweepSpec(Record):
@@ -110,6 +141,12 @@ class SweepSpec(Record):
 
     @model_validator(mode="after")
     def _fit_together(self) -> Self:
-        if self.search and self.protocol.pool == "report" and self.search.selection != "held-out-images":
-            raise ValueError(f"{self.search.selection} reports on whole targets. Remove protocol.pool.")
+        if self.search and self.protocol.pool not in ("all", REPORT_POOLS.get(self.search.selection)):
+            raise ValueError(f"{self.search.selection} chooses what it reports on. Remove protocol.pool.")
+        if self.method.vary:
+            raise ValueError("vary makes rows, so it belongs to a named method. Move it under `methods`.")
         return self
+
+    @property
+    def report_pool(self) -> Pool:
+        return REPORT_POOLS.get(self.search.selection, "all") if self.search else self.protocol.pool

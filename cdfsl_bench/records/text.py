@@ -49,15 +49,15 @@ def walk(value: Any) -> Iterator[Any]:
             yield from walk(inner)
 
 
-def flow(value: Any) -> str:
-    """A value as a sweep file spells it, to four digits."""
+def flow(value: Any, digits: int = 4) -> str:
+    """A value as a sweep file spells it."""
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{name}: {flow(each)}" for name, each in value.items()) + "}"
+        return "{" + ", ".join(f"{name}: {flow(each, digits)}" for name, each in value.items()) + "}"
     if isinstance(value, list | tuple):
-        return f"[{', '.join(map(flow, value))}]"
-    return (
-        f"{value:.4g}" if isinstance(value, float) else value if isinstance(value, str) else json.dumps(value)
-    )
+        return f"[{', '.join(flow(each, digits) for each in value)}]"
+    if isinstance(value, float):
+        return f"{value:.{digits}g}"
+    return value if isinstance(value, str) else json.dumps(value)
 
 
 def describe(options: Mapping[str, Any]) -> str:

@@ -27,12 +27,15 @@ class Books:
         self.table: list[Evaluation] = []
         # The causes of work that failed while the rest went on, by its name.
         self.failures: dict[str, str] = {}
+        # A table that is final is printed as it is, even if it has fewer rows than a new run would.
+        self.final = False
         self._write, self._bars, self._hold_lock = database.write, bars, hold_lock
         self._phases: dict[str, tuple[int, int]] = {}
         self._beat = time.monotonic()
 
     def update(self, **columns: Any) -> None:
-        self._write(lambda session: sweeps.update_run(session, self.run.id, phases=self._phases, **columns))
+        phases = {"phases": self._phases} if self._phases else {}
+        self._write(lambda session: sweeps.update_run(session, self.run.id, **phases, **columns))
 
     def show(self, phase: str, done: int, total: int, detail: str = "") -> None:
         self._phases[phase] = done, total
@@ -52,7 +55,13 @@ class Books:
 
     def missing(self, wanted: Sequence[Evaluation]) -> list[Evaluation]:
         stored = self._write(lambda session: results.stored_keys(session, (each.key for each in wanted)))
-        return [each for each in wanted if each.key not in stored]
+        missing = [each for each in wanted if each.key not in stored]
+        if missing and self.final:
+            names = ", ".join(dict.fromkeys(each.entry.name for each in missing))
+            self.say(
+                f"note: this run ended without {names}. To add it, raise search.trials or give the sweep another name."
+            )
+        return [] if self.final else missing
 
     def save_results(self, new: Sequence[Result]) -> None:
         """With their names in the same transaction, so that no look at a report pool goes uncounted."""
@@ -86,8 +95,10 @@ def open_books(plan: Plan, database: Database, bars: Bars) -> Iterator[Books]:
         "error": None,
     }
     with driver_lock(database, name, plan.key) as hold_lock:
+        before = database.write(lambda session: sweeps.find_run(session, name, plan.key))
         run = database.write(lambda session: sweeps.open_run(session, name, plan.key, **columns))
         books = Books(database, run, bars, hold_lock)
+        books.final = before is not None and before.status == "finished"
         try:
             yield books
         except BaseException as error:

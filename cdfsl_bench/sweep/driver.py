@@ -21,6 +21,7 @@ def run_plan(plan: Plan, database: Database, address: str | None, bars: Bars) ->
             precision = jobs.join_cluster()
         plan.settle_precision(precision)
         search = Search(plan, books)
+        books.final &= search.done
         books.update(precision=plan.builder.precision, trials=search.total)
         books.table = plan.fixed_evaluations()
         baselines = books.missing(books.table)

@@ -24,13 +24,13 @@ CHUNKS = "finetuned"
 
 
 def add_evaluations(phase: str, wanted: Sequence[Evaluation], books: Books, jobs: Jobs) -> None:
-    """Those that share their features go to one worker, the largest pools first."""
+    """Those that one pass can serve go to one worker, the largest pools first."""
     sharing = defaultdict(list)
     for each in {each.key: each for each in wanted}.values():
         if each.method.finetune:
             _add_finetuning(each, books, jobs)
         else:
-            sharing[each.method.features_name(each.pool.key, each.protocol.preprocessing)].append(each)
+            sharing[each.method.pass_key(each.pool.key, each.protocol.preprocessing)].append(each)
     for group in sorted(sharing.values(), key=lambda group: -len(group[0].pool)):
         first, pairs = group[0], [(each.method, each.protocol) for each in group]
         name = f"evaluate {first.entry.name} on {first.entry.dataset}"
@@ -110,15 +110,19 @@ def report_winner(plan: Plan, study: Study, winner: TrialRow, books: Books, jobs
     for column in plan.columns_of(study):
         dataset = column.entry.dataset
         if not plan.faithfulness:
-            add_artifacts(
-                f"overlays of {dataset}", "overlays", plan.rows.pretrained(), methods[0], column.pool
-            )
+            # Only a plain ViT's own tokens are known to stay with their patches.
+            if all(
+                each.backbone.kind == "vit" and not each.hook for each in (plan.rows.pretrained(), methods[0])
+            ):
+                add_artifacts(
+                    f"overlays of {dataset}", "overlays", plan.rows.pretrained(), methods[0], column.pool
+                )
             continue
         rollout = plan.trial_readout(winner.params)
-        for protocol in column.protocols:
+        for sampling in column.samplings:
             for method in methods:
-                label = dataset + (f", {protocol.shots}-shot" if len(column.protocols) > 1 else "")
+                label = dataset + (f", {sampling.shots}-shot" if len(column.samplings) > 1 else "")
                 label += f", seed {method.training.seed}" if method.training and len(methods) > 1 else ""
                 add_artifacts(
-                    f"faithfulness on {label}", "faithfulness", method, rollout, column.pool, protocol, label
+                    f"faithfulness on {label}", "faithfulness", method, rollout, column.pool, sampling, label
                 )

@@ -9,11 +9,11 @@ import torch
 from cdfsl_bench.cache import Workdir
 from cdfsl_bench.data import ImageSet, load_pixels
 from cdfsl_bench.encoder.augment import augment
+from cdfsl_bench.encoder.hardware import to_device
 from cdfsl_bench.records.base import seed_of
 from cdfsl_bench.records.errors import WorkError
 from cdfsl_bench.records.method import Method
-from cdfsl_bench.records.plugins import load_plugin
-from cdfsl_bench.training.trainer import Trainer, cross_entropy, draw_abandonment
+from cdfsl_bench.training.trainer import Trainer, draw_abandonment
 from cdfsl_bench.weights.checkpoint import Weights
 from cdfsl_bench.weights.library import initial_weights
 
@@ -34,9 +34,9 @@ def train(
     pixels = load_pixels(pool, method.backbone.training_preprocessing, workdir.cache)
     labels = torch.tensor(pool.labels)
     initial = initial_weights(method.backbone, workdir)
-    loss = load_plugin(training.loss) if training.loss else cross_entropy
+    encoder = initial.build(size, method.hook, training.seed).to(device)
     torch.manual_seed(seed_of("classifier", training.seed))
-    trainer = Trainer(initial.build(size).to(device), len(pool.classes), training, method.precision, loss)
+    trainer = Trainer(encoder, len(pool.classes), training, method.precision)
 
     epochs_done = 0
     if saved := workdir.checkpoints.find("unfinished", name):
@@ -54,12 +54,12 @@ def train(
         total = torch.zeros((), device=device)
         for step, members in enumerate(order):
             if step == 0 or training.draw == "step":
-                adjustment = draw_abandonment(trainer.vit.depth, training.abandonment, draws)
-            batch = torch.from_numpy(pixels[members.numpy()]).to(device, non_blocking=True)
+                adjustment = draw_abandonment(method.backbone.depth, training.abandonment, draws)
+            batch = to_device(torch.from_numpy(pixels[members.numpy()]), device)
             images = augment(batch, size, batches, flips=pool.flips)
-            total += trainer.step(images, labels[members].to(device, non_blocking=True), adjustment)
+            total += trainer.step(images, to_device(labels[members], device), adjustment)
             on_step(epoch * len(order) + step + 1, training.count_steps(len(pool)))
-        if not (total.isfinite() and all(each.isfinite().all() for each in trainer.vit.parameters())):
+        if not (total.isfinite() and all(each.isfinite().all() for each in encoder.parameters())):
             raise WorkError(
                 f"the training loss became NaN or infinite in epoch {epoch + 1}. Lower the learning rates."
             )
@@ -67,7 +67,7 @@ def train(
             content = safetensors.torch.save(trainer.state() | {"epochs_done": torch.tensor(epoch + 1)})
             workdir.checkpoints.put_bytes("unfinished", name, content)
 
-    trained = Weights(initial.architecture, dict(trainer.vit.net.state_dict()))
+    trained = Weights.of(initial.architecture, encoder)
     path = workdir.checkpoints.put("trained", name, trained.save)
     workdir.checkpoints.drop("unfinished", name)
     return path

@@ -1,4 +1,4 @@
-"""A ViT as plain values: its architecture and tensors, their digest, and our checkpoint file."""
+"""A network as plain values: its architecture and tensors, their digest, and our checkpoint file."""
 
 import hashlib
 import json
@@ -9,16 +9,22 @@ from typing import Any, Literal, Self
 import safetensors.torch
 import timm
 import torch
-from timm.layers import Attention, PatchEmbed, resample_abs_pos_embed
-from timm.models.deit import VisionTransformerDistilled
-from timm.models.vision_transformer import Block, VisionTransformer
+from timm.layers import resample_abs_pos_embed
 from torch import Tensor, nn
 
-from cdfsl_bench.encoder.vit import Vit
-from cdfsl_bench.records.base import Record, suggest
+from cdfsl_bench.encoder.base import Encoder
+from cdfsl_bench.encoder.hardware import seeded
+from cdfsl_bench.encoder.hook import Hook
+from cdfsl_bench.encoder.plain import Plain
+from cdfsl_bench.encoder.vit import Vit, is_controllable
+from cdfsl_bench.records.base import Record, seed_of, suggest
 from cdfsl_bench.records.errors import InputError
+from cdfsl_bench.records.plugins import Plugin
 
-FORMAT_VERSION = 1
+# Format 2 added models that are no plain ViT, and a hook's tensors.
+FORMAT_VERSION = 2
+HOOK_PREFIX = "hook/"
+CPU = torch.device("cpu")
 METADATA_KEY = "cdfsl_bench"
 
 Argument = Literal[
@@ -50,21 +56,31 @@ class Architecture(Record):
         if not timm.is_model(name):
             raise InputError(
                 f'"{name}" is no timm model, hub repository (owner/name) or folder. '
-                + suggest(name, timm.list_models(["vit_*", "deit*"], include_tags=True)).split("Choose")[0]
+                + suggest(name, timm.list_models(include_tags=True)).split("Choose")[0]
             )
         try:
             config = timm.get_pretrained_cfg(name) or timm.models.PretrainedCfg()
         except RuntimeError:
             tags = timm.list_pretrained(name.split(".")[0] + ".*")
             raise InputError(f'timm has no weights named "{name}". {suggest(name, tags)}') from None
-        return cls(name=name.split(".")[0], arguments={}, mean=config.mean, std=config.std)
+        architecture = cls(name=name.split(".")[0], arguments={}, mean=config.mean, std=config.std)
+        if config.fixed_input_size and not architecture.controllable:
+            return architecture.replace(arguments={"img_size": config.input_size[-1]})
+        return architecture
 
-    def create(self, image_size: int | None = None, device: str = "cpu") -> VisionTransformer:
-        """The timm model with random weights, or with none on the `meta` device."""
+    @property
+    def controllable(self) -> bool:
+        family = timm.models.is_model_in_modules(self.name, ["vision_transformer", "deit"])
+        return family and is_controllable(self.create(device="meta"))
+
+    def create(
+        self, image_size: int | None = None, device: str = "cpu", tensors: dict[str, Tensor] | None = None
+    ) -> Any:
+        """The timm model with random weights, with none on the `meta` device, or with tensors that timm fits to it."""
         if not timm.is_model(self.name) or ":" in self.name:
             raise InputError(f'this version of timm has no model "{self.name}". Upgrade timm.')
         arguments: dict[Any, Any] = {**self.arguments, "num_classes": 0}
-        if image_size:
+        if image_size and self.controllable:
             patch = self.create(device="meta").patch_embed.patch_size[0]
             if image_size % patch:
                 lower = max(image_size // patch, 1) * patch
@@ -73,6 +89,11 @@ class Architecture(Record):
                     f"Use {lower} or {lower + patch}."
                 )
             arguments["img_size"] = image_size
+        elif image_size and "img_size" in arguments:
+            arguments["img_size"] = image_size
+        if tensors:
+            source = {"state_dict": tensors, "num_classes": 0, "label_offset": 0, "custom_load": False}
+            arguments |= {"pretrained": True, "pretrained_cfg_overlay": source}
         try:
             with torch.device(device):
                 net = timm.create_model(self.name, **arguments)
@@ -81,7 +102,6 @@ class Architecture(Record):
                 f"timm cannot build {self.name} with {self.arguments} ({type(error).__name__}: {error}). "
                 "Check the model's configuration."
             ) from None
-        _check_controllable(net, self.name)
         for module in net.modules():
             if self.norm_eps is not None and isinstance(module, nn.LayerNorm):
                 module.eps = self.norm_eps
@@ -90,7 +110,7 @@ class Architecture(Record):
 
 @dataclass(frozen=True, eq=False)
 class Weights:
-    """fp32 tensors under timm's names. The position embedding stays at the size that it was trained for."""
+    """fp32 tensors under timm's names, and any hook's. Position embeddings stay at the size they were trained for."""
 
     architecture: Architecture
     tensors: dict[str, Tensor]
@@ -98,6 +118,13 @@ class Weights:
     @classmethod
     def random(cls, architecture: Architecture) -> Self:
         return cls(architecture, dict(architecture.create().state_dict()))
+
+    @classmethod
+    def of(cls, architecture: Architecture, encoder: Encoder) -> Self:
+        hook = encoder.hook.state_dict() if encoder.hook else {}
+        # Copies, since a file cannot hold two names for one tensor.
+        tensors = encoder.net.state_dict() | {HOOK_PREFIX + name: each for name, each in hook.items()}
+        return cls(architecture, {name: each.detach().to("cpu", copy=True) for name, each in tensors.items()})
 
     @classmethod
     def load(cls, path: Path) -> Self:
@@ -119,10 +146,36 @@ class Weights:
             total.update(tensor.contiguous().numpy().data)
         return total.hexdigest()[:32]
 
-    def build(self, image_size: int) -> Vit:
-        """An fp32 model on the CPU with its own copy of the tensors."""
+    def build(self, image_size: int, hook: Plugin | None = None, seed: int = 0) -> Encoder:
+        """An fp32 encoder on the CPU with its own copy of the tensors. `seed` starts a hook that has none here."""
+        tensors = {
+            name: each.clone() for name, each in self.tensors.items() if not name.startswith(HOOK_PREFIX)
+        }
+        trained = {
+            name.removeprefix(HOOK_PREFIX): each for name, each in self.tensors.items() if name not in tensors
+        }
+        with seeded(0, CPU):
+            encoder = (self._vit if self.architecture.controllable else self._plain)(tensors, image_size)
+        if hook is None:
+            if trained:
+                raise InputError(
+                    "this checkpoint was trained with a hook, and holds its parameters. Name that hook too."
+                )
+            return encoder
+        with seeded(seed_of("hook", seed), CPU):
+            encoder.attach(Hook(hook), image_size)
+        if trained and encoder.hook:
+            try:
+                encoder.hook.load_state_dict(trained)
+            except RuntimeError:
+                raise InputError(
+                    f'the checkpoint holds the parameters of another hook than "{hook.name}". '
+                    "Name the hook and keywords that it was trained with."
+                ) from None
+        return encoder
+
+    def _vit(self, tensors: dict[str, Tensor], image_size: int) -> Encoder:
         net = self.architecture.create(image_size, device="meta")
-        tensors = {name: tensor.clone() for name, tensor in self.tensors.items()}
         if "pos_embed" in tensors:
             tensors["pos_embed"] = resample_abs_pos_embed(
                 tensors["pos_embed"],
@@ -130,7 +183,26 @@ class Weights:
                 num_prefix_tokens=0 if net.no_embed_class else net.num_prefix_tokens,
             )
         net.load_state_dict(tensors, assign=True)
-        return Vit(net, self.architecture.mean, self.architecture.std).eval()
+        return Vit(net, self.architecture.mean, self.architecture.std)
+
+    def _plain(self, tensors: dict[str, Tensor], image_size: int) -> Encoder:
+        architecture = self.architecture
+        try:
+            return Plain(
+                architecture.create(image_size, tensors=tensors),
+                architecture.mean,
+                architecture.std,
+                image_size,
+            )
+        except (AssertionError, RuntimeError, ValueError) as error:
+            usual = (
+                architecture.arguments.get("img_size")
+                or timm.get_pretrained_cfg_value(architecture.name, "input_size")[-1]
+            )
+            raise InputError(
+                f"{architecture.name} cannot take images of {image_size} pixels ({' '.join(str(error).split()):.160}). "
+                f"Use another image size, such as {usual}."
+            ) from None
 
 
 def stored_architecture(path: Path) -> Architecture | None:
@@ -147,21 +219,3 @@ def stored_architecture(path: Path) -> Architecture | None:
     if values is None:
         raise InputError(f"{path} was written by a newer cdfsl-bench. Upgrade to read it.")
     return Architecture.checked(values, f"{path}: ")
-
-
-def _check_controllable(net: nn.Module, name: str) -> None:
-    plain = (
-        type(net) in (VisionTransformer, VisionTransformerDistilled)
-        and type(net.patch_embed) is PatchEmbed
-        and all(
-            type(block) is Block and type(block.attn) is Attention
-            for block in net.get_submodule("blocks").children()
-        )
-    )
-    if not plain:
-        raise InputError(
-            f'"{name}" ({type(net).__name__}) is not made of plain ViT blocks, so we cannot set its attention '
-            "temperature. Use a ViT, DeiT, DINO, DINOv2 or CLIP model."
-        )
-    if net.cls_token is None:
-        raise InputError(f'"{name}" has no CLS token, which is the feature. Use a model that has one.')

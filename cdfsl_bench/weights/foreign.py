@@ -3,6 +3,7 @@
 import argparse
 import math
 import pickle
+import re
 import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePath
@@ -41,6 +42,8 @@ FIRST_TENSORS = ("patch_embed.proj.weight", transformers_format.FIRST_TENSOR)
 
 
 def import_checkpoint(path: Path, architecture: Architecture) -> Weights:
+    if not architecture.controllable:
+        return _import_plain(path, architecture)
     if path.suffix.lower() == ".npz":
         return _import_npz(path, architecture)
     tensors = _find_backbone(_read(path), path)
@@ -61,6 +64,44 @@ def import_checkpoint(path: Path, architecture: Architecture) -> Weights:
         raise
     missing = [name for name in expected if name not in tensors]
     extra = [name for name in tensors if name.startswith(BACKBONE_NAMES) and name not in expected]
+    _check_names(missing, extra, path)
+    for name in expected:
+        _check_shape(name, tensors, expected, path)
+    return Weights(architecture, {name: tensors[name].detach().float() for name in expected})
+
+
+def _import_plain(path: Path, architecture: Architecture) -> Weights:
+    """A model that is no plain ViT has timm's names, under any nesting and prefix. Its classifier is left out."""
+    net, saved = architecture.create(), dict(_flatten(_read(path)))
+    expected = net.state_dict()
+    needed = [name for name in expected if not name.endswith("num_batches_tracked")]
+    prefixes = [name.removesuffix(needed[0]) for name in saved if f".{name}".endswith(f".{needed[0]}")]
+    whole = [prefix for prefix in prefixes if all(prefix + name in saved for name in needed)]
+    if len(whole) > 1:
+        raise InputError(
+            f"{path} holds several networks ({', '.join(whole)}). Save the one that you mean alone."
+        )
+    prefix = min(whole or prefixes or [""], key=len)
+    tensors = {name.removeprefix(prefix): each for name, each in saved.items() if name.startswith(prefix)}
+    # A deeper model of the same family has every tensor of this one, and more beside them.
+    stages = {name.split(".")[0] for name in needed} - {"head"}
+    extra = [
+        name for name in tensors if name.split(".")[0] in stages and re.search(r"\.\d+\..*weight$", name)
+    ]
+    _check_names(
+        [name for name in needed if name not in tensors],
+        [name for name in extra if name not in expected],
+        path,
+    )
+    for name in needed:
+        _check_shape(name, tensors, expected, path)
+    return Weights(
+        architecture,
+        {name: tensors.get(name, each).detach().to(each.dtype) for name, each in expected.items()},
+    )
+
+
+def _check_names(missing: list[str], extra: list[str], path: Path) -> None:
     for names, problem in (
         (missing, "lacks {} that the model needs"),
         (extra, "has {} that the model has no place for"),
@@ -68,9 +109,6 @@ def import_checkpoint(path: Path, architecture: Architecture) -> Weights:
         if names:
             listed = f"{len(names)} backbone tensors ({', '.join(names[:3])}{', ...' if names[3:] else ''})"
             raise InputError(f"{path} {problem.format(listed)}. Name the model that it was trained from.")
-    for name in expected:
-        _check_shape(name, tensors, expected, path)
-    return Weights(architecture, {name: tensors[name].detach().float() for name in expected})
 
 
 def _trained_size(net: VisionTransformer, positions: int) -> int:

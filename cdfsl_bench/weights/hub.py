@@ -1,20 +1,34 @@
 """A model's files, from a folder or the Hugging Face hub."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import huggingface_hub
-from huggingface_hub.errors import EntryNotFoundError
+from huggingface_hub.errors import (
+    EntryNotFoundError,
+    GatedRepoError,
+    HFValidationError,
+    RepositoryNotFoundError,
+)
 
 from cdfsl_bench.records.errors import InputError
+
+WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 
 
 def model_file(model: str, *names: str) -> Path:
     """The first of `names` that the folder or repository has. A cached file needs no connection."""
-    if Path(model).is_dir():
-        found = next((Path(model, name) for name in names if Path(model, name).is_file()), None)
-    else:
+    found = next(filter(None, (local_file(model, name) for name in names)), None)
+    if found is None and not Path(model).is_dir():
         try:
             found = _from_hub(model, names)
+        except (GatedRepoError, RepositoryNotFoundError):
+            # Without a login, the hub answers a misspelt name and a gated model alike.
+            raise InputError(
+                f'cannot download "{model}": the Hugging Face hub has no such model, or it is gated or private. '
+                f"Check its name. If that is right, accept its terms at https://huggingface.co/{model} and log in "
+                "with `hf auth login`, or set HF_TOKEN."
+            ) from None
         except Exception as error:  # The hub's HTTP library, and so its errors, differ between its versions.
             cause = (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
             raise InputError(
@@ -29,10 +43,17 @@ def model_file(model: str, *names: str) -> Path:
     return found
 
 
-def _from_hub(model: str, names: tuple[str, ...]) -> Path | None:
-    for name in names:
+def local_file(model: str, name: str) -> Path | None:
+    """In the model's folder, or among the hub's files on this machine."""
+    if Path(model).is_dir():
+        return Path(model, name) if Path(model, name).is_file() else None
+    with suppress(HFValidationError):
         if isinstance(cached := huggingface_hub.try_to_load_from_cache(model, name), str):
             return Path(cached)
+    return None
+
+
+def _from_hub(model: str, names: tuple[str, ...]) -> Path | None:
     for name in names:
         try:
             # Without a connection this fails at once, where the download would retry for half a minute.

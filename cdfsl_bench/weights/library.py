@@ -1,18 +1,19 @@
 """From what a user names to weights in the work folder, where every worker finds them by key."""
 
 from pathlib import Path
+from typing import Any
 
 import timm
 
 from cdfsl_bench.cache import Workdir
+from cdfsl_bench.encoder.base import Encoder
+from cdfsl_bench.encoder.vit import Vit
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.method import Backbone, Method
 from cdfsl_bench.weights import transformers_format
-from cdfsl_bench.weights.checkpoint import Architecture, Weights, stored_architecture
+from cdfsl_bench.weights.checkpoint import HOOK_PREFIX, Architecture, Weights, stored_architecture
 from cdfsl_bench.weights.foreign import import_checkpoint
-from cdfsl_bench.weights.hub import model_file
-
-WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
+from cdfsl_bench.weights.hub import WEIGHT_FILES, model_file
 
 
 def read_architecture(model: str) -> Architecture:
@@ -30,10 +31,10 @@ def read_weights(model: str, checkpoint: str | None = None) -> Weights:
         path = Path(checkpoint)
         if not path.is_file():
             raise InputError(f"the checkpoint {checkpoint} does not exist.")
-        own = stored_architecture(path) if path.suffix.lower() == ".safetensors" else None
-        return import_checkpoint(path, own or read_architecture(model))
+        if path.suffix.lower() == ".safetensors" and stored_architecture(path):
+            return Weights.load(path)
+        return import_checkpoint(path, read_architecture(model))
     architecture = read_architecture(model)
-    architecture.create(device="meta")  # Refuses what we cannot control before anything large is downloaded.
     repository = model
     if _is_timm_name(model):
         config = timm.get_pretrained_cfg(model.removeprefix("timm/"))
@@ -43,18 +44,18 @@ def read_weights(model: str, checkpoint: str | None = None) -> Weights:
     return import_checkpoint(model_file(repository, *WEIGHT_FILES), architecture)
 
 
-def resolve_backbone(model: str, checkpoint: str | None, image_size: int, workdir: Workdir) -> Backbone:
+def read_backbone(model: str, checkpoint: str | None, image_size: int, workdir: Workdir) -> Backbone:
     """Read the weights, leave a copy in the cache, and name them by content."""
     weights = read_weights(model, checkpoint)
-    depth = len(weights.architecture.create(image_size, device="meta").blocks)
-    backbone = Backbone.checked(
-        {
-            "model": str(Path(model).resolve()) if Path(model).is_dir() else model,
-            "checkpoint": checkpoint and str(Path(checkpoint).resolve()),
-            "digest": weights.digest(),
-            "depth": depth,
-            "image_size": image_size,
-        }
+    network = {name: each for name, each in weights.tensors.items() if not name.startswith(HOOK_PREFIX)}
+    encoder: Any = Weights(weights.architecture, network).build(image_size)
+    backbone = Backbone(
+        model=str(Path(model).resolve()) if Path(model).is_dir() else model,
+        checkpoint=checkpoint and str(Path(checkpoint).resolve()),
+        digest=weights.digest(),
+        depth=encoder.depth,
+        image_size=image_size,
+        **({"heads": encoder.heads} if isinstance(encoder, Vit) else {"kind": encoder.kind}),
     )
     workdir.cache.fetch("weights", f"{backbone.digest}.safetensors", weights.save)
     return backbone
@@ -77,6 +78,10 @@ def method_weights(method: Method, workdir: Workdir) -> Weights:
     if method.training is None:
         return initial_weights(method.backbone, workdir)
     return Weights.load(trained_file(method, workdir))
+
+
+def build_encoder(method: Method, workdir: Workdir) -> Encoder:
+    return method_weights(method, workdir).build(method.backbone.image_size, method.hook)
 
 
 def trained_file(method: Method, workdir: Workdir) -> Path:

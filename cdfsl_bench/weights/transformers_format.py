@@ -38,7 +38,7 @@ def read_architecture(model: str) -> Architecture:
     if kind not in MODEL_TYPES or config.get("use_swiglu_ffn"):
         raise InputError(
             f'"{model}" is a "{kind}" model. In transformers\' format we read ViT and DINOv2 without SwiGLU; '
-            "give any other plain ViT by its timm name."
+            "give any other model by its timm name."
         )
     statistics = _read_json(model, "preprocessor_config.json")
     try:

@@ -12,7 +12,8 @@ from cdfsl_bench.encoder.vit import Vit
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.method import Adjustment, Readout
 from cdfsl_bench.weights.hub import model_file
-from cdfsl_bench.weights.library import WEIGHT_FILES, read_weights, resolve_backbone
+from cdfsl_bench.weights.identity import resolve_backbone
+from cdfsl_bench.weights.library import WEIGHT_FILES, read_weights
 from tests.encoder.reference import MEAN, STD, plain_rollout, random_pixels
 
 SMALL = {"img_size": 16, "patch_size": 4, "embed_dim": 24, "depth": 2, "num_heads": 3, "num_classes": 0}

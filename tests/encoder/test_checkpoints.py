@@ -11,7 +11,8 @@ import torch
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.weights.checkpoint import METADATA_KEY, Architecture
 from cdfsl_bench.weights.foreign import import_checkpoint
-from cdfsl_bench.weights.library import initial_weights, read_weights, resolve_backbone
+from cdfsl_bench.weights.identity import resolve_backbone
+from cdfsl_bench.weights.library import initial_weights, read_weights
 from tests.tiny import DIM, SIZE
 
 

@@ -82,9 +82,9 @@ def test_chunks_of_episodes_change_nothing(scope, tiny_method, pool, protocol, w
 )
 def test_a_scope_trains_its_own_weights_in_fp32(options, changed, precision, make_tuner, episode):
     tuner = make_tuner(precision, lr=1e-6, **options)
-    before = {name: tensor.clone() for name, tensor in tuner.vit.net.state_dict().items()}
+    before = {name: tensor.clone() for name, tensor in tuner.encoder.net.state_dict().items()}
     tuner.logits(*episode, 0, flips=True)
-    after = tuner.vit.net.state_dict()
+    after = tuner.encoder.net.state_dict()
     moved = {".".join(name.split(".")[:2]) for name in before if not torch.equal(before[name], after[name])}
     assert {name.removesuffix(".weight").removesuffix(".bias") for name in moved} == set(changed.split())
     assert {tensor.dtype for tensor in after.values()} == {torch.float32}
@@ -132,7 +132,7 @@ def test_a_set_without_flips_is_never_mirrored(tiny_method, pool, protocol, work
 
 def test_a_nan_loss_is_no_score(make_tuner, episode):
     tuner = make_tuner(scope="last")
-    tuner.vit.net.blocks[0].mlp.fc1.bias[0] = torch.nan
+    tuner.encoder.net.blocks[0].mlp.fc1.bias[0] = torch.nan
     with pytest.raises(WorkError, match="NaN"):
         tuner.logits(*episode, 0, flips=True)
 
@@ -144,7 +144,7 @@ def test_running_out_of_memory_accumulates_the_same_gradients(make_tuner, episod
                 raise torch.OutOfMemoryError
 
         tuner = make_tuner(scope="tau")
-        tuner.vit.register_forward_pre_hook(check)
+        tuner.encoder.register_forward_pre_hook(check)
         return tuner.logits(*episode, 0, flips=True)
 
     torch.testing.assert_close(short_of_memory(2), short_of_memory(100), atol=1e-3, rtol=0)

@@ -23,7 +23,7 @@ def make_trainer(weights):
 
 
 def gradients(trainer):
-    return {name: each.grad for name, each in trainer.vit.net.named_parameters()}
+    return {name: each.grad for name, each in trainer.encoder.net.named_parameters()}
 
 
 def run_out_of_memory_above(trainer, images):
@@ -41,7 +41,7 @@ def test_an_abandoned_blocks_queries_and_keys_get_no_gradient_but_its_values_do(
 ):
     trainer = make_trainer(precision)
     trainer.step(IMAGES, LABELS, Adjustment(tau={abandoned: 0}))
-    for index, block in enumerate(trainer.vit.net.blocks):
+    for index, block in enumerate(trainer.encoder.net.blocks):
         moved = [bool(part.any()) for part in block.attn.qkv.weight.grad.chunk(3)]
         assert moved == [index != abandoned, index != abandoned, True]
 
@@ -50,11 +50,11 @@ def test_an_abandoned_blocks_queries_and_keys_get_no_gradient_but_its_values_do(
 def test_gradients_equal_timms_with_the_attention_scale_zeroed(make_trainer, abandoned):
     ours, plain = make_trainer(), make_trainer()
     loss = ours.step(IMAGES, LABELS, Adjustment(tau=dict.fromkeys(abandoned, 0)))
-    for index, block in enumerate(plain.vit.net.blocks):
+    for index, block in enumerate(plain.encoder.net.blocks):
         block.attn.fused_attn = False
         block.attn.scale *= index not in abandoned
     images = torch.tensor((IMAGES.numpy() / 255 - MEAN) / STD).float().permute(0, 3, 1, 2)
-    expected = functional.cross_entropy(plain.classifier(plain.vit.net(images)), LABELS)
+    expected = functional.cross_entropy(plain.classifier(plain.encoder.net(images)), LABELS)
     expected.backward()
     torch.testing.assert_close(loss, expected.detach())
     torch.testing.assert_close(gradients(ours), gradients(plain), atol=1e-5, rtol=1e-3)
@@ -64,7 +64,7 @@ def test_gradients_equal_timms_with_the_attention_scale_zeroed(make_trainer, aba
 def test_a_step_of_one_millionth_moves_the_weights_by_as_much(make_trainer, weights, precision):
     trainer = make_trainer(precision, backbone_lr=1e-6)
     trainer.step(IMAGES, LABELS, Adjustment())
-    for name, after in trainer.vit.net.state_dict().items():
+    for name, after in trainer.encoder.net.state_dict().items():
         # Adam's first step has the size of its rate.
         assert (after - weights.tensors[name]).abs().median() == pytest.approx(1e-6, rel=0.1), name
 

@@ -31,10 +31,13 @@ class Linear:
 Fit = Callable[[Tensor, Tensor], Linear]
 
 
+def even_members(ways: int, shots: int, like: Tensor) -> Tensor:
+    return torch.eye(ways, dtype=like.dtype, device=like.device).repeat_interleave(shots, dim=1) / shots
+
+
 def on_episodes(fit: Fit) -> Callable[[Tensor, Tensor], Tensor]:
     def head(support: Tensor, query: Tensor) -> Tensor:
         _, ways, shots, _ = support.shape
-        members = torch.eye(ways, dtype=support.dtype, device=support.device).repeat_interleave(shots, dim=1)
-        return fit(support.flatten(1, 2), members / shots)(query)
+        return fit(support.flatten(1, 2), even_members(ways, shots, support))(query)
 
     return head

@@ -1,22 +1,34 @@
 """A search space as a list of dimensions, and a point in it as method options."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from statistics import fmean
 from typing import Any
 
+import numpy as np
+
+from cdfsl_bench.records.base import Record
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.method import OPTIONS, Method, Readout, check_block, paper_adjustment
 from cdfsl_bench.records.space import Numbers
 from cdfsl_bench.records.spec import SearchSpec
+from cdfsl_bench.records.text import flow
 
 PAPER_ABANDONMENT = 0.8
+# One dimension at a time, a range is tried at this many evenly spaced values at most.
+GRID = 21
+# Lists up to this long are tried whole in the first pass.
+SHORT_LIST = 4
 
 Point = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Dimension:
-    """A choice, or else a range. `rest` is the value nearest to what the sweep's `method` fixes."""
+    """A choice, or else a range. `rest` is the value nearest to what the sweep's `method` fixes.
+
+    A choice that is neither a number nor a name stands as its text, and `meanings` leads back to it.
+    """
 
     name: str
     rest: Any
@@ -24,6 +36,7 @@ class Dimension:
     low: float = 0.0
     high: float = 0.0
     blocks: tuple[int, ...] = ()
+    meanings: dict[str, Any] = field(default_factory=dict)
 
     def nearest(self, value: Any) -> Any:
         if not self.choices:
@@ -36,12 +49,25 @@ class Dimension:
     def numeric(self) -> bool:
         return all(isinstance(choice, float) for choice in self.choices)
 
+    def values(self) -> list[Any]:
+        return list(self.choices or np.linspace(self.low, self.high, GRID).round(6).tolist())
+
+    def first_values(self) -> list[Any]:
+        """Halfway from the resting value to each end; where it rests at one end, halfway and the other end."""
+        values = self.values()
+        if not self.numeric or len(values) <= SHORT_LIST:
+            return values
+        ends = [end for end in (min(values), max(values)) if end != self.rest]
+        wanted = [(self.rest + end) / 2 for end in ends] + (ends if len(ends) == 1 else [])
+        return [min(values, key=lambda value: abs(value - each)) for each in wanted]
+
 
 @dataclass(frozen=True)
 class Dimensions:
     """In the order in which a blockwise search takes them."""
 
     items: tuple[Dimension, ...]
+    # The blocks that run: those up to the highest that a feature reads.
     depth: int
     # For a dimension that counts only while another is switched on: that one's name and its off value.
     switches: dict[str, tuple[str, Any]]
@@ -50,17 +76,25 @@ class Dimensions:
         return next(each for each in self.items if each.name == name)
 
     @property
+    def rest(self) -> Point:
+        return {each.name: each.rest for each in self.items}
+
+    @property
     def size(self) -> float:
         return math.prod(len(each.choices) or math.inf for each in self.items)
 
     def options(self, point: Point) -> dict[str, Any]:
         tau = {block: point[each.name] for each in self.items for block in each.blocks}
-        return {"tau": tau} | {each.name: point[each.name] for each in self.items if not each.blocks}
+        others = {
+            each.name: each.meanings.get(point[each.name], point[each.name])
+            for each in self.items
+            if not each.blocks
+        }
+        return {"tau": tau} | others
 
     def starting_points(self) -> list[Point]:
         """The baseline, tau = 0 in the last block and the paper's recipe, as far as the space holds them."""
-        paper = paper_adjustment(self.depth)
-        rest = {each.name: each.rest for each in self.items}
+        paper, rest = paper_adjustment(self.depth), self.rest
         last = {each.name: each.nearest(0) for each in self.items if self.depth - 1 in each.blocks}
         recipe = {each.name: each.nearest(0.3) for each in self.items if paper.tau.keys() & set(each.blocks)}
         for name, value in (("abandonment", PAPER_ABANDONMENT), ("mask_cls_from", paper.mask_cls_from)):
@@ -68,6 +102,30 @@ class Dimensions:
                 recipe[name] = self[name].nearest(value)
         points = [rest, rest | last, rest | recipe]
         return [point for index, point in enumerate(points) if point not in points[:index]]
+
+    def first_pass(self) -> int:
+        """The trials in which a blockwise search tries every dimension once."""
+        starts = self.starting_points()
+        probes = (set(each.first_values()) - {point[each.name] for point in starts} for each in self.items)
+        return len(starts) + sum(map(len, probes))
+
+    def besides_tau(self, rest: Point | None = None) -> "Dimensions":
+        """What Optuna proposes where tau is fitted by gradient: before the fit, or after it, from the point `rest`."""
+        others = [each for each in self.items if not each.blocks]
+        if rest is not None:
+            # Temperatures are fitted to one checkpoint, so the search stays with it.
+            others = [
+                replace(each, rest=rest[each.name])
+                for each in others
+                if OPTIONS[each.name].section != "training"
+            ]
+        return replace(self, items=tuple(others))
+
+    def most_trials(self, sampler: str) -> float:
+        """A grid ends when it is used up, and a gradient search when nothing is left to try beside its fit."""
+        if sampler == "gradient":
+            return self.besides_tau().first_pass() + self.besides_tau(self.rest).size
+        return self.size if sampler == "grid" else math.inf
 
     def blocks_to_keep(self, probed: str | None) -> tuple[int, ...]:
         """The blocks whose input later trials are likely to share with this one."""
@@ -80,42 +138,34 @@ class Dimensions:
         return tuple(sorted({top} | {block for block in firsts if block < top}))
 
 
-def build_dimensions(search: SearchSpec, fixed: Method, readout: Readout) -> Dimensions:
-    """Refuses a dimension that cannot change the score."""
-    space, depth = search.space, fixed.backbone.depth
+def build_dimensions(search: SearchSpec, fixed: Method, readout: Readout, top: int) -> Dimensions:
+    """Refuses a dimension that cannot change the score. `top` is the highest block that a feature reads."""
+    space = search.space
     searched = [name for name, option in OPTIONS.items() if option.searchable and getattr(space, name)]
     current = {name: fixed.value(name) for name in OPTIONS} | readout.model_dump()
 
-    def dimension(
-        name: str, values: Numbers | tuple[Any, ...], now: Any, blocks: tuple[int, ...] = ()
-    ) -> Dimension:
-        if isinstance(values, Numbers):
-            shape = Dimension(name, None, values.choices(), values.low or 0.0, values.high or 0.0)
-        else:
-            shape = Dimension(name, None, values)
-        if len(shape.choices) == 1:
-            raise InputError(
-                f"search.space.{name} has one value, so it cannot change the score. Fix it under `method`."
-            )
-        return Dimension(name, shape.nearest(now), shape.choices, shape.low, shape.high, blocks)
-
     def named(*sections: str) -> list[Dimension]:
         names = [name for section in sections for name in searched if OPTIONS[name].section == section]
-        return [dimension(name, getattr(space, name), current[name]) for name in names]
+        return [_dimension(name, getattr(space, name), current[name]) for name in names]
 
     taus = []
     if space.tau:
-        for group in sorted(space.tau.blocks or [(block,) for block in range(depth)], key=min, reverse=True):
-            check_block(max(group), depth, "search.space.tau.blocks")
-            name = "tau." + "+".join(map(str, sorted(group)))
-            taus.append(dimension(name, space.tau, fixed.adjustment.at(group[0])[0], group))
-    for block in space.mask_cls_from:
-        check_block(block or 0, depth, "search.space.mask_cls_from")
+        fixed.backbone.need_attention("search.space.tau")
+        for group in sorted(
+            space.tau.blocks or [(block,) for block in range(top + 1)], key=min, reverse=True
+        ):
+            check_block(max(group), fixed.backbone.depth, "search.space.tau.blocks")
+            if min(group) > top:
+                raise InputError(
+                    f"tau in block {min(group)} cannot change the score, since the feature ends at block {top}."
+                )
+            now = fmean(np.atleast_1d(fixed.adjustment.at(group[0])[0]))
+            taus.append(_dimension("tau." + "+".join(map(str, sorted(group))), space.tau, now, group))
 
     faithfulness = search.objective == "faithfulness"
-    if faithfulness and (space.head or space.readout_weight):
+    if faithfulness and (space.head or space.readout_weight or space.features):
         raise InputError(
-            "faithfulness uses CLS prototypes, so head and readout_weight cannot change it. Remove them."
+            "faithfulness uses prototypes, so head, features and readout_weight cannot be searched for it. Remove them."
         )
     switches: dict[str, tuple[str, Any]] = {}
     for name in searched:
@@ -138,4 +188,29 @@ def build_dimensions(search: SearchSpec, fixed: Method, readout: Readout) -> Dim
     items = (*named("training", ""), *taus[:1], *named("readout", "adjustment"), *taus[1:])
     if search.sampler == "grid" and (ranges := [each.name for each in items if not each.choices]):
         raise InputError(f"a grid needs a list or a step for every dimension, and {ranges[0]} has neither.")
-    return Dimensions(items, depth, switches)
+    if search.sampler == "gradient" and (faithfulness or not taus or taus[0].choices):
+        raise InputError(
+            "sampler: gradient fits tau for accuracy, within a range without steps. "
+            "Give one, such as tau: {low: 0, high: 3}, or use another sampler."
+        )
+    return Dimensions(items, top + 1, switches)
+
+
+def _dimension(
+    name: str, values: Numbers | tuple[Any, ...], now: Any, blocks: tuple[int, ...] = ()
+) -> Dimension:
+    if isinstance(values, Numbers):
+        shape = Dimension(name, None, values.choices(), values.low or 0.0, values.high or 0.0, blocks)
+    else:
+        written = (each.written() if isinstance(each, Record) else each for each in values)
+        labelled = {_label(each): each for each in written}
+        shape = Dimension(name, None, tuple(labelled), meanings=labelled)
+    if len(shape.choices) == 1:
+        raise InputError(
+            f"search.space.{name} has one value, so it cannot change the score. Fix it under `method`."
+        )
+    return replace(shape, rest=shape.nearest(_label(now)))
+
+
+def _label(value: Any) -> Any:
+    return flow(value, 12) if isinstance(value, dict) else value

@@ -1,5 +1,6 @@
 """Reading a sweep file, with `--set` and `--target` applied and every path made absolute."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import resources
@@ -66,7 +67,9 @@ def read_sweep(
 
 def _refuse_flags_as_numbers(value: Any, where: str) -> None:
     """Left alone, `tau: {11: true}` would be read as 1."""
-    if isinstance(value, bool) and not where.endswith((".trained.", ".skip_damaged.")):
+    if re.search(r"\.(trained|skip_damaged)\.(\d+\.)?$|\.(hook|head|training_loss)\.(?!\d+\.$).", where):
+        return  # These are flags, or a plug-in's own keywords.
+    if isinstance(value, bool):
         raise InputError(f"{where[:-1]}: needs a number or text, not {str(value).lower()}.")
     if isinstance(value, dict | list):
         for name, inner in value.items() if isinstance(value, dict) else enumerate(value):
@@ -95,10 +98,18 @@ def _with_absolute_paths(spec: SweepSpec, folder: Path, typed: set[str]) -> Swee
     def data_at(data: Data) -> Data:
         return locate(data, base(data.data))
 
+    def path_at(name: str, text: Any) -> Any:
+        is_path = isinstance(text, str) and (
+            name == "checkpoint" or (name == "model" and file_at(text).is_dir())
+        )
+        return str(file_at(text)) if is_path else text
+
     def weights_at(section: Any) -> Any:
-        changes = {"checkpoint": str(file_at(section.checkpoint))} if section.checkpoint else {}
-        if "model" in section.model_fields_set and file_at(section.model).is_dir():
-            changes["model"] = str(file_at(section.model))
+        changes = {name: path_at(name, getattr(section, name)) for name in section.model_fields_set}
+        if "vary" in changes:
+            changes["vary"] = {
+                name: [path_at(name, each) for each in values] for name, values in section.vary.items()
+            }
         return section.replace(**changes)
 
     return spec.replace(

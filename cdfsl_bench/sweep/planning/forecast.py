@@ -5,21 +5,24 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import timedelta
+from typing import Any
 
 import numpy as np
 
 from cdfsl_bench.encoder.hardware import pick_device, prepare_process
 from cdfsl_bench.fewshot.evaluator import Evaluator
 from cdfsl_bench.fewshot.tally import count_episodes
-from cdfsl_bench.records.method import Adjustment, Readout
+from cdfsl_bench.fewshot.temperatures import IMAGES_SEEN
+from cdfsl_bench.records.method import TRAINING_OPTIONS, Method
+from cdfsl_bench.records.text import describe
 from cdfsl_bench.store import results, sweeps
 from cdfsl_bench.store.database import Database
 from cdfsl_bench.store.tables import TrialRow
 from cdfsl_bench.sweep.planning.plan import Evaluation, Plan, name_training, training_jobs
 
-# In passes of one image through the backbone: a step with gradients, and one image's faithfulness.
-TRAINING_PASSES = 3.5
-FAITHFULNESS_PASSES = 15
+# In passes of one image through the backbone: a step with gradients, one for tau alone, and one image's faithfulness.
+TRAINING_PASSES, FITTING_PASSES, FAITHFULNESS_PASSES = 3.5, 2.3, 15
+NETWORK_OPTIONS = {*TRAINING_OPTIONS, "model", "checkpoint", "image_size", "precision", "hook"}
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,9 @@ class Item:
     count: int
     cached: int
     seconds: float
+    # The rows of the table that it serves, and its settings.
+    rows: list[str]
+    options: dict[str, Any]
 
 
 def forecast(plan: Plan, database: Database) -> list[Item]:
@@ -37,93 +43,138 @@ def forecast(plan: Plan, database: Database) -> list[Item]:
         run = sweeps.find_run(session, plan.spec.name, plan.key)
         plan.settle_precision(run.precision if run else None)
         trials = sweeps.list_trials(session, run.id) if run else []
-        cells = plan.fixed_evaluations()
-        stored = results.stored_keys(session, (cell.key for cell in cells))
-    work = [*_training(plan, cells, stored), *_searches(plan, trials), *_rows(plan, cells, stored)]
-    pace = _seconds_per_pass(plan) if any(passes for *_, passes in work) else 0
-    return [Item(name, count, cached, round(passes * pace, 1)) for name, count, cached, passes in work]
-
-
-def describe(items: list[Item]) -> str:
-    def line(name: str, count: object, cached: object, time: object) -> str:
-        return f"{name:<{width}}  {count:>6}  {cached:>6}  {time!s:>10}"
-
-    width = max(len(item.name) for item in items)
-    total = timedelta(seconds=round(sum(item.seconds for item in items)))
-    rows = [
-        line(each.name, each.count, each.cached, timedelta(seconds=round(each.seconds))) for each in items
+        table = plan.fixed_evaluations()
+        stored = results.stored_keys(session, (each.key for each in table))
+    clock = _Clock(plan)
+    return [
+        *_training(plan, table, stored, clock),
+        *_searches(plan, trials, clock),
+        *_rows(plan, table, stored, clock),
     ]
-    summary = (
-        f"About {total} on this machine, scaled from a few timed batches. Start-up and decoding come on top."
+
+
+def lay_out(items: list[Item]) -> str:
+    width = max(len(item.name) for item in items)
+
+    def line(name: str, count: object, cached: object, time: object, details: str) -> str:
+        return f"{name:<{width}}  {count:>6}  {cached:>6}  {time!s:>10}  {details}"
+
+    lines = [line("job", "count", "cached", "time", "settings")]
+    for item in items:
+        serves = "" if item.name == f"evaluate {item.rows[0]}" else f"; for {', '.join(item.rows)}"
+        lines.append(
+            line(
+                item.name,
+                item.count,
+                item.cached,
+                timedelta(seconds=round(item.seconds)),
+                describe(item.options) + serves,
+            )
+        )
+    total = timedelta(seconds=round(sum(item.seconds for item in items)))
+    return "\n".join(
+        [
+            *lines,
+            "",
+            f"About {total} on this machine, scaled from a few timed batches. Start-up and decoding come on top.",
+        ]
     )
-    return "\n".join([line("job", "count", "cached", "time"), *rows, "", summary])
 
 
-Work = Iterator[tuple[str, int, int, float]]
+class _Clock:
+    """Times a few batches of each backbone that has work left."""
+
+    def __init__(self, plan: Plan) -> None:
+        prepare_process()
+        self._evaluator = Evaluator(plan.workdir, pick_device())
+        self._paces: dict[str, float] = {}
+
+    def seconds(self, method: Method, passes: float) -> float:
+        backbone = method.backbone
+        if passes and backbone.key not in self._paces:
+            # A hook stays, since a checkpoint may hold its parameters.
+            plain = Method(backbone=backbone, precision=method.precision, hook=method.hook)
+            extractor = self._evaluator.extractor(plain)
+            pixels = np.zeros(
+                (2 * extractor.batch_size, backbone.image_size, backbone.image_size, 3), np.uint8
+            )
+            for _ in range(2):  # The first round warms up.
+                started = time.perf_counter()
+                extractor.features(pixels, plain).cpu()
+            self._paces[backbone.key] = (time.perf_counter() - started) / len(pixels)
+        return round(passes * self._paces.get(backbone.key, 0), 1)
 
 
-def _training(plan: Plan, cells: list[Evaluation], stored: set[str]) -> Work:
-    searched = plan.searched_methods()
-    wanted = training_jobs(searched + [cell.method for cell in cells if cell.key not in stored])
-    for key, method in training_jobs(searched + [cell.method for cell in cells]).items():
+def _training(plan: Plan, table: list[Evaluation], stored: set[str], clock: _Clock) -> Iterator[Item]:
+    searched, base = plan.searched_methods(), plan.rows.pretrained()
+    wanted = training_jobs(searched + [each.method for each in table if each.key not in stored])
+    for key, method in training_jobs(searched + [each.method for each in table]).items():
         assert method.training is not None and plan.source_pool is not None
         done = key not in wanted or plan.workdir.find_trained(key) is not None
-        passes = TRAINING_PASSES * method.training.epochs * len(plan.source_pool)
-        yield name_training(method), 1, int(done), 0 if done else passes
+        passes = 0 if done else TRAINING_PASSES * method.training.epochs * len(plan.source_pool)
+        rows = list(dict.fromkeys(each.entry.name for each in table if each.method.weights_key == key))
+        rows += ["tuned"] * (key in training_jobs(searched))
+        options = {name: value for name, value in method.options(base).items() if name in NETWORK_OPTIONS}
+        yield Item(name_training(method), 1, int(done), clock.seconds(method, passes), rows, options)
 
 
-def _searches(plan: Plan, trials: list[TrialRow]) -> Work:
+def _searches(plan: Plan, trials: list[TrialRow], clock: _Clock) -> Iterator[Item]:
     search, dimensions = plan.spec.search, plan.dimensions
     if search is None or dimensions is None:
         return
-    seeds = len(plan.trial_methods(dimensions.starting_points()[0]))
+    methods = plan.trial_methods(dimensions.rest)
     # Blocks below the lowest searched one are reused, and a blockwise trial starts halfway up on average.
     share = (1 - dimensions.blocks_to_keep(None)[0] / dimensions.depth) * (
         0.6 if search.sampler == "blockwise" else 1
     )
     for study in plan.studies:
-        done = sum(row.study == study.name and row.state != "running" for row in trials)
-        left = max(plan.trials_per_study - done, 0)
-        trial = share * sum(len(pool.images) for pool in study.pools)
+        done = sum(row.study == study.name and row.state in ("complete", "pruned") for row in trials)
+        left, images = max(plan.trials_per_study - done, 0), sum(len(pool.images) for pool in study.pools)
+        passes = left * share * images
         report = sum(len(column.pool) for column in plan.columns_of(study))
+        if search.sampler == "gradient":
+            passes = 2 * images + FITTING_PASSES * IMAGES_SEEN / len(methods)
         if plan.faithfulness:
-            trial = FAITHFULNESS_PASSES * sum(
-                each.episodes for pool in study.pools for each in pool.samplings
+            passes = (
+                left
+                * FAITHFULNESS_PASSES
+                * sum(each.episodes for pool in study.pools for each in pool.samplings)
             )
-            episodes = sum(each.episodes for column in plan.columns_of(study) for each in column.protocols)
-            report = 4 * FAITHFULNESS_PASSES * episodes
-        passes = seeds * (left * trial + report) if left else 0
-        yield f"search {study.name}, and its winner", done + left, done, passes
+            report = (
+                4
+                * FAITHFULNESS_PASSES
+                * sum(each.episodes for column in plan.columns_of(study) for each in column.samplings)
+            )
+        seconds = clock.seconds(methods[0], len(methods) * (passes + report) if left else 0)
+        rows = dict.fromkeys(each.entry.name for each in plan.tuned_evaluations(study, dimensions.rest, 0))
+        options = methods[0].options(plan.rows.pretrained())
+        yield Item(f"search {study.name}, and its winner", done + left, done, seconds, list(rows), options)
 
 
-def _rows(plan: Plan, cells: list[Evaluation], stored: set[str]) -> Work:
+def _rows(plan: Plan, table: list[Evaluation], stored: set[str], clock: _Clock) -> Iterator[Item]:
     rows, counted = defaultdict(list), set()
-    for cell in cells:
-        rows[cell.entry.name].append(cell)
+    for each in table:
+        rows[each.entry.name].append(each)
     for name, row in rows.items():
         passes = 0.0
-        for cell in row:
-            method, protocol = cell.method, cell.protocol
-            features = method.features_name(cell.pool.key, protocol.preprocessing)
-            job = cell.key if method.finetune else features
-            if cell.key in stored or job in counted:
+        for each in row:
+            method, protocol = each.method, each.protocol
+            shared = method.pass_key(each.pool.key, protocol.preprocessing)
+            job = each.key if method.finetune else shared
+            if each.key in stored or job in counted:
                 continue
             counted.add(job)
             if method.finetune:
                 per_class = TRAINING_PASSES * method.finetune.steps * protocol.shots + protocol.queries
                 passes += count_episodes(method, protocol) * protocol.ways * per_class
-            elif not plan.workdir.cache.find("features", features):
-                passes += len(cell.pool)
-        yield f"evaluate {name}", len(row), sum(cell.key in stored for cell in row), passes
-
-
-def _seconds_per_pass(plan: Plan) -> float:
-    prepare_process()
-    method = plan.rows.pretrained()
-    extractor = Evaluator(plan.workdir, pick_device()).extractor(method)
-    size = method.backbone.image_size
-    pixels = np.zeros((2 * extractor.batch_size, size, size, 3), np.uint8)
-    for _ in range(2):  # The first round warms up.
-        started = time.perf_counter()
-        extractor.features(pixels, Adjustment(), Readout()).cpu()
-    return (time.perf_counter() - started) / len(pixels)
+            elif not plan.workdir.cache.find("features", f"{shared}.safetensors"):
+                passes += len(each.pool)
+        method, cached = row[0].method, sum(each.key in stored for each in row)
+        yield Item(
+            f"evaluate {name}",
+            len(row),
+            cached,
+            clock.seconds(method, passes),
+            [name],
+            method.options(plan.rows.pretrained()),
+        )

@@ -4,33 +4,24 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from cdfsl_bench.cache import Workdir
 from cdfsl_bench.data import ImageSet
-from cdfsl_bench.data.pools import split_for_search
-from cdfsl_bench.fewshot.episodes import check_pool, make_protocol
+from cdfsl_bench.fewshot.episodes import make_protocol
 from cdfsl_bench.methods import Builder
 from cdfsl_bench.records.base import key_of
-from cdfsl_bench.records.data import Data
 from cdfsl_bench.records.errors import InputError
-from cdfsl_bench.records.method import OPTIONS, Method, Readout
-from cdfsl_bench.records.protocol import Protocol, Sampling
+from cdfsl_bench.records.features import METRIC_HEAD, Metric, Part
+from cdfsl_bench.records.method import OPTIONS, Method, Readout, check_mappable
+from cdfsl_bench.records.protocol import REPORT_POOLS, Protocol, Sampling
 from cdfsl_bench.records.result import Entry, result_key
-from cdfsl_bench.records.spec import SweepSpec
+from cdfsl_bench.sweep.planning.columns import ReportPool, report_pools
 from cdfsl_bench.sweep.planning.dimensions import Dimensions, Point, build_dimensions
 from cdfsl_bench.sweep.planning.file import SweepFile
 from cdfsl_bench.sweep.planning.rows import NamedMethod, Rows
-from cdfsl_bench.sweep.planning.selection import Study, build_studies, check_disjoint
+from cdfsl_bench.sweep.planning.selection import Study, build_studies
 
-
-@dataclass(frozen=True, eq=False)
-class ReportPool:
-    """A pool that results are reported on, with a protocol for each shot count. `entry` lacks only a name."""
-
-    entry: Entry
-    pool: ImageSet
-    protocols: tuple[Protocol, ...]
+# The first release did not have these rows, so they are no part of a run's key.
+LATER_ROWS = ("multi-block", "learned-metric", "tuned+metric")
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,11 +50,13 @@ class Plan:
             source.standard if source and spec.source and not spec.source.images_per_class else None
         )
 
-        options = spec.protocol.model_dump(exclude={"shots", "pool"})
+        options = spec.protocol.model_dump(exclude={"shots", "pool", "groups"})
         samplings = [Sampling(shots=shots, **options) for shots in spec.protocol.shots]
-        self.columns = _columns(spec, samplings, targets, source, self.source_pool)
+        self.columns = report_pools(spec, samplings, targets, source, self.source_pool)
         self.studies: list[Study] = (
-            build_studies(spec.search, samplings, targets, source) if spec.search else []
+            build_studies(spec.search, samplings, spec.protocol.groups, targets, source)
+            if spec.search
+            else []
         )
         self.rows = Rows(spec, builder)
         self.dimensions = self._check_search()
@@ -75,21 +68,17 @@ class Plan:
 
     @property
     def trials_per_study(self) -> int:
-        """A grid ends when it is used up."""
-        search = self.spec.search
-        if search is None or self.dimensions is None:
+        if self.spec.search is None or self.dimensions is None:
             return 0
-        return int(min(search.trials, self.dimensions.size)) if search.sampler == "grid" else search.trials
+        return int(min(self.spec.search.trials, self.dimensions.most_trials(self.spec.search.sampler)))
 
     def settle_precision(self, known: str | None) -> None:
         """`known` is what an earlier start or the cluster's nodes chose. Without it, `auto` looks at this machine."""
         precision = known or self.spec.backbone.precision
         if precision == "auto":
-            from cdfsl_bench.encoder.hardware import native_precision, pick_device
+            from cdfsl_bench.encoder.hardware import likely_device, native_precision
 
-            precision = native_precision(
-                "auto", pick_device("cpu" if self.spec.resources.gpus_per_trial == 0 else "auto")
-            )
+            precision = native_precision(likely_device(gpus=self.spec.resources.gpus_per_trial != 0))
         self.builder.precision = precision
 
     def trial_methods(self, point: Point) -> tuple[Method, ...]:
@@ -108,28 +97,71 @@ class Plan:
         )
 
     def fixed_evaluations(self) -> list[Evaluation]:
+        """Every cell of the table that does not wait for a search."""
         rows = [] if self.faithfulness else self.rows.fixed_rows()
-        return [each for row in rows for each in self._evaluations(row, self.columns)]
+        fixed = [each for row in rows for each in self._evaluations(row, self.columns)]
+        for study in self.studies:
+            fixed += self._with_metric("learned-metric", [self.rows.multi_block()], study)
+        return fixed
 
     def tuned_evaluations(self, study: Study, point: Point, trial_id: int) -> list[Evaluation]:
         assert self.spec.search is not None
-        methods = self.trial_methods(point)
-        marks = {"selection": self.spec.search.selection, "trial_id": trial_id}
+        methods, selection = self.trial_methods(point), self.spec.search.selection
+        marks = {
+            "selection": selection,
+            "trial_id": trial_id,
+            "labels": study.labels if selection in REPORT_POOLS else None,
+        }
         source = [column for column in self.columns if column.entry.role == "source"]
         # Several winners meet on the source's classes, and need a name each there.
         name = "tuned" if len(self.studies) == 1 else f"tuned for {study.name}"
+        return [
+            *self._evaluations(NamedMethod("tuned", methods), self.columns_of(study), **marks),
+            *self._evaluations(NamedMethod(name, methods), source, **marks),
+            *self._with_metric("tuned+metric", methods, study, **marks),
+        ]
+
+    def _with_metric(
+        self, name: str, methods: Sequence[Method], study: Study, **marks: Any
+    ) -> list[Evaluation]:
+        """The methods' features under a metric from the study's search pool, where that has the target's labels."""
+        search = self.spec.search
+        if (
+            search is None
+            or search.selection not in REPORT_POOLS
+            or self.faithfulness
+            or name in self.spec.methods
+        ):
+            return []
+        [column], [pool] = self.columns_of(study), study.pools
+        cut = {
+            "selection": search.selection,
+            "seed": self.spec.protocol.seed,
+            "images_per_class": search.images_per_class,
+        }
+        metric = Metric(pool=pool.images.key, images=len(pool.images), data=column.entry.data, **cut)
+        row = NamedMethod(name, tuple(each.replace(metric=metric, head=METRIC_HEAD) for each in methods))
         return self._evaluations(
-            NamedMethod("tuned", methods), self.columns_of(study), **marks
-        ) + self._evaluations(NamedMethod(name, methods), source, **marks)
+            row, [column], **{"selection": search.selection, "labels": metric.images} | marks
+        )
 
     def columns_of(self, study: Study) -> list[ReportPool]:
         return [column for column in self.columns if column.entry.dataset in study.reported_on]
+
+    def searched_parts(self) -> frozenset[Part] | None:
+        """Where trials can differ in their feature or head alone: what a pass must give to serve them all."""
+        space = self.spec.search.space if self.spec.search else None
+        if space is None or not (space.features or space.head):
+            return None
+        return frozenset(
+            part for each in space.features for part in self.rows.with_fixed({"features": each})[0].parts
+        )
 
     def searched_methods(self) -> list[Method]:
         """One method for each checkpoint that a trial can ask for, the first trial's first."""
         if self.dimensions is None:
             return []
-        rest = self.dimensions.starting_points()[0]
+        rest = self.dimensions.rest
         shares = self.dimensions["abandonment"].choices if "abandonment" in rest else ()
         points = [rest, *(rest | {"abandonment": share} for share in shares)]
         return [method for point in points for method in self.trial_methods(point)]
@@ -137,9 +169,14 @@ class Plan:
     def _evaluations(self, row: NamedMethod, columns: Iterable[ReportPool], **marks: Any) -> list[Evaluation]:
         marks |= {"name": row.name, "note": row.note, "standard_source": self._standard_source}
         return [
-            Evaluation(column.entry.replace(**marks), method, column.pool, protocol)
+            Evaluation(
+                column.entry.replace(varied=row.varied, **marks),
+                method,
+                column.pool,
+                make_protocol(column.pool, sampling, method.backbone.image_size),
+            )
             for column in columns
-            for protocol in column.protocols
+            for sampling in column.samplings
             for method in row.methods
         ]
 
@@ -156,15 +193,35 @@ class Plan:
             raise InputError(
                 "search.space.head mixes inductive and transductive heads, which are ranked apart. Keep one kind."
             )
-        return build_dimensions(search, fixed, self.trial_readout({}))
+        if self.faithfulness:
+            check_mappable(fixed, "objective: faithfulness")
+        tops = [self.rows.with_fixed({"features": each})[0].parts for each in search.space.features] or [
+            fixed.parts
+        ]
+        dimensions = build_dimensions(
+            search, fixed, self.trial_readout({}), max(part.block for parts in tops for part in parts)
+        )
+        # A value that this backbone cannot take is refused now, and not in the middle of the search.
+        rest = dimensions.rest
+        for each in dimensions.items:
+            for value in each.choices or (each.low, each.high):
+                self.rows.with_fixed(dimensions.options(rest | {each.name: value}))
+        return dimensions
 
     def _identify(self) -> str:
         """By content: moved files, more trials and other resources are the same run."""
-        search = self.spec.search
+        search, size = self.spec.search, self.spec.backbone.image_size
         heads = [self.rows.with_fixed({"head": head}) for head in search.space.head] if search else []
         return key_of(
-            [(each.entry.name, each.entry.dataset, each.key) for each in self.fixed_evaluations()],
-            [(column.entry.dataset, column.protocols) for column in self.columns],
+            [
+                (each.entry.name, each.entry.dataset, each.key)
+                for each in self.fixed_evaluations()
+                if each.entry.name not in LATER_ROWS or each.entry.name in self.spec.methods
+            ],
+            [
+                (each.entry.dataset, [make_protocol(each.pool, one, size) for one in each.samplings])
+                for each in self.columns
+            ],
             [[pool.images.key for pool in study.pools] for study in self.studies],
             [method.key for method in self.searched_methods()],
             (self.spec.backbone.precision, search, self.trial_readout({}), heads),
@@ -179,49 +236,3 @@ def training_jobs(methods: Iterable[Method]) -> dict[str, Method]:
 def name_training(method: Method) -> str:
     assert method.training is not None
     return f"train p={method.training.abandonment:g} seed={method.training.seed} ({method.weights_key[:6]})"
-
-
-def _columns(
-    spec: SweepSpec,
-    samplings: Sequence[Sampling],
-    targets: Sequence[ImageSet],
-    source: ImageSet | None,
-    trained_on: ImageSet | None,
-) -> list[ReportPool]:
-    def column(data: Data, pool: ImageSet, part: str, /, **marks: Any) -> ReportPool:
-        for sampling in sorted(samplings, key=lambda each: -each.shots):
-            check_pool(pool, sampling, part=part, flag="protocol.")
-        entry = Entry(
-            name="", dataset=pool.name, data=data, data_notes=pool.notes, standard=pool.standard, **marks
-        )
-        return ReportPool(
-            entry, pool, tuple(make_protocol(pool, each, spec.backbone.image_size) for each in samplings)
-        )
-
-    held_out = spec.protocol.pool == "report" or (spec.search and spec.search.selection == "held-out-images")
-    columns = []
-    for data, target in zip(spec.targets, targets, strict=True):
-        if trained_on is not None:
-            check_disjoint(target, trained_on, "it would be reported on training images")
-        if not held_out:
-            columns.append(column(data, target, ""))
-            continue
-        half = split_for_search(target, spec.protocol.seed).report
-        try:
-            columns.append(column(data, half, "the report half", pool="report"))
-        except InputError as error:
-            raise InputError(
-                f"{error}\nleave-one-domain-out and source-validation report on whole targets."
-            ) from None
-    if source is not None and trained_on is not None and spec.source is not None:
-        test = source.subset(source.splits == "test")
-        if len(test.classes) >= spec.protocol.ways and not np.isin(test.classes, trained_on.classes).any():
-            columns.append(
-                column(spec.source.data.replace(split="test"), test, "the test split", role="source")
-            )
-    names = [each.entry.dataset for each in columns]
-    if repeated := [name for name in names if names.count(name) > 1]:
-        raise InputError(
-            f'two data sets are named "{repeated[0]}". Give one another name: {{data: PATH, name: NAME}}.'
-        )
-    return columns

@@ -10,6 +10,7 @@ from cdfsl_bench.records.method import TRAINING_OPTIONS, Method, paper_adjustmen
 from cdfsl_bench.records.options import overlay
 from cdfsl_bench.records.spec import SweepSpec
 from cdfsl_bench.sweep.planning.dimensions import PAPER_ABANDONMENT
+from cdfsl_bench.sweep.planning.vary import variants
 
 PAPER_NOTE = "our reading of the published recipe, which was made for DINO ViT-S/16."
 
@@ -20,6 +21,7 @@ class NamedMethod:
     # One for each training seed.
     methods: tuple[Method, ...]
     note: str | None = None
+    varied: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -34,25 +36,48 @@ class Rows:
     def pretrained(self) -> Method:
         return self._build({"trained": False})[0]
 
-    def fixed_rows(self) -> list[NamedMethod]:
-        spec = self.spec
-        named = []
-        for name, method in spec.methods.items():
+    def multi_block(self, **options: Any) -> Method:
+        """The untouched backbone's `multi-block` feature, or its last where it has no blocks."""
+        features = "multi-block" if self.pretrained().backbone.depth else "last"
+        return self._build({"trained": False, "features": features} | options)[0]
+
+    def named_rows(self) -> list[NamedMethod]:
+        rows: dict[str, NamedMethod] = {}
+        for name, method in self.spec.methods.items():
             try:
-                named.append(NamedMethod(name, self.with_fixed(method.given()), method.note))
+                for label, values, options in variants(
+                    name, overlay(self.spec.method.given(), method.given())
+                ):
+                    if label in rows:
+                        raise InputError(f'two rows are named "{label}". Rename one.')
+                    varied = {"method": name, "values": values} if values else None
+                    rows[label] = NamedMethod(label, self._build(options), method.note, varied)
             except InputError as error:
                 raise InputError(f"methods.{name}: {error}") from None
+        return list(rows.values())
+
+    def fixed_rows(self) -> list[NamedMethod]:
+        spec, named, backbone = self.spec, self.named_rows(), self.pretrained().backbone
         untuned = NamedMethod("untuned", self.with_fixed({}), spec.method.note)
-        finetunes = [row.methods[0].finetune for row in (untuned, *named) if row.methods[0].finetune]
         plain = {"training_loss": None} if spec.source else {}
         rows = [NamedMethod("pretrained", (self.pretrained(),))]
         if spec.source:
             rows.append(NamedMethod("source-baseline", self._build(plain | {"abandonment": 0.0})))
-        learner = {"finetune": finetunes[0]} if finetunes else {"head": "logistic"}
+        # The first recipe for fine-tuning that was written for this backbone.
+        tuners = [row.methods[0] for row in (untuned, *named) if row.methods[0].finetune]
+        recipes = [
+            each.finetune
+            for each in tuners
+            if (each.backbone.kind, each.backbone.depth) == (backbone.kind, backbone.depth)
+        ]
+        learner = {"finetune": recipes[0]} if recipes else {"head": "logistic"}
         rows.append(NamedMethod("target-baseline", self._build({"trained": False} | learner)))
-        recipe = paper_adjustment(rows[0].methods[0].backbone.depth).model_dump()
-        recipe |= {"abandonment": PAPER_ABANDONMENT} if spec.source else {}
-        rows.append(NamedMethod("paper", self._build(plain | recipe), PAPER_NOTE))
+        if backbone.kind == "vit":
+            recipe = paper_adjustment(backbone.depth).model_dump()
+            recipe |= {"abandonment": PAPER_ABANDONMENT} if spec.source else {}
+            rows.append(NamedMethod("paper", self._build(plain | recipe), PAPER_NOTE))
+        if backbone.depth and "multi-block" not in spec.methods:
+            rows.append(NamedMethod("multi-block", (self.multi_block(head="lda"),)))
         # What the search starts from, so that its gain is not mixed up with that of the fixed options.
         if (spec.search or not named) and untuned.methods not in [row.methods for row in rows]:
             rows.append(untuned)

@@ -9,9 +9,10 @@ import numpy as np
 from cdfsl_bench.data import ImageSet
 from cdfsl_bench.data.pools import cap, pick, split_for_search
 from cdfsl_bench.fewshot.episodes import check_pool, fitting_queries
+from cdfsl_bench.fewshot.groups import with_groups
 from cdfsl_bench.records.base import seed_of
 from cdfsl_bench.records.errors import InputError
-from cdfsl_bench.records.protocol import Sampling
+from cdfsl_bench.records.protocol import REPORT_POOLS, Sampling
 from cdfsl_bench.records.spec import SearchSpec
 
 ALL_TARGETS = "all"
@@ -43,19 +44,29 @@ class Study:
     # The targets on which the winner is reported.
     reported_on: tuple[str, ...]
 
+    @property
+    def labels(self) -> int:
+        return sum(len(pool.images) for pool in self.pools + self.fresh)
+
 
 def build_studies(
-    search: SearchSpec, samplings: Sequence[Sampling], targets: Sequence[ImageSet], source: ImageSet | None
+    search: SearchSpec,
+    samplings: Sequence[Sampling],
+    groups: str,
+    targets: Sequence[ImageSet],
+    source: ImageSet | None,
 ) -> list[Study]:
     names = tuple(target.name for target in targets)
 
     def study(name: str, seen: Sequence[ImageSet], reported_on: tuple[str, ...]) -> Study:
-        cuts = [_cut(images, search, samplings) for images in seen]
+        cuts = [
+            _cut(images, search, [with_groups(each, images, groups) for each in samplings]) for images in seen
+        ]
         pools, fresh = zip(*cuts, strict=True)
         return Study(name, pools, tuple(filter(None, fresh)), reported_on)
 
-    if search.selection == "held-out-images":
-        halves = [split_for_search(target, samplings[0].seed).search for target in targets]
+    if search.selection in REPORT_POOLS:
+        halves = [split_for_search(target, samplings[0].seed, search.selection).search for target in targets]
         return [study(half.name, [half], (half.name,)) for half in halves]
     if search.selection == "leave-one-domain-out":
         if len(targets) < 2:
@@ -80,6 +91,15 @@ def build_studies(
     for target in targets:
         check_disjoint(target, validation, "the search would see images that it is reported on")
     return [study(ALL_TARGETS, [validation], names)]
+
+
+def check_classes_can_be_held_out(target: ImageSet, ways: int) -> None:
+    if (half := len(target.classes) // 2) < ways:
+        way_out = f"Lower protocol.ways to {half}, or use" if half > 1 else "Use"
+        raise InputError(
+            f"{target.name} has {len(target.classes)} classes, and holding classes out needs {2 * ways}: {ways} to "
+            f"search on and {ways} to report on. {way_out} selection: held-out-images."
+        )
 
 
 def check_disjoint(target: ImageSet, seen: ImageSet, harm: str) -> None:

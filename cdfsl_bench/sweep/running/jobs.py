@@ -13,6 +13,7 @@ from cdfsl_bench.records.method import Method
 from cdfsl_bench.sweep.books import Books
 from cdfsl_bench.sweep.planning.plan import Plan, name_training
 from cdfsl_bench.sweep.running.cluster import connect, token_file
+from cdfsl_bench.sweep.running.placement import Node, place
 
 if TYPE_CHECKING:
     from cdfsl_bench.sweep.running.pool import Pool
@@ -39,6 +40,8 @@ class Job:
     methods: Sequence[Method]
     pools: Sequence[ImageSet]
     on_failure: Callable[[str], object] | None = None
+    # It asks for the resources of a training job, and goes before other jobs.
+    large: bool = False
     decoding: list[Future[Any]] = field(default_factory=list)
     losses: int = 0
 
@@ -54,7 +57,7 @@ class Jobs(ExitStack):
         super().__init__()
         self.workdir, self.address = plan.workdir, address
         self._plan, self._books = plan, books
-        self._joined = False
+        self._nodes: list[Node] | None = None
         self._pool: Pool | None = None
         self._added: list[Job] = []
         self._waiting: list[Job] = []
@@ -70,7 +73,14 @@ class Jobs(ExitStack):
             key, pool = method.weights_key, self._plan.source_pool
             if method.training and pool and key not in self._training and not self.workdir.find_trained(key):
                 job = Job(
-                    TRAINING, name_training(method), "train", (method, pool), lambda _: None, [method], [pool]
+                    TRAINING,
+                    name_training(method),
+                    "train",
+                    (method, pool),
+                    lambda _: None,
+                    [method],
+                    [pool],
+                    large=True,
                 )
                 self._training[key] = job
                 self.add(job)
@@ -87,32 +97,35 @@ class Jobs(ExitStack):
     def awaits_training(self, methods: Iterable[Method]) -> bool:
         return any(job not in self._ended for job in self._trainers(methods))
 
-    def join_cluster(self) -> str | None:
+    def join_cluster(self) -> str:
         """Returns the precision that every node of someone else's cluster has natively."""
-        spec, root, self._joined = self._plan.spec, self.workdir.root, True
+        spec, root = self._plan.spec, self.workdir.root
         url = self.enter_context(connect(f"cdfsl-bench sweep {spec.name}", root, self.address))
         self._books.update(ray_dashboard=url)
         if url:
             self._books.say(
                 f"Ray dashboard: {url}" + ("" if self.address else f" (token in {token_file(root)})")
             )
-        if self.address is None:
-            return None
-        from cdfsl_bench.sweep.running.nodes import check_nodes
+        from cdfsl_bench.sweep.running.nodes import survey_nodes
 
         sets = [*spec.targets, *([spec.source.data] if spec.source else [])]
-        return check_nodes(
-            root, [each.data for each in sets if Path(each.data).is_absolute()], spec.resources
-        )
+        paths = [each.data for each in sets if Path(each.data).is_absolute()]
+        self._nodes = survey_nodes(root, paths, spec.resources, self._books.say, private=self.address is None)
+        used = [node for node in self._nodes if node.gpus] or self._nodes
+        return "bf16" if all(node.precision == "bf16" for node in used) else "fp32"
 
     def start(self) -> "Pool":
         """Start or join Ray, unless that is done."""
-        if not self._joined:
+        if self._nodes is None:
             self.join_cluster()
         if self._pool is None:
             from cdfsl_bench.sweep.running.pool import Pool
 
-            self._pool = Pool(self._plan.spec, self.workdir, len(self._training))
+            self._pool = Pool(
+                self._plan.spec,
+                self.workdir,
+                place(self._plan.spec.resources, self._nodes or [], len(self._training)),
+            )
         return self._pool
 
     def poll(self) -> None:
@@ -132,7 +145,7 @@ class Jobs(ExitStack):
         decoded, decoding = wait(self._decoding.values(), timeout=0)
         for future in decoded:
             future.result()
-        due.sort(key=lambda job: not job.trains)
+        due.sort(key=lambda job: not job.large)
         for job in pool.send(due, lambda job: decoded.issuperset(job.decoding)):
             self._waiting.remove(job)
         for job, reply in pool.collect(0.05 if decoding else 0.5):

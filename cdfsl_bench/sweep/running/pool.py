@@ -12,7 +12,7 @@ from cdfsl_bench.cache import Workdir
 from cdfsl_bench.records.errors import describe_failure
 from cdfsl_bench.records.spec import SweepSpec
 from cdfsl_bench.sweep.running.jobs import Job
-from cdfsl_bench.sweep.running.nodes import Share, place
+from cdfsl_bench.sweep.running.placement import Placement, Share
 from cdfsl_bench.sweep.running.worker import Reply, Worker
 
 # A worker with nothing to do for this long gives its share back, for whoever else uses the cluster.
@@ -31,8 +31,8 @@ class _Hired:
 
 
 class Pool:
-    def __init__(self, spec: SweepSpec, workdir: Workdir, training_jobs: int) -> None:
-        self.placement = place(spec.resources, training_jobs)
+    def __init__(self, spec: SweepSpec, workdir: Workdir, placement: Placement) -> None:
+        self.placement = placement
         self._arguments = spec.name, workdir, spec.resources.memory_gb
         self._hired: list[_Hired] = []
         self._due: Sequence[Job] = ()
@@ -51,9 +51,7 @@ class Pool:
         own = [each for each in self._hired if each.share == share]
         room = self.placement.room(share) - len(own) if share else 0
         for job in due[sum(each.job is None for each in own) :][: max(room, 0)]:
-            size = self._share(job)
-            actor: Any = ray.remote(num_cpus=size.cpus, num_gpus=size.gpus)(Worker).remote(*self._arguments)
-            self._hired.append(_Hired(actor, size, actor.warm_up.remote(size.cpus)))
+            self._hire(self._share(job))
         started = list(zip(filter(ready, due), [each for each in own if each.call is None], strict=False))
         for job, worker in started:
             worker.job, worker.call = (
@@ -91,7 +89,15 @@ class Pool:
                 yield job, reply
 
     def _share(self, job: Job) -> Share:
-        return self.placement.training if job.trains else self.placement.trial
+        return self.placement.training if job.large else self.placement.trial
+
+    def _hire(self, share: Share) -> None:
+        """A new process, so it sees the GPU that Ray gave it, and frees that when it is dismissed."""
+        options: dict[str, Any] = {"num_cpus": share.cpus, "num_gpus": share.gpus}
+        if share.gpus and (broken := [node.id for node in self.placement.nodes if node.broken]):
+            options["label_selector"] = {"ray.io/node-id": f"!in({','.join(broken)})"}
+        actor: Any = ray.remote(**options)(Worker).remote(*self._arguments)
+        self._hired.append(_Hired(actor, share, actor.warm_up.remote(share)))
 
     def _dismiss(self, worker: _Hired) -> None:
         ray.kill(worker.actor)

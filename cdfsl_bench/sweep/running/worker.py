@@ -9,6 +9,7 @@ import ray
 
 from cdfsl_bench.cache import Workdir
 from cdfsl_bench.records.errors import describe_failure, is_disk_full
+from cdfsl_bench.sweep.running.placement import Share
 
 
 @dataclass(frozen=True)
@@ -22,13 +23,13 @@ class Reply:
 
 
 class Worker:
-    def __init__(self, sweep: str, workdir: Workdir, memory_gb: float) -> None:
+    def __init__(self, sweep: str, workdir: Workdir, memory_gb: float | None) -> None:
         self.sweep, self.workdir, self.memory_gb = sweep, workdir, memory_gb
 
-    def warm_up(self, cpus: float) -> None:
+    def warm_up(self, share: Share) -> None:
         from cdfsl_bench.sweep.running.tasks import Tasks
 
-        self.tasks = Tasks(self.sweep, self.workdir, cpus, self.memory_gb)
+        self.tasks = Tasks(self.sweep, self.workdir, share, self.memory_gb)
 
     def run(self, task: str, *arguments: Any) -> Reply:
         started = time.perf_counter()
@@ -37,7 +38,7 @@ class Worker:
         except Exception as error:
             if is_disk_full(error):
                 raise
-            return Reply(error=describe_failure(error))
+            return Reply(error=describe_failure(error), worker_lost=self.tasks.device_is_spoiled())
         node = f"{socket.gethostname()} {ray.get_runtime_context().get_node_id()[:8]}"
         return Reply(value, node=node, seconds=time.perf_counter() - started)
 

@@ -15,11 +15,6 @@ from optuna.trial import FrozenTrial
 
 from cdfsl_bench.sweep.planning.dimensions import Dimension, Dimensions, Point
 
-# A range is tried at this many evenly spaced values at most.
-GRID = 21
-# Lists up to this long are tried whole in the first pass.
-SHORT_LIST = 4
-
 Effects = dict[str, dict[Any, float]]
 
 
@@ -51,7 +46,7 @@ class BlockwiseSampler(optuna.samplers.BaseSampler):
         best = {name: max(values, key=values.__getitem__) for name, values in effects.items()}
 
         probes = [
-            (each, value) for each in items for value in _first_values(each) if value not in tried[each.name]
+            (each, value) for each in items for value in each.first_values() if value not in tried[each.name]
         ]
         if not probes:
             hopes = [(*_most_promising(each, effects[each.name], tried[each.name]), each) for each in items]
@@ -59,8 +54,8 @@ class BlockwiseSampler(optuna.samplers.BaseSampler):
             if gain <= 0:
                 dimension = items[self.random.integers(len(items))]
                 others = [
-                    each for each in _values(dimension) if each not in tried[dimension.name]
-                ] or _values(dimension)
+                    each for each in dimension.values() if each not in tried[dimension.name]
+                ] or dimension.values()
                 value = others[self.random.integers(len(others))]
             probes = [(dimension, value)]
         dimension, value = probes[0]
@@ -68,7 +63,7 @@ class BlockwiseSampler(optuna.samplers.BaseSampler):
         point = best | {dimension.name: value}
         switch, off = self.dimensions.switches.get(dimension.name, (None, None))
         if switch and point[switch] == off:
-            point[switch] = next(each for each in _first_values(self.dimensions[switch]) if each != off)
+            point[switch] = next(each for each in self.dimensions[switch].first_values() if each != off)
         return point
 
     def _effects(self, finished: Sequence[FrozenTrial]) -> Effects:
@@ -97,20 +92,6 @@ class BlockwiseSampler(optuna.samplers.BaseSampler):
         return effects
 
 
-def _values(dimension: Dimension) -> list[Any]:
-    return list(dimension.choices or np.linspace(dimension.low, dimension.high, GRID).round(6).tolist())
-
-
-def _first_values(dimension: Dimension) -> list[Any]:
-    """Halfway from the resting value to each end; where it rests at one end, halfway and the other end."""
-    values = _values(dimension)
-    if not dimension.numeric or len(values) <= SHORT_LIST:
-        return values
-    ends = [end for end in (min(values), max(values)) if end != dimension.rest]
-    wanted = [(dimension.rest + end) / 2 for end in ends] + (ends if len(ends) == 1 else [])
-    return [min(values, key=lambda value: abs(value - each)) for each in wanted]
-
-
 def _most_promising(dimension: Dimension, effects: dict[Any, float], tried: set[Any]) -> tuple[float, Any]:
     """The gain that a parabola through the best value and its neighbours promises, and where."""
     if not dimension.numeric or len(effects) < 3:
@@ -119,7 +100,7 @@ def _most_promising(dimension: Dimension, effects: dict[Any, float], tried: set[
     index = max(range(len(scored)), key=lambda each: effects[scored[each]])
     low = scored[index - 1] if index else -np.inf
     high = scored[index + 1] if index + 1 < len(scored) else np.inf
-    values = [value for value in _values(dimension) if low < value < high]
+    values = [value for value in dimension.values() if low < value < high]
     # A trial that is still running there will say more than a second one beside it.
     if any(low < value < high and value not in effects for value in tried):
         return 0.0, None

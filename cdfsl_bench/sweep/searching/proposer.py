@@ -4,12 +4,13 @@ import itertools
 from collections.abc import Sequence
 
 import optuna
-from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import TrialState
 
 from cdfsl_bench.records.base import seed_of
-from cdfsl_bench.sweep.planning.dimensions import Dimensions, Point
+from cdfsl_bench.sweep.planning.dimensions import Dimension, Dimensions, Point
 from cdfsl_bench.sweep.searching.blockwise import BlockwiseSampler
+from cdfsl_bench.sweep.searching.trial import Proposal
 
 
 class Proposer:
@@ -18,12 +19,13 @@ class Proposer:
     def __init__(self, dimensions: Dimensions, sampler: str, seed: int, earlier: Sequence[Point]) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self._dimensions = dimensions
-        self._distributions: dict[str, BaseDistribution] = {
-            each.name: CategoricalDistribution(each.choices)
-            if each.choices
-            else FloatDistribution(each.low, each.high)
+        # TPE and GP learn from the order of numbers, so they get a list of them as places in it.
+        self._ordered = {
+            each.name: sorted(each.choices)
             for each in dimensions.items
+            if each.choices and each.numeric and sampler in ("tpe", "gp")
         }
+        self._distributions = {each.name: self._distribution(each) for each in dimensions.items}
         # A sampler with its old seed would repeat its first points.
         self._sampler = self._create_sampler(sampler, seed_of("sampler", seed, len(earlier)) % 2**32)
         self._study = optuna.create_study(direction="maximize", sampler=self._sampler)
@@ -37,8 +39,7 @@ class Proposer:
         )
         self._fixed = (point for point in fixed if point not in self._points)
 
-    def propose(self) -> tuple[Point, tuple[int, ...]]:
-        """The next trial's point, and the blocks whose input is worth keeping while it runs."""
+    def propose(self) -> Proposal:
         fixed = next(self._fixed, None)
         point = self._ask(fixed)
         probed = None
@@ -47,16 +48,27 @@ class Proposer:
             probed = (
                 self._sampler.probed if fixed is None else (moved or [self._dimensions.items[0].name])[-1]
             )
-        return point, self._dimensions.blocks_to_keep(probed)
+        return Proposal(point, self._dimensions.blocks_to_keep(probed))
 
     def tell(self, number: int, score: float | None) -> None:
         self._study.tell(number, score, state=TrialState.FAIL if score is None else TrialState.COMPLETE)
 
     def _ask(self, fixed: Point | None) -> Point:
+        ordered = self._ordered
         if fixed is not None:
-            self._study.enqueue_trial(fixed)
-        self._points.append(self._study.ask(self._distributions).params)
+            self._study.enqueue_trial(
+                fixed | {name: values.index(fixed[name]) for name, values in ordered.items()}
+            )
+        asked = self._study.ask(self._distributions).params
+        self._points.append(asked | {name: values[asked[name]] for name, values in ordered.items()})
         return self._points[-1]
+
+    def _distribution(self, dimension: Dimension) -> BaseDistribution:
+        if dimension.name in self._ordered:
+            return IntDistribution(0, len(dimension.choices) - 1)
+        if dimension.choices:
+            return CategoricalDistribution(dimension.choices)
+        return FloatDistribution(dimension.low, dimension.high)
 
     def _create_sampler(self, name: str, seed: int) -> optuna.samplers.BaseSampler:
         if name == "blockwise":

@@ -1,7 +1,7 @@
 """What a search maximises: one trial's score on the search pools."""
 
-from collections import OrderedDict
 from collections.abc import Sequence
+from dataclasses import replace
 from statistics import fmean
 
 import numpy as np
@@ -9,13 +9,18 @@ import torch
 from torch import Tensor
 
 from cdfsl_bench.data import ImageSet
+from cdfsl_bench.fewshot.episodes import Episodes, stream_episodes
 from cdfsl_bench.fewshot.evaluator import Evaluator
+from cdfsl_bench.fewshot.heads import find_head
+from cdfsl_bench.fewshot.scoring import Judge
+from cdfsl_bench.fewshot.temperatures import fit_temperatures
 from cdfsl_bench.records.method import Method
 from cdfsl_bench.records.protocol import Sampling
 from cdfsl_bench.sweep.planning.selection import SearchPool, fit_samplings
 from cdfsl_bench.sweep.searching.trial import TrialWork
 
-FEATURE_SETS_KEPT = 32
+# Every trial meets the same episodes, so those of a sampling with up to this many queries are drawn once.
+KEPT_QUERIES = 2_000_000
 
 
 class Scorer:
@@ -23,7 +28,21 @@ class Scorer:
         self.evaluator = evaluator
         # Episodes scored since the start, for the worker's metrics.
         self.episodes = 0
-        self._features: OrderedDict[str, Tensor] = OrderedDict()
+        self._drawn: dict[tuple[str, str], list[Episodes]] = {}
+
+    def fit(
+        self, work: TrialWork, pools: Sequence[SearchPool]
+    ) -> tuple[TrialWork, dict[str, list[float]], list[float]]:
+        """The trial at the temperatures that a gradient finds, those by dimension, and the loss at each step."""
+        groups, ends = [each.blocks for each in work.to_fit], (work.to_fit[0].low, work.to_fit[0].high)
+        images, seed = [pool.images for pool in pools], pools[0].samplings[0].seed
+        taus, curve = fit_temperatures(self.evaluator, work.methods, images, groups, ends, seed)
+        by_block = {
+            block: tuple(values) for group, values in zip(groups, taus, strict=True) for block in group
+        }
+        adjustment = work.methods[0].adjustment.replace(tau=work.methods[0].adjustment.tau | by_block)
+        fitted = replace(work, methods=tuple(each.replace(adjustment=adjustment) for each in work.methods))
+        return fitted, {each.name: values for each, values in zip(work.to_fit, taus, strict=True)}, curve
 
     def score(self, work: TrialWork, pools: Sequence[SearchPool]) -> tuple[float | None, float | None]:
         """The mean over pools, shots and seeds, None if the trial is pruned; and that on the early images."""
@@ -41,37 +60,43 @@ class Scorer:
         early_scores = []
         for method, pool in pairs:
             if pool.early is not None:
-                images = pool.images.subset(pool.early)
-                features = self._extract(method, images, work.keep)
+                images = pool.parts[0]
+                features = self._extract(work, method, images)
                 early_scores.append(
-                    self._accuracy(method, features, images, fit_samplings(images, pool.samplings))
+                    self.accuracy(method, features, images, fit_samplings(images, pool.samplings))
                 )
         early = fmean(early_scores) if early_scores else None
         if early is not None and work.prune_below is not None and early < work.prune_below:
             return None, early
         return fmean(
-            self._accuracy(method, self._whole(method, pool, work.keep), pool.images, pool.samplings)
+            self.accuracy(method, self._whole(work, method, pool), pool.images, pool.samplings)
             for method, pool in pairs
         ), early
 
-    def _whole(self, method: Method, pool: SearchPool, keep: tuple[int, ...]) -> Tensor:
-        if pool.early is None:
-            return self._extract(method, pool.images, keep)
-        features = torch.cat([self._extract(method, part, keep) for part in pool.parts])
-        return features[np.argsort(np.argsort(~pool.early, kind="stable"))]
-
-    def _extract(self, method: Method, images: ImageSet, keep: tuple[int, ...]) -> Tensor:
-        name = method.features_name(images.key, method.backbone.preprocessing)
-        if name not in self._features:
-            self._features[name] = self.evaluator.trial_features(method, images, keep)
-            if len(self._features) > FEATURE_SETS_KEPT:
-                self._features.popitem(last=False)
-        return self._features[name]
-
-    def _accuracy(
+    def accuracy(
         self, method: Method, features: Tensor, images: ImageSet, samplings: Sequence[Sampling]
     ) -> float:
-        self.episodes += sum(sampling.episodes for sampling in samplings)
-        return fmean(
-            self.evaluator.accuracy(method, features, images.labels, sampling) for sampling in samplings
+        queries = [sampling.episodes * sampling.ways * sampling.queries for sampling in samplings]
+        is_right, shares = Judge(features, find_head(method.head), sum(queries)), []
+        for sampling, asked in zip(samplings, queries, strict=True):
+            chunks, key = (
+                stream_episodes(images.labels, sampling, groups=images.groups),
+                (images.key, sampling.key),
+            )
+            if asked <= KEPT_QUERIES and key not in self._drawn:
+                self._drawn[key] = list(chunks)
+            shares.append(sum(int(is_right(chunk).sum()) for chunk in self._drawn.get(key, chunks)) / asked)
+            self.episodes += sampling.episodes
+        return 100 * fmean(shares)
+
+    def _whole(self, work: TrialWork, method: Method, pool: SearchPool) -> Tensor:
+        if pool.early is None:
+            return self._extract(work, method, pool.images)
+        features = torch.cat([self._extract(work, method, part) for part in pool.parts])
+        return features[np.argsort(np.argsort(~pool.early, kind="stable"))]
+
+    def _extract(self, work: TrialWork, method: Method, images: ImageSet) -> Tensor:
+        shared = work.shared_parts
+        return self.evaluator.features(
+            method, images, also=shared or (), keep=work.keep, on_disk=shared is not None
         )

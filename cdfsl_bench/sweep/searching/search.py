@@ -15,6 +15,7 @@ from cdfsl_bench.sweep.searching.trial import TrialWork
 
 if TYPE_CHECKING:
     from cdfsl_bench.sweep.running.worker import Reply
+    from cdfsl_bench.sweep.searching.proposer import Proposer
 
 
 class Search:
@@ -25,6 +26,12 @@ class Search:
         # Proposed and stored, but not sent out: they wait here for their checkpoints, and hold nothing.
         self._waiting: list[TrialWork] = []
         self._running = 0
+        self._proposers: dict[str, Proposer] = {}
+        self._gradient = plan.spec.search is not None and plan.spec.search.sampler == "gradient"
+        # A cause may have passed, so a failed trial runs again under its number.
+        for row in stored:
+            if row.state == "failed":
+                self.trials[row.study][row.number] = books.save_trial(row.study, row.number, state="running")
 
     @property
     def total(self) -> int:
@@ -58,6 +65,13 @@ class Search:
             if not best:
                 self._books.failures[f"every trial of {name}"] = str(self.trials[name][0].error)
                 continue
+            if failed := [row.number for row in self.trials[name] if row.state == "failed"]:
+                start = ", the starting point among them, so the winner may be worse than it" * (
+                    failed[0] == 0
+                )
+                self._books.say(
+                    f"note: {len(failed)} trial(s) of {name} failed{start}. Running this again repeats them."
+                )
             finalists = best[: self._plan.spec.search.finalists] if study.fresh else []
             for row in finalists:
                 if row.final_score is None:
@@ -72,11 +86,17 @@ class Search:
 
         dimensions, search = self._plan.dimensions, self._plan.spec.search
         assert dimensions is not None and search is not None
+        if search.sampler == "blockwise" and search.trials < (needed := dimensions.first_pass()):
+            self._books.say(
+                f"note: trying every dimension once takes {needed} trials, and search.trials is {search.trials}, so "
+                f"the last ones, such as {dimensions.items[-1].name}, may stay untried. Raise it, or search fewer."
+            )
         self._proposers = {
             name: Proposer(
                 dimensions, search.sampler, self._plan.spec.protocol.seed, [row.params for row in rows]
             )
             for name, rows in self.trials.items()
+            if not self._gradient
         }
         for rows in self.trials.values():
             for row in rows:
@@ -95,26 +115,58 @@ class Search:
         self._waiting.remove(work)
         margin = self._plan.spec.search.prune_margin if self._plan.spec.search else None
         best = ranked(self.trials[work.study])
-        if margin is not None and best and best[0].early_score is not None:
+        if margin is not None and not work.to_fit and best and best[0].early_score is not None:
             return replace(work, prune_below=best[0].early_score - margin)
         return work
 
     def _propose(self) -> bool:
+        from cdfsl_bench.sweep.searching.gradient import propose_around_fit
+
+        plan = self._plan
         for name, rows in self.trials.items():
-            if len(rows) < self._plan.trials_per_study:
-                point, keep = self._proposers[name].propose()
-                rows.append(self._books.save_trial(name, len(rows), params=point, state="running"))
-                self._waiting.append(self._work(rows[-1], keep))
+            if len(rows) >= plan.trials_per_study or plan.dimensions is None:
+                continue
+            if self._gradient:
+                proposal = propose_around_fit(
+                    plan.dimensions, rows, plan.trials_per_study, plan.spec.protocol.seed
+                )
+            else:
+                proposal = self._proposers[name].propose()
+            if proposal:
+                columns: dict[str, Any] = {"params": proposal.point, "state": "running"} | (
+                    {"curve": []} if proposal.fits else {}
+                )
+                rows.append(self._books.save_trial(name, len(rows), **columns))
+                self._waiting.append(self._work(rows[-1], proposal.keep))
                 return True
         return False
 
     def _work(self, row: TrialRow, keep: tuple[int, ...] = ()) -> TrialWork:
-        rollout = self._plan.trial_readout(row.params) if self._plan.faithfulness else None
-        return TrialWork(row.study, row.number, self._plan.trial_methods(row.params), rollout, keep)
+        plan, shared = self._plan, self._plan.searched_parts()
+        assert plan.dimensions is not None
+        return TrialWork(
+            row.study,
+            row.number,
+            plan.trial_methods(row.params),
+            plan.trial_readout(row.params) if plan.faithfulness else None,
+            keep,
+            # A gradient search makes few passes, and the metrics need the same ones.
+            shared_parts=(shared or frozenset()) if self._gradient else shared,
+            to_fit=tuple(each for each in plan.dimensions.items if each.blocks and row.curve == []),
+        )
 
     def _record(self, work: TrialWork, reply: "Reply") -> None:
         state = "pruned" if reply.value["score"] is None else "complete"
-        self._end(work, state=state, error=None, node=reply.node, seconds=reply.seconds, **reply.value)
+        params = self.trials[work.study][work.number].params | reply.value.pop("fitted", {})
+        self._end(
+            work,
+            params=params,
+            state=state,
+            error=None,
+            node=reply.node,
+            seconds=reply.seconds,
+            **reply.value,
+        )
 
     def _record_failure(self, work: TrialWork, cause: str) -> None:
         self._end(work, state="failed", error=cause)
@@ -132,6 +184,8 @@ class Search:
         self._tell(row)
 
     def _tell(self, row: TrialRow) -> None:
+        if self._gradient:
+            return
         score = row.score
         if row.state == "pruned" and row.early_score is not None:
             # The sampler should still learn how bad the point was: shift its early score as the others' shifted.
@@ -161,4 +215,6 @@ def _job(
     phase: str, name: str, work: TrialWork, pools: Sequence[SearchPool], on_done: Any, on_failure: Any = None
 ) -> Job:
     parts = [part for pool in pools for part in pool.parts]
-    return Job(phase, name, "trial", (work, pools), on_done, work.methods, parts, on_failure)
+    return Job(
+        phase, name, "trial", (work, pools), on_done, work.methods, parts, on_failure, large=bool(work.to_fit)
+    )

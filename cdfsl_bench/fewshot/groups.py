@@ -1,0 +1,56 @@
+"""Whether a pool's episodes keep its groups apart, and what a reader of their results should know."""
+
+import numpy as np
+
+from cdfsl_bench.data.imageset import ImageSet
+from cdfsl_bench.fewshot.apart import shares_a_group
+from cdfsl_bench.fewshot.episodes import stream_episodes
+from cdfsl_bench.records.protocol import Sampling
+
+# A share of queries is counted on this many episodes.
+EPISODES_COUNTED = 1000
+
+
+def with_groups(sampling: Sampling, pool: ImageSet, wanted: str) -> Sampling:
+    """`auto` keeps groups apart, except in the benchmark sets. Without any group, the two are the same protocol."""
+    apart = wanted == "apart" or (wanted == "auto" and not pool.benchmark)
+    return sampling.replace(groups="apart" if apart and _has_groups(pool) else "ignored")
+
+
+def group_notes(pool: ImageSet, sampling: Sampling) -> tuple[str, ...]:
+    if not _has_groups(pool):
+        return ()
+    shared = repeated = asked = 0
+    counted = sampling.replace(episodes=min(sampling.episodes, EPISODES_COUNTED))
+    for episodes in stream_episodes(pool.labels, counted, groups=pool.groups):
+        # With the class in the number, only a support of the query's own class counts.
+        marks = pool.groups * len(pool.classes) + pool.labels
+        shared += shares_a_group(marks[episodes.query], marks[episodes.support]).sum()
+        repeated += (np.diff(np.sort(episodes.query, axis=1), axis=1) == 0).sum()
+        asked += episodes.query.size
+    shots, notes = f"at {sampling.shots} shot{'s' * (sampling.shots > 1)}", []
+    if shared:
+        way_out = (
+            "`groups: apart` (--groups apart) prevents it"
+            if sampling.groups == "ignored"
+            else "some class has no other group"
+        )
+        notes.append(
+            f"{shots}, {_percent(shared / asked)} of the queries share a patient, lesion or photo with a support of "
+            f"their class, which flatters every row; {way_out}"
+        )
+    elif sampling.groups == "apart":
+        notes.append("no query shares a patient, lesion or photo with a support of its episode")
+    if repeated:
+        notes.append(
+            f"{shots}, so few images are left apart that {_percent(repeated / asked)} of the queries are repeats"
+        )
+    return tuple(notes)
+
+
+def _has_groups(pool: ImageSet) -> bool:
+    return len(np.unique(pool.groups)) < len(pool)
+
+
+def _percent(share: float) -> str:
+    return f"{share:.0%}" if share >= 0.01 else "under 1%"
