@@ -42,7 +42,7 @@ def make_protocol(dataset, pool="all", image_size=112, **sampling):
 
 def make_result(method, protocol, accuracy):
     """Scores near `accuracy`. Within a protocol, all methods share hard episodes and lucky half-pools."""
-    shared, own = (np.random.default_rng(seed_of(protocol.key, key)) for key in ("", method.key))
+    shared, own = (np.random.default_rng(seed_of(protocol.episodes_key, key)) for key in ("", method.key))
     asked = protocol.ways * protocol.queries
 
     def draw(*shape, luck=0):
@@ -58,7 +58,7 @@ def make_result(method, protocol, accuracy):
         method,
         protocol,
         scores,
-        episodes_hash=key_of(protocol.key, len(scores.episodes)),
+        episodes_hash=key_of(protocol.episodes_key, len(scores.episodes)),
         per_class={name: float(np.clip(accuracy + own.normal(0, 5), 0, 100)) for name in CLASSES},
         environment={"torch": "2.9.0", "device": "cpu"},
         no_halves_reason="fine-tuning on every half-pool would cost too much." if method.finetune else None,

@@ -19,6 +19,9 @@ def results(
             metavar="[SWEEP]", help="name, name@run or `evaluate`. [default: the sweep that last changed]"
         ),
     ] = None,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Every stored result once, from all sweeps and `evaluate`.")
+    ] = False,
     methods: Annotated[
         str | None, typer.Option(metavar="A,B", help="Show only these rows, in this order.")
     ] = None,
@@ -46,22 +49,22 @@ def results(
     """Print or export a stored leaderboard."""
     from cdfsl_bench.records.base import suggest
     from cdfsl_bench.records.errors import InputError
-    from cdfsl_bench.report import FORMATS, load_leaderboard
+    from cdfsl_bench.report import ALL, FORMATS, load_named
     from cdfsl_bench.report.winner import winner_files
     from cdfsl_bench.store.database import Database
     from cdfsl_bench.store.sweeps import find_sweep
 
     if format not in ("table", *FORMATS):
         raise InputError(f'--format cannot be "{format}". {suggest(format, ("table", *FORMATS))}')
+    if everything and (sweep or winner):
+        raise InputError("--all covers every sweep. Leave out the sweep's name and --winner, or --all.")
     names = [name.strip() for name in (methods or "").split(",") if name.strip()]
     with Database(workdir, db).read() as session:
-        run = find_sweep(session, sweep)
-        board = load_leaderboard(session, run, methods=names, against=against)
-        files = (
-            {winner / name: text.encode() for name, text in winner_files(session, run).items()}
-            if winner
-            else {}
-        )
+        board = load_named(session, ALL if everything else sweep, methods=names, against=against)
+        files = {}
+        if winner:
+            written = winner_files(session, find_sweep(session, sweep))
+            files = {winner / name: text.encode() for name, text in written.items()}
     if figures:
         from cdfsl_bench.report.figures import figure_files
 

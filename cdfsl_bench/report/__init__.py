@@ -2,12 +2,14 @@
 
 from cdfsl_bench.report.board import Average, Cell, Column, Leaderboard, Row
 from cdfsl_bench.report.exports import FORMATS, render
-from cdfsl_bench.report.load import load_leaderboard
-from cdfsl_bench.report.notes import notes, verdicts
+from cdfsl_bench.report.load import ALL, load_leaderboard, load_named
+from cdfsl_bench.report.notes import notes
 from cdfsl_bench.report.published import Published, published_rows
 from cdfsl_bench.report.terminal import print_table
+from cdfsl_bench.report.verdict import verdicts
 
 __all__ = [
+    "ALL",
     "FORMATS",
     "Average",
     "Cell",
@@ -16,6 +18,7 @@ __all__ = [
     "Published",
     "Row",
     "load_leaderboard",
+    "load_named",
     "notes",
     "print_table",
     "published_rows",

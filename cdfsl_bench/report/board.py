@@ -1,43 +1,72 @@
 """A leaderboard: rows of methods, columns of protocols, and a cell where the two meet."""
 
-import statistics
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
+import numpy as np
+
 from cdfsl_bench.records.method import Method
-from cdfsl_bench.records.protocol import Protocol
-from cdfsl_bench.records.result import Artifact, Scores
+from cdfsl_bench.records.protocol import REPORT_POOLS, Protocol
+from cdfsl_bench.records.result import Artifact, Entry
 from cdfsl_bench.stats.intervals import Estimate
-from cdfsl_bench.store.sweeps import EVALUATE
+from cdfsl_bench.stats.seeds import Replicates
 
 Kind = Literal["inductive", "transductive", "fine-tuned"]
 KINDS: tuple[Kind, ...] = ("inductive", "transductive", "fine-tuned")
+# What a row saw of its target besides the supports: nothing, labels of other images, or the scored images.
+Access = Literal["none", "labels", "leaked"]
+# The selections behind the last two.
+USES_LABELS = tuple(REPORT_POOLS)
+LEAKED = "not-held-out"
 
 
 @dataclass(frozen=True)
 class Row:
-    """`label` is the name, and where two rows share a name, also what tells them apart."""
+    """`label` is the name, and where two rows share a name, also what tells them apart.
+
+    A later result can change a label, so links use `key`.
+    """
 
     name: str
     label: str
+    key: str
     kind: Kind
+    access: Access
+
+    @property
+    def league(self) -> str:
+        """Rows are ranked only against those that had the same information."""
+        extra = {"none": "", "labels": ", with target labels", "leaked": ", scored on its tuning images"}
+        return self.kind + extra[self.access]
+
+    @property
+    def mark(self) -> str:
+        return {"none": "", "labels": "†", "leaked": "‡"}[self.access]
+
+    @property
+    def precedence(self) -> tuple[bool, int, bool]:
+        return self.access == "leaked", KINDS.index(self.kind), self.access == "labels"
 
 
 @dataclass(frozen=True, eq=False)
 class Column:
-    """One data set under one protocol. `label` is unique among the columns with these ways and shots."""
+    """One data set's episodes. `label` is unique among the columns with these ways and shots."""
 
     dataset: str
     label: str
+    # The first row's. Unless `one_size`, other rows' differ from it in their image size.
     protocol: Protocol
-    protocol_key: str
+    episodes_key: str
+    one_size: bool
     role: str
     pool: str
     standard: str | None
     data_notes: tuple[str, ...]
-    # How many winners of held-out-images searches, in any sweep, were scored on this pool.
+    # How many winners of searches that used target labels, in any sweep, were scored on this pool.
     consulted: int
+    # The flags of `evaluate` that bring a result from these images' other episodes to this column.
+    flags_to_join: tuple[str, ...]
 
     @property
     def title(self) -> str:
@@ -47,43 +76,52 @@ class Column:
 
 @dataclass(eq=False)
 class Cell:
-    """One method under one protocol, as the mean over its training seeds."""
+    """One method on one column's episodes, as the mean over its training seeds."""
 
     row: Row
     column: Column
     # The first seed's.
+    entry: Entry
     method: Method
-    scores: Scores
+    # What `options` are told from.
+    base: Method
+    # Its place in the verdict's ladder, if it has one.
+    rung: str | None
+    # The runs that have stored it.
+    origins: tuple[str, ...]
+    runs: Replicates
     accuracy: Estimate
+    protocol_key: str
     episodes_hash: str
     per_class: dict[str, float]
     # One of each for every training seed.
     entry_ids: tuple[int, ...]
-    result_keys: tuple[str, ...]
     seed_accuracies: tuple[float, ...]
-    selection: str | None
-    trial_id: int | None
-    note: str | None
     no_halves_reason: str | None
-    standard_source: str | None
-    # The row that `delta` is against, by label; None where this protocol has no such row.
-    baseline: str | None = None
+    # The row that `delta` is against; None where these episodes have no such row.
+    baseline: Row | None = None
+    # Whether that is another row. The baseline's own `delta` is zero.
+    compared: bool = False
     delta: Estimate | None = None
-    # A tuned cell's paired differences to the rows that its verdict names.
+    seed_deltas: list[float] | None = None
+    # The paired differences to the rows that the verdict names, by label.
     comparisons: dict[str, Estimate] = field(default_factory=dict)
-    # The tie group, from 1, among the column's shown rows of the same kind.
+    # The tie group, from 1, among the column's shown rows of the same league.
     group: int = 1
     # In group 1, with a rival to be compared with and an interval to compare by.
     best: bool = False
 
     @property
-    def compared(self) -> bool:
-        """Whether `delta` is to another row. The baseline's own is zero."""
-        return self.baseline not in (None, self.row.label)
+    def episodes(self) -> int:
+        return len(self.runs.mean.episodes)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return self.method.options(self.base)
 
     @property
     def seed_sd(self) -> float | None:
-        return statistics.stdev(self.seed_accuracies) if len(self.seed_accuracies) > 1 else None
+        return float(np.std(self.seed_accuracies, ddof=1)) if len(self.seed_accuracies) > 1 else None
 
     def record(self) -> dict[str, Any]:
         protocol, delta = self.column.protocol, self.delta
@@ -93,27 +131,39 @@ class Cell:
             "ways": protocol.ways,
             "shots": protocol.shots,
             "queries": protocol.queries,
-            "episodes": len(self.scores.episodes),
+            "episodes": self.episodes,
             "episodes_hash": self.episodes_hash,
             "accuracy": self.accuracy.mean,
             "ci_episodes": self.accuracy.ci_episodes,
             "ci_data": self.accuracy.ci_data,
-            "selection": self.selection,
+            "selection": self.entry.selection,
             "delta": delta.mean if delta else None,
             "delta_ci": delta.ci_data if delta else None,
             "delta_ci_episodes": delta.ci_episodes if delta else None,
-            "baseline": self.baseline,
+            "baseline": self.baseline.label if self.baseline else None,
             "kind": self.row.kind,
             "tie_group": self.group,
             "role": self.column.role,
             "pool": self.column.pool,
-            "protocol": self.column.protocol_key,
+            "protocol": self.protocol_key,
             "model": self.method.backbone.model,
             "image_size": self.method.backbone.image_size,
             "seeds": len(self.seed_accuracies),
             "seed_sd": self.seed_sd,
-            "options": self.method.options(),
+            "options": self.options,
             "per_class": self.per_class,
+            "row": self.row.key,
+            "origins": list(self.origins),
+            "episodes_key": self.column.episodes_key,
+            "ranked_among": self.row.league,
+            "uses_target_labels": self.row.access != "none",
+            "labels": self.entry.labels,
+            "tuned_on": self.entry.tuned_on,
+            "varied": self.entry.varied,
+            "training_seeds": list(self.runs.by_seed),
+            "seed_accuracies": list(self.seed_accuracies),
+            "seed_deltas": self.seed_deltas,
+            "delta_ci_seeds": delta.ci_seeds if delta and delta.ci_data is not None else None,
         }
 
 
@@ -130,22 +180,22 @@ class Average:
 
 @dataclass(frozen=True, eq=False)
 class Leaderboard:
-    name: str
-    run: int
-    status: str
-    # The name of the row that differences are against.
+    # The label of the row that differences are against, or its name where several rows stand in.
     baseline: str
-    # By kind, then in the order of `methods` or of the store.
+    # By league, then in the order of `methods` or of the store.
     rows: list[Row]
+    # What differences can be against, shown or not.
+    offered: list[Row]
     # Targets, then the source.
     columns: list[Column]
     cells: list[Cell]
-    averages: list[Average]
-    faithfulness: list[Artifact]
-
-    @property
-    def title(self) -> str:
-        return self.name if self.name == EVALUATE else f"{self.name}@{self.run}"
+    title: str = "All results"
+    scope: Literal["sweep", "evaluate", "store"] = "store"
+    status: str = "finished"
+    # How many rows were left out at the foot of their leagues.
+    rows_below: int = 0
+    averages: list[Average] = field(default_factory=list)
+    faithfulness: list[Artifact] = field(default_factory=list)
 
     def cell(self, row: Row, column: Column) -> Cell | None:
         return self._places.get((row, column))

@@ -12,8 +12,9 @@ from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.report.board import Leaderboard
 from cdfsl_bench.report.latex import to_latex
 from cdfsl_bench.report.layout import panels, stored_rows
-from cdfsl_bench.report.notes import notes, verdicts
+from cdfsl_bench.report.notes import notes
 from cdfsl_bench.report.paper import LEGEND, Value, caption, stanzas
+from cdfsl_bench.report.verdict import verdict_paragraphs
 
 
 def render(board: Leaderboard, format: str) -> str:
@@ -47,7 +48,7 @@ def _to_csv(board: Leaderboard) -> str:
 
 
 def _csv_value(value: Any) -> Any:
-    if isinstance(value, dict):
+    if isinstance(value, dict | list):
         return json.dumps(value, ensure_ascii=False)
     # A spreadsheet would run such text as a formula.
     return f"'{value}" if isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value) else value
@@ -74,7 +75,7 @@ def _to_markdown(board: Leaderboard) -> str:
             _markdown_table(table["columns"], rows),
         ]
         blocks.append(_escape(artifact.content.get("caption", "")))
-    sentences = [LEGEND] * bool(board.cells) + notes(board) + verdicts(board)
+    sentences = [LEGEND] * bool(board.cells) + notes(board) + verdict_paragraphs(board)
     blocks.append("\n".join(f"- {_escape(sentence)}" for sentence in sentences))
     return "\n\n".join(filter(None, blocks)) + "\n"
 

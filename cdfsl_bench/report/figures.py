@@ -3,16 +3,16 @@
 import io
 import textwrap
 import warnings
-from collections.abc import Sequence
 
 from matplotlib import rc_context
 from matplotlib.axes import Axes
+from matplotlib.colors import TwoSlopeNorm
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from cdfsl_bench.analysis.pictures import STYLE
 from cdfsl_bench.report.board import Cell, Column, Leaderboard, Row
-from cdfsl_bench.report.notes import mark
+from cdfsl_bench.report.labels import tau_grid
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -40,13 +40,13 @@ def forest_plot(board: Leaderboard) -> Figure | None:
         return None
     columns = [column for column in board.columns if any(cell.column is column for cell in cells)]
     rows = [row for row in board.rows if any(cell.row == row for cell in cells)]
-    labels = [_label(row, cells) for row in rows]
+    labels = [_label(row) for row in rows]
     height = 0.8 + len(rows) * 0.13 * (1 + max(len(label.splitlines()) for label in labels))
     figure, panels = _panels(len(columns), height, margin=1.2, sharey=True)
     for axes, column in zip(panels, columns, strict=True):
         axes.axvline(0, color="black", linewidth=0.6)
         for place, row in enumerate(rows):
-            if place and row.kind != rows[place - 1].kind:
+            if place and row.league != rows[place - 1].league:
                 axes.axhline(place - 0.5, color=GREY, linewidth=0.4, linestyle=":")
             cell = board.cell(row, column)
             if cell and cell.delta and cell.compared:
@@ -84,7 +84,7 @@ def trade_off(board: Leaderboard) -> Figure | None:
     for axes, (column, pairs) in zip(panels, points.items(), strict=True):
         for source, target in pairs:
             place = board.rows.index(target.row)
-            handles[_label(target.row, board.cells)] = axes.errorbar(
+            handles[_label(target.row)] = axes.errorbar(
                 source.accuracy.mean,
                 target.accuracy.mean,
                 xerr=source.accuracy.ci_data,
@@ -104,14 +104,23 @@ def tau_by_block(board: Leaderboard) -> Figure | None:
     winners = {
         (cell.row.label, cell.column.dataset): cell.method
         for cell in board.cells
-        if cell.selection and cell.column.role == "target"
+        if (cell.rung == "tuned" and cell.column.role == "target")
+        or (not cell.entry.selection and tau_grid(cell.method.adjustment.tau))
     }
     if not winners:
         return None
-    figure, panels = _panels(len(winners), 2, margin=0.4, sharey=True)
+    figure, panels = _panels(len(winners), 2, margin=0.4)
     for axes, ((label, dataset), method) in zip(panels, winners.items(), strict=True):
         blocks, masked = range(method.backbone.depth), method.adjustment.mask_cls_from
-        taus = [method.adjustment.at(block)[0] for block in blocks]
+        tau = dict.fromkeys(blocks, 1.0) | method.adjustment.tau
+        axes.set(title=_wrap(f"{label} for {dataset}", 34), xlabel="Block")
+        axes.set_xticks(blocks[:: 1 + len(blocks) // 16])
+        if grid := tau_grid(tau):
+            scale = TwoSlopeNorm(1, 0, max(2, *map(max, grid)))
+            figure.colorbar(axes.imshow(grid, "RdBu_r", scale, aspect="auto"), label="τ (1 is untouched)")
+            axes.set(ylabel="Head", yticks=range(0, len(grid), 1 + len(grid) // 10))
+            continue
+        taus = [each for each in tau.values() if isinstance(each, float)]
         if masked is not None:
             axes.axvspan(masked - 0.5, len(blocks) - 0.5, color="#EEEEEE", label="CLS key masked")
             axes.legend()
@@ -119,9 +128,7 @@ def tau_by_block(board: Leaderboard) -> Figure | None:
         axes.vlines(blocks, 1, taus, COLOURS[0])
         axes.plot(blocks, taus, "o", color=COLOURS[0], markersize=4)
         axes.update_datalim([(0, 0)])
-        axes.set(title=_wrap(f"{label} for {dataset}", 34), xlabel="Block")
-        axes.set_xticks(blocks[:: 1 + len(blocks) // 16])
-    figure.supylabel("τ (1 is untouched)", fontsize=8)
+        axes.set_ylabel("τ (1 is untouched)")
     return figure
 
 
@@ -136,8 +143,9 @@ def _panels(count: int, height: float, margin: float, sharey: bool = False) -> t
     return figure, grid[:count]
 
 
-def _label(row: Row, cells: Sequence[Cell]) -> str:
-    return _wrap(row.label, 26) + mark(cell for cell in cells if cell.row == row)
+def _label(row: Row) -> str:
+    """Never cut: namesakes differ only at the end."""
+    return textwrap.fill(row.label, 26) + row.mark
 
 
 def _wrap(text: str, width: int) -> str:

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from pathlib import PurePath
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from cdfsl_bench.records.method import Method
 from cdfsl_bench.records.protocol import Protocol
@@ -13,18 +13,31 @@ from cdfsl_bench.records.text import flow
 K = TypeVar("K", bound=Hashable)
 
 
-def protocol_facts(protocol: Protocol) -> list[str]:
-    """Everything but ways, shots and the pool."""
+def protocol_facts(protocol: Protocol, size: bool = False) -> list[str]:
+    """Everything but ways, shots and the pool. A fact that needs no saying is empty."""
+    pixels = f"{protocol.preprocessing.size} px" + ("" if protocol.preprocessing.crop else " uncropped")
     return [
         f"{protocol.queries} queries" + (" (Dirichlet)" if protocol.query_shares == "dirichlet" else ""),
         f"{protocol.episodes:,} episodes",
         f"seed {protocol.seed}",
-        f"{protocol.preprocessing.size} px" + ("" if protocol.preprocessing.crop else " uncropped"),
+        "groups apart" * (protocol.groups == "apart"),
+        pixels * size,
     ]
 
 
 def pool_fact(protocol: Protocol, pool: str) -> str:
-    return f"{protocol.images:,} report images" if pool == "report" else f"{protocol.images:,} images"
+    kind = {"all": "images", "report": "report images", "report-classes": "images of the report classes"}
+    return f"{protocol.images:,} {kind[pool]}"
+
+
+def column_labels(columns: Mapping[tuple[str, str], tuple[Protocol, str]]) -> dict[tuple[str, str], str]:
+    """For each data set's name and episodes' key, given its protocol and pool."""
+    return tell_apart(
+        {
+            (name, key): (name, (each.ways, each.shots), [*protocol_facts(each), pool_fact(each, pool)], key)
+            for (name, key), (each, pool) in columns.items()
+        }
+    )
 
 
 def method_facts(method: Method) -> list[str]:
@@ -34,7 +47,7 @@ def method_facts(method: Method) -> list[str]:
         PurePath(backbone.checkpoint).name if backbone.checkpoint else "",
         f"{backbone.image_size} px",
         method.precision,
-        settings(method),
+        settings(method.options()),
         f"training seed {method.training.seed}" if method.training else "",
     ]
 
@@ -42,12 +55,31 @@ def method_facts(method: Method) -> list[str]:
 def backbone_name(method: Method) -> str:
     backbone = method.backbone
     weights = f" with {PurePath(backbone.checkpoint).name}" if backbone.checkpoint else ""
-    return f"{backbone.model}{weights}, in {method.precision}"
+    return f"{backbone.model}{weights} at {backbone.image_size} px, in {method.precision}"
 
 
-def settings(method: Method) -> str:
-    """The options as a sweep file spells them, to four digits."""
-    return flow(method.options())[1:-1]
+def short_backbone(method: Method) -> str:
+    backbone = method.backbone
+    return f"{PurePath(backbone.checkpoint or backbone.model).name}, {backbone.image_size} px"
+
+
+def settings(options: Mapping[str, Any]) -> str:
+    """As a sweep file spells them, to four digits. Temperatures for each head are only summed up."""
+    tau = options.get("tau", {})
+    per_head = {block: heads for block, heads in tau.items() if isinstance(heads, list | tuple)}
+    if per_head:
+        values = [value for heads in per_head.values() for value in heads]
+        blocks = f"{len(per_head)} blocks" if len(per_head) > 1 else str(*per_head)
+        others = {block: value for block, value in tau.items() if block not in per_head}
+        options = {**options, "tau": others | {blocks: f"per head, {min(values):.2g} to {max(values):.2g}"}}
+    return flow({name: "learned" if name == "metric" else each for name, each in options.items()})[1:-1]
+
+
+def tau_grid(tau: Mapping[int, Any]) -> list[list[float]] | None:
+    """(heads, blocks), if any block has a temperature for each head."""
+    heads = max((len(each) for each in tau.values() if isinstance(each, list | tuple)), default=0)
+    blocks = [each if isinstance(each, list | tuple) else [each] * heads for each in tau.values()]
+    return list(map(list, zip(*blocks, strict=True))) or None
 
 
 def file_stems(names: Iterable[str]) -> list[str]:

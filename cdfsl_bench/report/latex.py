@@ -7,8 +7,9 @@ from collections.abc import Iterator, Sequence
 
 from cdfsl_bench.report.board import Leaderboard
 from cdfsl_bench.report.layout import Panel, panels, stored_rows
-from cdfsl_bench.report.notes import notes, verdicts
+from cdfsl_bench.report.notes import notes
 from cdfsl_bench.report.paper import LEGEND, Value, caption, stanzas
+from cdfsl_bench.report.verdict import verdict_paragraphs
 
 HEADER = r"% Needs \usepackage{booktabs}. With \usepackage{graphicx}, a wide table shrinks to fit the line."
 # A float cannot break across pages, so a larger table becomes several.
@@ -75,7 +76,7 @@ def to_latex(board: Leaderboard) -> str:
         title = f"{board.title}: {artifact.name}. {artifact.content.get('caption', '')}"
         blocks.append(_table(title, table["columns"], body))
     # Outside the floats, which cannot break across pages.
-    if sentences := notes(board) + verdicts(board):
+    if sentences := notes(board) + verdict_paragraphs(board):
         lines = [rf"\noindent {escape(sentence)}\par" for sentence in sentences]
         blocks.append("\n".join([r"{\footnotesize\raggedright", *lines, "}"]))
     return "\n\n".join(blocks) + "\n"

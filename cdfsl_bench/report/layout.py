@@ -6,9 +6,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from cdfsl_bench.report.board import Average, Cell, Column, Leaderboard, Row
-from cdfsl_bench.report.labels import protocol_facts
-from cdfsl_bench.report.notes import mark
+from cdfsl_bench.report.labels import protocol_facts, short_backbone
 from cdfsl_bench.report.published import published_rows
+
+POOL_DETAILS: dict[str, list[str]] = {
+    "all": [],
+    "report": ["report pool"],
+    "report-classes": ["report classes"],
+}
 
 
 @dataclass(frozen=True)
@@ -31,14 +36,12 @@ class Line:
     row: Row
     # One for each heading.
     values: list[Cell | Average | None]
+    # Its backbone where rows differ in theirs, and on the store's board where it comes from.
+    facts: list[str]
 
     @property
     def cells(self) -> list[Cell]:
         return [value for value in self.values if isinstance(value, Cell)]
-
-    @property
-    def mark(self) -> str:
-        return mark(self.cells)
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,7 @@ class Panel:
     # What every column's protocol has in common.
     facts: list[str]
     headings: list[Heading]
-    # By kind of row.
+    # By league.
     sections: dict[str, list[Line]]
     # By name and source, an accuracy for each heading.
     published: dict[tuple[str, str], list[float | None]]
@@ -68,15 +71,26 @@ def panels(board: Leaderboard) -> Iterator[Panel]:
 
 
 def stored_rows(table: dict[str, Any]) -> list[list[str]]:
-    """An artifact's table as text."""
-    return [
-        ["" if each is None else f"{each:.3f}" if isinstance(each, float) else str(each) for each in row]
-        for row in table["rows"]
-    ]
+    """An artifact's table as text. A column shows as many decimals as it was stored with, up to three."""
+    columns = []
+    for values in zip(*table["rows"], strict=True):
+        numbers = [f"{each:.3f}".rstrip("0") for each in values if isinstance(each, float)]
+        digits = max([1, *(len(each.partition(".")[2]) for each in numbers)])
+        columns.append(
+            [
+                "" if each is None else f"{each:.{digits}f}" if isinstance(each, float) else str(each)
+                for each in values
+            ]
+        )
+    return list(map(list, zip(*columns, strict=True)))
+
+
+def column_facts(column: Column) -> list[str]:
+    return list(filter(None, protocol_facts(column.protocol, column.one_size)))
 
 
 def _panel(board: Leaderboard, ways: int, shots: int, columns: Sequence[Column]) -> Panel:
-    facts = [protocol_facts(column.protocol) for column in columns]
+    facts = [column_facts(column) for column in columns]
     shared = [fact for fact in facts[0] if all(fact in each for each in facts)]
     headings = [_heading(column, shared) for column in columns]
     if any(each.shots == shots for each in board.averages):
@@ -84,10 +98,15 @@ def _panel(board: Leaderboard, ways: int, shots: int, columns: Sequence[Column])
         headings.insert(targets, Heading("average", "Average", [f"{targets} targets"], None))
 
     sections: dict[str, list[Line]] = defaultdict(list)
+    whole_store = board.scope == "store"
+    backbones = whole_store or len({short_backbone(cell.method) for cell in board.cells}) > 1
     for row in board.rows:
         found = [board.cell(row, at.column) if at.column else board.average(row, shots) for at in headings]
-        if any(found):
-            sections[row.kind].append(Line(row, found))
+        if cells := [each for each in found if isinstance(each, Cell)]:
+            origins = ", ".join(dict.fromkeys(origin for cell in cells for origin in cell.origins))
+            unsaid = whole_store and not row.label.endswith(f"({origins})")
+            about = [short_backbone(cells[0].method)] * backbones + [origins] * unsaid
+            sections[row.league].append(Line(row, found, about))
     published: dict[tuple[str, str], list[float | None]] = defaultdict(lambda: [None] * len(headings))
     for index, heading in enumerate(headings):
         for each in published_rows(board, heading.column) if heading.column else ():
@@ -97,6 +116,6 @@ def _panel(board: Leaderboard, ways: int, shots: int, columns: Sequence[Column])
 
 def _heading(column: Column, shared: list[str]) -> Heading:
     said = column.label.removeprefix(column.dataset)
-    details = [fact for fact in protocol_facts(column.protocol) if fact not in shared and fact not in said]
-    details += ["source"] * (column.role == "source") + ["report pool"] * (column.pool == "report")
+    details = [fact for fact in column_facts(column) if fact not in shared and fact not in said]
+    details += ["source"] * (column.role == "source") + POOL_DETAILS[column.pool]
     return Heading(f"data:{column.label}", column.label, details, column)

@@ -1,8 +1,8 @@
-"""From a sweep's stored entries to its leaderboard."""
+"""From stored entries to a leaderboard: a sweep's, or the whole store's."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
@@ -11,27 +11,33 @@ from sqlalchemy.orm import Session
 from cdfsl_bench.records.base import suggest
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.method import Method
-from cdfsl_bench.records.result import Scores
 from cdfsl_bench.report import queries
-from cdfsl_bench.report.board import KINDS, Cell, Column, Kind, Leaderboard, Row
-from cdfsl_bench.report.labels import method_facts, pool_fact, protocol_facts, tell_apart
-from cdfsl_bench.report.ranking import average_targets, paired, rank
-from cdfsl_bench.stats.intervals import Estimate, estimate, mean_of_seeds
-from cdfsl_bench.store.sweeps import EVALUATE
+from cdfsl_bench.report.board import Cell, Column, Leaderboard
+from cdfsl_bench.report.labels import column_labels
+from cdfsl_bench.report.ranking import average_targets, compare, rank
+from cdfsl_bench.report.slots import Slot, distinct_slots, named_slots
+from cdfsl_bench.report.testbeds import Testbed, list_testbeds
+from cdfsl_bench.report.verdict import RUNGS, rung_of
+from cdfsl_bench.stats.intervals import Estimate, estimate
+from cdfsl_bench.stats.seeds import Replicates, seed_differences
+from cdfsl_bench.store.sweeps import EVALUATE, find_sweep
 from cdfsl_bench.store.tables import SweepRow
 
+# Stands for the whole store wherever a sweep is named. No sweep's name has an @.
+ALL = "@all"
 
-@dataclass(frozen=True, eq=False)
-class _Slot:
-    """A cell before its scores are read: one entry for each training seed."""
 
-    row: Row
-    method: Method
-    entries: list[Any]
-
-    @property
-    def first(self) -> Any:
-        return self.entries[0]
+def load_named(
+    session: Session,
+    reference: str | None,
+    *,
+    methods: Sequence[str] | None = None,
+    against: str | None = None,
+) -> Leaderboard:
+    """`reference` is as for `find_sweep`, or `ALL`."""
+    if reference == ALL:
+        return load_store(session, list_testbeds(session), methods=methods, against=against)
+    return load_leaderboard(session, find_sweep(session, reference), methods=methods, against=against)
 
 
 def load_leaderboard(
@@ -44,165 +50,233 @@ def load_leaderboard(
 ) -> Leaderboard:
     """`methods` and `entry_ids` limit what is shown; the baseline is looked up among all of the sweep's rows."""
     mixed = sweep.name == EVALUATE
-    slots = _slots(queries.entries(session, sweep.id), queries.methods(session, sweep.id), mixed)
-    names = list(dict.fromkeys(name for slot in slots for name in (slot.row.name, slot.row.label)))
-    for name in [*(methods or ()), *([] if against is None else [against])]:
-        if name not in names:
-            way_out = suggest(name, names) if names else "It has no results yet."
-            raise InputError(f'the sweep "{sweep.name}" has no row "{name}". {way_out}')
-    default = "source-baseline" if "source-baseline" in names and not mixed else "pretrained"
-    baseline = against or default
+    slots = named_slots(queries.of_sweep(session, sweep.id))
+    _check_names(slots, methods, against, f'the sweep "{sweep.name}"')
     shown = _shown(slots, methods, entry_ids)
+    base = _base(slots)
+    rungs = {slot: rung_of(slot.entry, slot.first.method, base or slot.first.method) for slot in slots}
+    default = "source-baseline" if "source-baseline" in rungs.values() and not mixed else "pretrained"
+    on_episodes = _by_episodes(slots)
 
-    by_name: dict[tuple[str, str], list[_Slot]] = defaultdict(list)
-    for slot in slots:
-        for name in {slot.row.name, slot.row.label}:
-            by_name[name, slot.first.protocol_key].append(slot)
-    rivals: dict[_Slot, dict[str, _Slot]] = {}
+    def on_rung(slot: Slot, rung: str) -> Slot | None:
+        """Under `evaluate`, a built-in row says something only about its own backbone."""
+        digest = slot.first.method.backbone.digest
+        found = [each for each in on_episodes[slot.first.episodes_key] if rungs[each] == rung]
+        return _nearest(
+            slot, [each for each in found if not mixed or each.first.method.backbone.digest == digest]
+        )
+
+    baselines = (
+        _addressed(shown, slots, against) if against else {slot: on_rung(slot, default) for slot in shown}
+    )
+    ladders = {}
     for slot in shown:
-        namesakes = dict.fromkeys(each.row.label for each in by_name[baseline, slot.first.protocol_key])
-        if len(namesakes) > 1 and baseline not in (default, *namesakes):
-            raise InputError(f'"{baseline}" names several rows. Choose from: {"; ".join(namesakes)}.')
-        judged = slot.first.selection and slot.first.role == "target"
-        rivals[slot] = {
-            name: rival
-            for name in ([baseline, default, "pretrained", "untuned"] if judged else [baseline])
-            if (rival := _rival(slot, by_name[name, slot.first.protocol_key], mixed and name == default))
-        }
+        if (rung := rungs[slot]) in RUNGS and slot.entry.role == "target":
+            rivals = [on_rung(slot, each) for each in RUNGS[rung][1]] + [baselines[slot]] * (rung == "tuned")
+            ladders[slot] = [rival for rival in rivals if rival and rival is not slot]
 
-    needed = {*shown, *(rival for each in rivals.values() for rival in each.values())}
-    details = queries.details(session, {entry.result_key for slot in needed for entry in slot.entries})
-    scores = {slot: _scores([details[entry.result_key][0] for entry in slot.entries]) for slot in needed}
-    columns = _columns(session, sweep.id, [entry for slot in shown for entry in slot.entries])
-    cells = []
-    for slot in shown:
-        per_class = [details[entry.result_key][1] for entry in slot.entries]
-        cell = _cell(slot, columns[slot.first.dataset, slot.first.protocol_key], scores[slot], per_class)
-        for name, rival in rivals[slot].items():
-            gap = paired(cell.scores, scores[rival])
-            if name == baseline:
-                cell.baseline, cell.delta = rival.row.label, gap
-            if cell.selection and cell.column.role == "target" and rival is not slot:
-                cell.comparisons[rival.row.label] = gap
-        cells.append(cell)
-    rank(cells)
-
-    rows = sorted(dict.fromkeys(cell.row for cell in cells), key=lambda row: KINDS.index(row.kind))
-    return Leaderboard(
-        name=sweep.name,
-        run=sweep.run,
+    places = {slot: (slot.entry.dataset, slot.first.episodes_key) for slot in shown}
+    board = _assemble(session, slots, places, baselines, ladders, against or default)
+    return replace(
+        board,
+        title=sweep.name if mixed else f"{sweep.name}@{sweep.run}",
+        scope="evaluate" if mixed else "sweep",
         status=sweep.status,
-        baseline=baseline,
-        rows=rows,
-        columns=sorted(columns.values(), key=lambda column: column.role == "source"),
-        cells=cells,
-        averages=[] if mixed else average_targets(cells),
+        averages=[] if mixed else average_targets(board.cells),
         faithfulness=queries.faithfulness(session, sweep.id),
     )
 
 
-def _slots(entries: Iterable[Any], methods: dict[str, Method], mixed: bool) -> list[_Slot]:
-    """Under `evaluate` a name says little, so there each method is a row of its own."""
-    places: dict[tuple[str, str, str, str], list[Any]] = defaultdict(list)
-    for entry in entries:
-        places[entry.name, entry.method_key if mixed else "", entry.dataset, entry.protocol_key].append(entry)
-    rows = dict.fromkeys(place[:2] for place in places)
-    labels = tell_apart(
-        {(name, key): (name, None, method_facts(methods[key]) if key else (), key) for name, key in rows}
+def load_store(
+    session: Session,
+    testbeds: Sequence[Testbed],
+    *,
+    only: Testbed | None = None,
+    best: int | None = None,
+    methods: Sequence[str] | None = None,
+    against: str | None = None,
+) -> Leaderboard:
+    """Every stored result once. By default, differences are to a testbed's oldest `pretrained`, or oldest row.
+
+    `best` shows only so many rows of each league. Their tie groups do not depend on the rows below.
+    """
+    wanted = {each.key: each for each in ([only] if only else testbeds)}
+    slots = distinct_slots(
+        queries.of_protocols(session, [key for each in wanted.values() for key in each.protocol_keys])
     )
-    slots = []
-    for (name, key, _, _), seeds in places.items():
-        method = methods[seeds[0].method_key]
-        slots.append(_Slot(Row(name, labels[name, key], _kind(method)), method, seeds))
-    return slots
+    _check_names(slots, methods, against, "this leaderboard")
+    named = _shown(slots, methods, None)
+    shown = _best(named, best) if best else named
+    oldest = {
+        key: min(here, key=lambda slot: (slot.row.name != "pretrained", slot.row.access == "leaked"))
+        for key, here in _by_episodes(slots).items()
+    }
+    defaults = {slot: oldest[slot.first.episodes_key] for slot in shown}
+    baselines = _addressed(shown, slots, against) if against else defaults
+    places = {slot: (wanted[slot.first.episodes_key].dataset, slot.first.episodes_key) for slot in shown}
+    flags = {key: each.flags_to_join(testbeds) for key, each in wanted.items()}
+    board = _assemble(session, slots, places, baselines, {}, against or "the baseline", flags)
+    return replace(board, rows_below=len(named) - len(shown))
 
 
-def _kind(method: Method) -> Kind:
-    if method.finetune:
-        return "fine-tuned"
-    return "transductive" if method.transductive else "inductive"
+def _check_names(slots: list[Slot], methods: Sequence[str] | None, against: str | None, owner: str) -> None:
+    known = set().union(*(slot.addresses for slot in slots))
+    for name in [*(methods or ()), *([] if against is None else [against])]:
+        if name not in known:
+            names = dict.fromkeys(each for slot in slots for each in (slot.row.name, slot.row.label))
+            way_out = suggest(name, names) if names else "It has no results yet."
+            raise InputError(f'{owner} has no row "{name}". {way_out}')
 
 
-def _shown(slots: list[_Slot], methods: Sequence[str] | None, entry_ids: Sequence[int] | None) -> list[_Slot]:
+def _shown(slots: list[Slot], methods: Sequence[str] | None, entry_ids: Sequence[int] | None) -> list[Slot]:
     if entry_ids is not None:
         ids = set(entry_ids)
-        slots = [slot for slot in slots if any(entry.id in ids for entry in slot.entries)]
+        slots = [slot for slot in slots if any(each.id in ids for each in slot.members)]
     if not methods:
         return slots
-    named = (slot for name in methods for slot in slots if name in (slot.row.name, slot.row.label))
-    return list(dict.fromkeys(named))
+    return list(dict.fromkeys(slot for name in methods for slot in slots if name in slot.addresses))
 
 
-def _rival(slot: _Slot, candidates: list[_Slot], same_backbone: bool) -> _Slot | None:
-    """Among the rows of one name and protocol, the nearest to the slot."""
+def _best(slots: list[Slot], count: int) -> list[Slot]:
+    leagues = defaultdict(list)
+    for slot in sorted(slots, key=lambda slot: -fmean([each.accuracy for each in slot.members])):
+        leagues[slot.first.episodes_key, slot.row.league].append(slot)
+    kept = {slot for league in leagues.values() for slot in league[:count]}
+    return [slot for slot in slots if slot in kept]
 
-    def distance(other: _Slot) -> tuple[bool, ...]:
+
+def _base(slots: list[Slot]) -> Method | None:
+    """What the rows' options are told from."""
+    first = {slot.row.name: slot.first.method for slot in reversed(slots)}
+    return (
+        first.get("source-baseline") or first.get("pretrained") or (slots[0].first.method if slots else None)
+    )
+
+
+def _by_episodes(slots: Sequence[Slot]) -> dict[str, list[Slot]]:
+    groups = defaultdict(list)
+    for slot in slots:
+        groups[slot.first.episodes_key].append(slot)
+    return groups
+
+
+def _addressed(shown: list[Slot], slots: list[Slot], address: str) -> dict[Slot, Slot | None]:
+    """For each shown slot, the row that `address` picks on its episodes. `pretrained` may be several."""
+    candidates = _by_episodes([slot for slot in slots if address in slot.addresses])
+    for key in dict.fromkeys(slot.first.episodes_key for slot in shown):
+        rows = {each.row.key: each.row.label for each in candidates[key]}
+        if len(rows) > 1 and address not in ("pretrained", *rows.values()):
+            raise InputError(f'"{address}" names several rows. Choose from: {"; ".join(rows.values())}.')
+        candidates[key] = [each for each in candidates[key] if each.row.label == address] or candidates[key]
+    return {slot: _nearest(slot, candidates[slot.first.episodes_key]) for slot in shown}
+
+
+def _nearest(slot: Slot, candidates: list[Slot]) -> Slot | None:
+    def distance(other: Slot) -> tuple[bool, ...]:
+        ours, theirs = slot.first.method, other.first.method
         return (
-            other.method.backbone.digest != slot.method.backbone.digest,
             other is not slot,
-            other.method.precision != slot.method.precision,
-            other.first.dataset != slot.first.dataset,
+            ours.backbone.digest != theirs.backbone.digest,
+            ours.backbone.image_size != theirs.backbone.image_size,
+            ours.precision != theirs.precision,
+            other.entry.dataset != slot.entry.dataset,
         )
 
-    nearest = min(candidates, key=distance, default=None)
-    return None if nearest and same_backbone and distance(nearest)[0] else nearest
+    return min(candidates, key=distance, default=None)
 
 
-def _scores(seeds: Sequence[Scores]) -> Scores:
-    return seeds[0] if len(seeds) == 1 else mean_of_seeds(seeds)
+def _assemble(
+    session: Session,
+    slots: list[Slot],
+    places: dict[Slot, tuple[str, str]],
+    baselines: Mapping[Slot, Slot | None],
+    ladders: Mapping[Slot, list[Slot]],
+    baseline: str,
+    flags: Mapping[str, tuple[str, ...]] | None = None,
+) -> Leaderboard:
+    """`places` holds the shown slots, each with its data set's name and its episodes' key."""
+    needed = {
+        *places,
+        *filter(None, baselines.values()),
+        *(each for rivals in ladders.values() for each in rivals),
+    }
+    details = queries.details(session, {each.result_key for slot in needed for each in slot.members})
+    runs = {slot: slot.replicates(details) for slot in needed}
+    columns = _columns(session, places, flags or {})
+    base = _base(slots)
 
+    cells = []
+    for slot, place in places.items():
+        cell = _cell(slot, columns[place], runs[slot], details, base or slot.first.method)
+        if rival := baselines[slot]:
+            cell.baseline, cell.compared = rival.row, rival is not slot
+            cell.delta = compare(slot.row, runs[slot], rival.row, runs[rival])
+            cell.seed_deltas = seed_differences(runs[slot], runs[rival])
+        for rival in ladders.get(slot, ()):
+            cell.comparisons[rival.row.label] = compare(slot.row, runs[slot], rival.row, runs[rival])
+        cells.append(cell)
+    rank(cells)
 
-def _columns(session: Session, sweep_id: int, entries: Iterable[Any]) -> dict[tuple[str, str], Column]:
-    protocols, consulted = queries.protocols(session, sweep_id), queries.consultations(session, sweep_id)
-    places: dict[tuple[str, str], list[Any]] = defaultdict(list)
-    for entry in entries:
-        places[entry.dataset, entry.protocol_key].append(entry)
-    labels = tell_apart(
-        {
-            (dataset, key): (
-                dataset,
-                (protocols[key].ways, protocols[key].shots),
-                [*protocol_facts(protocols[key]), pool_fact(protocols[key], members[0].pool)],
-                key,
-            )
-            for (dataset, key), members in places.items()
-        }
+    used = {cell.baseline.label for cell in cells if cell.baseline}
+    used = used or {slot.row.label for slot in slots if baseline in slot.addresses}
+    return Leaderboard(
+        baseline=used.pop() if len(used) == 1 else baseline,
+        rows=sorted(dict.fromkeys(cell.row for cell in cells), key=lambda row: row.precedence),
+        offered=list({slot.row.key: slot.row for slot in slots}.values()),
+        columns=sorted(columns.values(), key=lambda column: column.role == "source"),
+        cells=cells,
     )
+
+
+def _columns(
+    session: Session, places: dict[Slot, tuple[str, str]], flags: Mapping[str, tuple[str, ...]]
+) -> dict[tuple[str, str], Column]:
+    groups = defaultdict(list)
+    for slot, place in places.items():
+        groups[place].append(slot.first)
+    firsts = {
+        place: min(group, key=lambda each: each.entry.role == "source") for place, group in groups.items()
+    }
+    labels = column_labels({place: (first.protocol, first.entry.pool) for place, first in firsts.items()})
+    consulted = queries.consultations(session, {first.protocol.pool for first in firsts.values()})
     return {
         (dataset, key): Column(
             dataset=dataset,
             label=labels[dataset, key],
-            protocol=protocols[key],
-            protocol_key=key,
-            role=members[0].role,
-            pool=members[0].pool,
-            standard=members[0].standard,
-            data_notes=tuple(dict.fromkeys(note for entry in members for note in entry.data_notes)),
-            consulted=consulted.get(protocols[key].pool, 0) if members[0].role == "target" else 0,
+            protocol=first.protocol,
+            episodes_key=key,
+            one_size=len({each.protocol.preprocessing for each in groups[dataset, key]}) == 1,
+            role=first.entry.role,
+            pool=first.entry.pool,
+            standard=first.entry.standard,
+            data_notes=tuple(
+                dict.fromkeys(note for each in groups[dataset, key] for note in each.entry.data_notes)
+            ),
+            consulted=consulted.get(first.protocol.pool, 0),
+            flags_to_join=flags.get(key, ()),
         )
-        for (dataset, key), members in places.items()
+        for (dataset, key), first in firsts.items()
     }
 
 
-def _cell(slot: _Slot, column: Column, scores: Scores, per_class: Sequence[dict[str, float]]) -> Cell:
-    first, entries = slot.first, slot.entries
-    alone = len(entries) == 1
+def _cell(slot: Slot, column: Column, runs: Replicates, details: Mapping[str, Any], base: Method) -> Cell:
+    first, members = slot.first, slot.members
+    per_class = [details[each.result_key][1] for each in members]
+    stored = Estimate(first.accuracy, first.ci_episodes, first.ci_data)
     return Cell(
         row=slot.row,
         column=column,
-        method=slot.method,
-        scores=scores,
-        accuracy=Estimate(first.accuracy, first.ci_episodes, first.ci_data) if alone else estimate(scores),
+        entry=slot.entry,
+        method=first.method,
+        base=base,
+        rung=rung_of(slot.entry, first.method, base),
+        origins=slot.origins,
+        runs=runs,
+        accuracy=stored if len(members) == 1 else estimate(runs.mean),
+        protocol_key=first.protocol_key,
         episodes_hash=first.episodes_hash,
-        per_class=per_class[0]
-        if alone
-        else {name: fmean(each[name] for each in per_class) for name in per_class[0]},
-        entry_ids=tuple(entry.id for entry in entries),
-        result_keys=tuple(entry.result_key for entry in entries),
-        seed_accuracies=tuple(entry.accuracy for entry in entries),
-        selection=first.selection,
-        trial_id=first.trial_id,
-        note=first.note,
-        no_halves_reason=next((entry.no_halves_reason for entry in entries if entry.no_halves_reason), None),
-        standard_source=first.standard_source,
+        per_class={name: fmean([each[name] for each in per_class]) for name in per_class[0]},
+        entry_ids=tuple(each.id for each in members),
+        seed_accuracies=tuple(each.accuracy for each in members),
+        no_halves_reason=next((each.no_halves_reason for each in members if each.no_halves_reason), None),
     )

@@ -37,7 +37,7 @@ def _stanza(line: Line) -> Stanza:
         _value(each.accuracy if each else None, bold=isinstance(each, Cell) and each.best)
         for each in line.values
     ]
-    stanza = [(line.row.label + line.mark, accuracies)]
+    stanza = [(line.row.label + line.row.mark, accuracies)]
     if any(cell.compared for cell in line.cells):
         stanza.append(("Δ", [_value(each.delta if each else None, "+") for each in line.values]))
     if any(cell.seed_sd is not None for cell in line.cells):

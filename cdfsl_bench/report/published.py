@@ -48,14 +48,14 @@ def published_rows(board: Leaderboard, column: Column) -> list[Published]:
     same_test = (
         column.standard in _TARGETS
         and column.pool == "all"
-        and (protocol.ways, protocol.preprocessing.size, protocol.query_shares) == (5, 224, "balanced")
+        and (protocol.ways, protocol.query_shares, protocol.groups) == (5, "balanced", "ignored")
         and protocol.shots in _SHOTS
     )
     cells = (board.cell(row, column) for row in board.rows)
     if not same_test or not any(
-        cell.standard_source == "miniimagenet"
+        cell.entry.standard_source == "miniimagenet"
         and cell.method.backbone.model.removeprefix("timm/") == MODEL
-        and cell.method.backbone.checkpoint is None
+        and (cell.method.backbone.checkpoint, cell.method.backbone.image_size) == (None, 224)
         for cell in cells
         if cell
     ):

@@ -1,51 +1,74 @@
 """What a leaderboard reads from the store, in a number of queries that does not grow with its rows."""
 
+import json
 from collections.abc import Collection, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
-from sqlalchemy import Select, func, select
+from sqlalchemy import JSON, ColumnElement, Text, cast, func, select
 from sqlalchemy.orm import Session
 
+from cdfsl_bench.records.base import key_of
 from cdfsl_bench.records.method import Method
 from cdfsl_bench.records.protocol import Protocol
-from cdfsl_bench.records.result import Artifact, Scores
+from cdfsl_bench.records.result import Artifact, Entry, Scores
+from cdfsl_bench.report.board import USES_LABELS
 from cdfsl_bench.store.results import unpack_scores
-from cdfsl_bench.store.tables import ArtifactRow, EntryRow, MethodRow, ProtocolRow, ResultRow
+from cdfsl_bench.store.tables import ArtifactRow, EntryRow, MethodRow, ProtocolRow, ResultRow, SweepRow
 
 # Below every database's limit on a statement's parameters.
 KEYS_PER_QUERY = 10_000
-# Unpacking is half of a load, and a server loads the same results again and again.
-_unpack_again = lru_cache(maxsize=512)(unpack_scores)
+# Unpacking and parsing are most of a load, and a server loads the same results again and again.
+_unpack_again = lru_cache(maxsize=2048)(unpack_scores)
 LARGEST_KEPT_BYTES = 64 * 1024
+_ENTRY_COLUMNS = [EntryRow.__table__.c[name] for name in Entry.model_fields]
 
 
-def entries(session: Session, sweep_id: int) -> Sequence[Any]:
-    """The current entries, each with its result's summary."""
-    query = _of_sweep(
-        sweep_id,
-        *(column for column in EntryRow.__table__.columns if column.name != "data"),
-        ResultRow.method_key,
-        ResultRow.protocol_key,
-        ResultRow.accuracy,
-        ResultRow.ci_episodes,
-        ResultRow.ci_data,
-        ResultRow.no_halves_reason,
-        ResultRow.episodes_hash,
-    )
-    return session.execute(query.where(EntryRow.current).order_by(EntryRow.position, EntryRow.id)).all()
+class Stored(NamedTuple):
+    """An entry, with its result's summary."""
+
+    id: int
+    # The run, as name@number.
+    origin: str
+    current: bool
+    entry: Entry
+    result_key: str
+    method_key: str
+    method: Method
+    # Equal for methods that differ in their training seed alone.
+    recipe: str
+    protocol_key: str
+    protocol: Protocol
+    episodes_key: str
+    accuracy: float
+    ci_episodes: float
+    ci_data: float | None
+    no_halves_reason: str | None
+    episodes_hash: str
+
+    @property
+    def seed(self) -> int | None:
+        return self.method.training.seed if self.method.training else None
 
 
-def methods(session: Session, sweep_id: int) -> dict[str, Method]:
-    used = MethodRow.key.in_(_of_sweep(sweep_id, ResultRow.method_key))
-    rows = session.execute(select(MethodRow.key, MethodRow.definition).where(used))
-    return {key: Method.model_validate(definition) for key, definition in rows}
+def of_sweep(session: Session, sweep_id: int) -> list[Stored]:
+    """The current entries, in the order of the sweep's table."""
+    return _stored(session, (EntryRow.sweep_id == sweep_id) & EntryRow.current, EntryRow.position)
 
 
-def protocols(session: Session, sweep_id: int) -> dict[str, Protocol]:
-    used = ProtocolRow.key.in_(_of_sweep(sweep_id, ResultRow.protocol_key))
-    rows = session.execute(select(ProtocolRow.key, ProtocolRow.definition).where(used))
-    return {key: Protocol.model_validate(definition) for key, definition in rows}
+def of_protocols(session: Session, protocol_keys: Collection[str]) -> list[Stored]:
+    """From every sweep, replaced entries too, the oldest first."""
+    return _stored(session, ResultRow.protocol_key.in_(protocol_keys))
+
+
+def protocol_uses(session: Session) -> Sequence[Any]:
+    """Each protocol under each name that entries give its data, with their results' count and newest id."""
+    names = (ResultRow.protocol_key, EntryRow.dataset, EntryRow.role, EntryRow.pool)
+    counts = (func.count(ResultRow.key.distinct()).label("results"), func.max(EntryRow.id).label("newest"))
+    first = func.min(EntryRow.id).label("first")
+    uses = select(*names, *counts, first).join_from(EntryRow, ResultRow).group_by(*names).subquery()
+    query = select(uses, ProtocolRow.definition).join(ProtocolRow, ProtocolRow.key == uses.c.protocol_key)
+    return session.execute(query.order_by(uses.c.first)).all()
 
 
 def details(session: Session, result_keys: Collection[str]) -> dict[str, tuple[Scores, dict[str, float]]]:
@@ -59,18 +82,15 @@ def details(session: Session, result_keys: Collection[str]) -> dict[str, tuple[S
     return found
 
 
-def consultations(session: Session, sweep_id: int) -> dict[str, int]:
-    """For each of the sweep's pools, the winners scored on it, past ones and other sweeps' included."""
-    pools = _of_sweep(sweep_id, ProtocolRow.pool).join(ProtocolRow).correlate(None)
-    looks = (
-        select(ProtocolRow.pool, EntryRow.sweep_id, EntryRow.trial_id)
+def consultations(session: Session, pools: Collection[str]) -> dict[str, int]:
+    """For each report pool, the winning trials scored on it, past ones and other sweeps' included."""
+    counts = session.execute(
+        select(ProtocolRow.pool, func.count(EntryRow.trial_id.distinct()))
         .join_from(EntryRow, ResultRow)
         .join(ProtocolRow)
-        .where(EntryRow.name == "tuned", EntryRow.selection == "held-out-images", ProtocolRow.pool.in_(pools))
-        .distinct()
-        .subquery()
+        .where(EntryRow.selection.in_(USES_LABELS), EntryRow.role == "target", ProtocolRow.pool.in_(pools))
+        .group_by(ProtocolRow.pool)
     )
-    counts = session.execute(select(looks.c.pool, func.count()).group_by(looks.c.pool))
     return {row[0]: row[1] for row in counts}
 
 
@@ -83,9 +103,54 @@ def faithfulness(session: Session, sweep_id: int) -> list[Artifact]:
     return [Artifact("faithfulness", name, content) for name, content in rows if "table" in content]
 
 
+def _stored(session: Session, wanted: ColumnElement[bool], *order: Any) -> list[Stored]:
+    fields = [cast(column, Text) if _is_json(column) else column for column in _ENTRY_COLUMNS]
+    summary = [ResultRow.__table__.c[name] for name in Stored._fields[-5:]]
+    query = select(
+        *(EntryRow.id, SweepRow.name, SweepRow.run, EntryRow.current, ResultRow.key),
+        *(
+            MethodRow.key,
+            cast(MethodRow.definition, Text),
+            ProtocolRow.key,
+            cast(ProtocolRow.definition, Text),
+        ),
+        *summary,
+        *fields,
+    )
+    query = query.join_from(EntryRow, ResultRow).join(MethodRow).join(ProtocolRow).join(EntryRow.sweep)
+    found = []
+    for row in session.connection().execute(query.where(wanted).order_by(*order, EntryRow.id)):
+        number, sweep, run, current, key, method_key, method, protocol_key, protocol, *rest = row
+        entry = _entry(*rest[len(summary) :])
+        what = (method_key, *_method(method), protocol_key, *_protocol(protocol))
+        found.append(Stored(number, f"{sweep}@{run}", current, entry, key, *what, *rest[: len(summary)]))
+    return found
+
+
+def _is_json(column: Any) -> bool:
+    return isinstance(column.type, JSON)
+
+
+@lru_cache(maxsize=8192)
+def _entry(*values: Any) -> Entry:
+    pairs = zip(_ENTRY_COLUMNS, values, strict=True)
+    return Entry(
+        **{each.name: json.loads(value) if value and _is_json(each) else value for each, value in pairs}
+    )
+
+
+@lru_cache(maxsize=8192)
+def _method(definition: str) -> tuple[Method, str]:
+    method = Method.model_validate(json.loads(definition))
+    unseeded = {"training": method.training.model_copy(update={"seed": 0})} if method.training else {}
+    return method, key_of(method.identity() | unseeded)
+
+
+@lru_cache(maxsize=1024)
+def _protocol(definition: str) -> tuple[Protocol, str]:
+    protocol = Protocol.model_validate(json.loads(definition))
+    return protocol, protocol.episodes_key
+
+
 def _unpack(content: bytes) -> Scores:
     return _unpack_again(content) if len(content) <= LARGEST_KEPT_BYTES else unpack_scores(content)
-
-
-def _of_sweep(sweep_id: int, *columns: Any) -> Select[Any]:
-    return select(*columns).join_from(EntryRow, ResultRow).where(EntryRow.sweep_id == sweep_id)

@@ -2,33 +2,38 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
-from cdfsl_bench.records.result import Scores
 from cdfsl_bench.report.board import Average, Cell, Column, Row
-from cdfsl_bench.stats.intervals import Estimate, average, difference, estimate
+from cdfsl_bench.stats.intervals import Estimate, average
+from cdfsl_bench.stats.seeds import Replicates, paired
 from cdfsl_bench.stats.ties import tie_groups
 
 
-def paired(scores: Scores, baseline: Scores) -> Estimate:
-    return estimate(difference(scores, baseline))
+def compare(row: Row, runs: Replicates, rival: Row, rival_runs: Replicates) -> Estimate:
+    """The paired difference that every win, colour and tie rests on."""
+    gap = paired(runs, rival_runs)
+    return replace(gap, biased=True) if "leaked" in (row.access, rival.access) else gap
 
 
 def rank(cells: Sequence[Cell]) -> None:
-    """Set `group` and `best`, with each kind of row ranked apart."""
+    """Set `group` and `best`, with each league ranked apart."""
     leagues: dict[tuple[Column, str], list[Cell]] = defaultdict(list)
     for cell in cells:
-        leagues[cell.column, cell.row.kind].append(cell)
+        leagues[cell.column, cell.row.league].append(cell)
     for league in leagues.values():
         _rank_league(league)
 
 
 def _rank_league(cells: Sequence[Cell]) -> None:
     groups = tie_groups(
-        [cell.accuracy.mean for cell in cells], lambda a, b: paired(cells[a].scores, cells[b].scores)
+        [cell.accuracy.mean for cell in cells],
+        lambda a, b: compare(cells[a].row, cells[a].runs, cells[b].row, cells[b].runs),
     )
+    contest = len(cells) > 1 and cells[0].row.access != "leaked"
     for cell, group in zip(cells, groups, strict=True):
         cell.group = group
-        cell.best = group == 1 and len(cells) > 1 and cell.accuracy.ci_data is not None
+        cell.best = contest and group == 1 and cell.accuracy.ci_data is not None
 
 
 def average_targets(cells: Sequence[Cell]) -> list[Average]:

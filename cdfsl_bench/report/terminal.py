@@ -11,9 +11,10 @@ from rich.table import Table
 from rich.text import Text
 
 from cdfsl_bench.report.board import Average, Cell, Column, Leaderboard
-from cdfsl_bench.report.labels import pool_fact, protocol_facts
-from cdfsl_bench.report.layout import Panel, panels, stored_rows
-from cdfsl_bench.report.notes import mark, notes, verdicts
+from cdfsl_bench.report.labels import pool_fact
+from cdfsl_bench.report.layout import Line, Panel, column_facts, panels, stored_rows
+from cdfsl_bench.report.notes import notes
+from cdfsl_bench.report.verdict import verdicts
 from cdfsl_bench.stats.intervals import Estimate
 
 # Text folds down to this width. Past that the table overflows the terminal, since a number is never cut.
@@ -27,7 +28,7 @@ def print_table(board: Leaderboard, console: Console) -> None:
         _say(console, "No results yet.")
     for panel in panels(board):
         for place, heading in sorted(enumerate(panel.headings), key=lambda each: each[1].column is None):
-            _print_column(console, panel, place, heading.column)
+            _print_column(console, panel, place, heading.column, best_first=board.scope == "store")
     for artifact in board.faithfulness:
         table = artifact.content["table"]
         texts = {index for row in table["rows"] for index, value in enumerate(row) if isinstance(value, str)}
@@ -35,39 +36,50 @@ def print_table(board: Leaderboard, console: Console) -> None:
             console, artifact.name, table["columns"], [(row, "") for row in stored_rows(table)], texts
         )
         _say(console, artifact.content.get("caption", ""))
-    for sentences, style in ((notes(board), ""), (verdicts(board), "bold")):
-        if sentences:
-            console.print()
-        for sentence in sentences:
-            _say(console, sentence, style)
+    if sentences := notes(board):
+        console.print()
+    for sentence in sentences:
+        _say(console, sentence)
+    for title, steps in verdicts(board).items():
+        console.print()
+        _say(console, f"Verdict on {title}", "bold")
+        for step in steps:
+            _say(console, step)
 
 
-def _print_column(console: Console, panel: Panel, place: int, column: Column | None) -> None:
+def _print_column(
+    console: Console, panel: Panel, place: int, column: Column | None, best_first: bool
+) -> None:
     if column:
-        facts = ", ".join([pool_fact(column.protocol, column.pool), *protocol_facts(column.protocol)])
+        facts = ", ".join([pool_fact(column.protocol, column.pool), *column_facts(column)])
         title = f"{column.title}\n{facts}"
     else:
         title = f"Average over {panel.headings[place].details[0]}, {panel.shape.split()[1]}"
-    _print_rows(console, title, [value for line in panel.lines if (value := line.values[place])])
+    results = [(line, value) for line in panel.lines if (value := line.values[place])]
+    if best_first:
+        results.sort(key=lambda each: (each[0].row.precedence, -each[1].accuracy.mean))
+    _print_rows(console, title, results)
     for (name, _), values in panel.published.items():
         if values[place] is not None:
             _say(console, f"Published: {name} {values[place]:.2f}")
 
 
-def _print_rows(console: Console, title: str, results: Sequence[Cell | Average]) -> None:
-    headings = ["method", "accuracy", "±data", "±episodes", "Δ", "±data", "±episodes", "sd", "tie"]
-    rows, kind = [], "inductive"
-    for each in results:
-        if each.row.kind != kind:
-            kind = each.row.kind
-            rows.append(([f"{kind}:"] + [""] * (len(headings) - 1), "italic"))
+def _print_rows(console: Console, title: str, results: Sequence[tuple[Line, Cell | Average]]) -> None:
+    headings = ["method", "accuracy", "±data", "±episodes", "Δ", "±data", "±episodes", "sd", "labels", "tie"]
+    rows, league = [], "inductive"
+    for line, each in results:
+        if each.row.league != league:
+            league = each.row.league
+            rows.append(([f"{league}:"] + [""] * (len(headings) - 1), "italic"))
         cells = each.cells if isinstance(each, Average) else [each]
         delta = each.delta if cells[0].compared else None
-        texts = [each.row.label + mark(cells), *_numbers(each.accuracy), *_numbers(delta, "+"), "", ""]
+        texts = [each.row.label + each.row.mark, *_numbers(each.accuracy), *_numbers(delta, "+"), "", "", ""]
         if isinstance(each, Cell):
-            texts[-2] = "" if each.seed_sd is None else f"{each.seed_sd:.2f}"
-            texts[-1] = str(each.group) if len(results) > 1 else ""
+            texts[-3] = "" if each.seed_sd is None else f"{each.seed_sd:.2f}"
+            texts[-2] = f"{each.entry.labels:,}" if each.entry.labels else ""
+            texts[-1] = str(each.group) if len(results) > 1 and each.row.access != "leaked" else ""
         rows.append((texts, "bold" if isinstance(each, Cell) and each.best else ""))
+        rows += [([f"  {fact}"] + [""] * (len(headings) - 1), "dim") for fact in line.facts]
     used = [index for index in range(len(headings)) if any(texts[index] for texts, _ in rows)]
     rows = [([texts[index] for index in used], style) for texts, style in rows]
     _print_grid(console, title, [headings[index] for index in used], rows, {0})
@@ -130,7 +142,6 @@ def _say(console: Console, text: str, style: str = "") -> None:
         _printable(text),
         min(console.width, WIDEST_PROSE),
         subsequent_indent="  ",
-        break_long_words=False,
         break_on_hyphens=False,
     )
     for line in lines:

@@ -41,14 +41,14 @@ def _sweep_file(name: str, sweep: SweepRow, entry: EntryRow) -> str:
         "backbone": spec.get("backbone", {}) | {"precision": method.precision},
         "source": spec.get("source"),
         "targets": [Data.model_validate(entry.data).model_dump(exclude_defaults=True)],
-        "protocol": spec.get("protocol", {}) | ({"pool": "report"} if entry.pool == "report" else {}),
+        "protocol": spec.get("protocol", {}) | ({} if entry.pool == "all" else {"pool": entry.pool}),
         "method": spec.get("method"),
         "methods": {"winner": _overrides(method, spec.get("method") or {}) | {"note": note}},
         "resources": spec.get("resources"),
     }
     yaml, text = YAML(typ="safe", pure=True), io.StringIO()
     yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
-    for plugin in (method.head, method.training and method.training.loss):
+    for plugin in (method.head, method.hook, method.training and method.training.loss):
         if isinstance(plugin, Plugin):
             text.write(
                 f"# {plugin.name!r} is in {plugin.folder!r}. Move this file there, or set PYTHONPATH.\n"

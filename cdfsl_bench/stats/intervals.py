@@ -1,7 +1,9 @@
 """Two 95% intervals: one for the episode sampler alone, one that also covers the luck of the pool."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from scipy import special
@@ -21,25 +23,35 @@ class Estimate:
     mean: float
     ci_episodes: float
     ci_data: float | None
+    # For a difference: the half-width that the spread between training seeds has added to `ci_data`.
+    ci_seeds: float = 0.0
+    # For a difference: one side was tuned on these very images, which no interval allows for.
+    biased: bool = False
 
     @property
     def sign(self) -> int:
         """For a difference: 1 for a gain, -1 for a loss, 0 where `ci_data` covers zero or is unknown."""
-        if self.ci_data is None or abs(self.mean) <= self.ci_data + ROUNDING:
+        if self.biased or self.ci_data is None or abs(self.mean) <= self.ci_data + ROUNDING:
             return 0
         return 1 if self.mean > 0 else -1
 
 
+@cache
+def student(degrees: int) -> float:
+    """Standard errors in a 95% half-width."""
+    return float(special.stdtrit(degrees, 0.975))
+
+
 def estimate(scores: Scores) -> Estimate:
-    episodes = scores.episodes.astype(np.float64)
+    episodes = np.asarray(scores.episodes, np.float64)
     sampler_variance = episodes.var(ddof=1) / len(episodes)
     ci_data = None
     if scores.halves is not None:
         # A half drawn without replacement varies about its pool as the pool does about the population.
-        halves = scores.halves.astype(np.float64)
+        halves = np.asarray(scores.halves, np.float64)
         noise = halves.var(axis=1, ddof=1).mean() / halves.shape[1]
         pool_variance = max(halves.mean(axis=1).var(ddof=1) - noise, 0)
-        ci_data = float(special.stdtrit(len(halves) - 1, 0.975) * np.sqrt(pool_variance + sampler_variance))
+        ci_data = student(len(halves) - 1) * math.sqrt(pool_variance + sampler_variance)
     return Estimate(float(episodes.mean()), float(1.96 * np.sqrt(sampler_variance)), ci_data)
 
 
@@ -54,21 +66,24 @@ def mean_of_seeds(runs: Sequence[Scores]) -> Scores:
 
 
 def average(estimates: Sequence[Estimate]) -> Estimate:
-    """The mean over data sets, whose errors are independent."""
-
-    def width(widths: Sequence[float]) -> float:
-        return float(np.linalg.norm(widths)) / len(estimates)
-
-    known = [each.ci_data for each in estimates if each.ci_data is not None]
+    """The mean over data sets. Their images' errors are independent; a lucky seed may be lucky on all."""
+    count = len(estimates)
+    ci_seeds = sum(each.ci_seeds for each in estimates) / count
+    known = [max(each.ci_data**2 - each.ci_seeds**2, 0) for each in estimates if each.ci_data is not None]
     return Estimate(
         float(np.mean([each.mean for each in estimates])),
-        width([each.ci_episodes for each in estimates]),
-        width(known) if len(known) == len(estimates) else None,
+        math.hypot(*(each.ci_episodes for each in estimates)) / count,
+        math.hypot(math.sqrt(sum(known)) / count, ci_seeds) if len(known) == count else None,
+        ci_seeds,
     )
 
 
 def _combine(parts: Sequence[Scores], weights: Sequence[float]) -> Scores:
+    def weighted(arrays: Sequence[np.ndarray]) -> np.ndarray:
+        flat = np.array(arrays, np.float64).reshape(len(arrays), -1)
+        return np.dot(weights, flat).reshape(arrays[0].shape)
+
     shared = min(len(part.episodes) for part in parts)
-    episodes = np.tensordot(weights, [part.episodes[:shared] for part in parts], axes=1)
     halves = [part.halves for part in parts if part.halves is not None]
-    return Scores(episodes, np.tensordot(weights, halves, axes=1) if len(halves) == len(parts) else None)
+    episodes = weighted([part.episodes[:shared] for part in parts])
+    return Scores(episodes, weighted(halves) if len(halves) == len(parts) else None)

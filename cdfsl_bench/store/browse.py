@@ -5,14 +5,13 @@ from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any, NamedTuple
 
-from sqlalchemy import Select, func, select
+from sqlalchemy import Select, Text, cast, func, select
 from sqlalchemy.orm import Session, defer, joinedload
 
 from cdfsl_bench.store.sweeps import EVALUATE
 from cdfsl_bench.store.tables import (
     ArtifactRow,
     EntryRow,
-    MethodRow,
     ProtocolRow,
     ResultRow,
     SweepRow,
@@ -39,6 +38,14 @@ def status_of(sweep: SweepRow) -> str:
 
 def reference_of(sweep: SweepRow) -> str:
     return f"{sweep.name}@{sweep.run}"
+
+
+def stamp(session: Session) -> str:
+    """Text that changes whenever a page would."""
+    silent = (SweepRow.status == "running", SweepRow.updated < now() - STALLED_AFTER)
+    newest = (SweepRow.updated, EntryRow.id, TrialRow.id, ArtifactRow.created)
+    parts = [*(select(func.max(column)) for column in newest), select(func.count(SweepRow.id)).where(*silent)]
+    return " ".join(map(str, session.execute(select(*(part.scalar_subquery() for part in parts))).one()))
 
 
 def page_of(session: Session, query: Select[Any], limit: int, offset: int) -> tuple[Sequence[Any], int]:
@@ -104,6 +111,30 @@ def trial_params(
     return dict(session.execute(query.where(TrialRow.number.in_(numbers))).all())
 
 
+def unscored_params(session: Session, sweep_id: int, study: str, limit: int) -> Sequence[dict[str, Any]]:
+    """Of the trials that were pruned or failed."""
+    query = select(TrialRow.params).filter_by(sweep_id=sweep_id, study=study)
+    return session.scalars(query.where(TrialRow.state.in_(("pruned", "failed"))).limit(limit)).all()
+
+
+def trial_curves(session: Session, sweep_id: int, study: str, limit: int) -> dict[int, list[float]]:
+    """The losses of the trials that fitted their temperatures by gradient."""
+    query = select(TrialRow.number, TrialRow.curve).filter_by(sweep_id=sweep_id, study=study)
+    query = query.where(cast(TrialRow.curve, Text) != "null")
+    return {
+        number: curve
+        for number, curve in session.execute(query.order_by(TrialRow.number).limit(limit))
+        if curve
+    }
+
+
+def best_finalist(session: Session, sweep_id: int, study: str) -> TrialRow | None:
+    query = (
+        select(TrialRow).filter_by(sweep_id=sweep_id, study=study).where(TrialRow.final_score.is_not(None))
+    )
+    return session.scalar(query.order_by(TrialRow.final_score.desc(), TrialRow.score.desc()).limit(1))
+
+
 def list_failures(session: Session, sweep_id: int, study: str, limit: int) -> list[Failure]:
     """Failed trials by cause, the commonest first."""
     query = (
@@ -121,6 +152,7 @@ def list_winners(session: Session, sweep_id: int) -> dict[tuple[TrialRow, str], 
         select(EntryRow, TrialRow)
         .join(TrialRow, EntryRow.trial_id == TrialRow.id)
         .where(EntryRow.sweep_id == sweep_id, TrialRow.sweep_id == sweep_id, EntryRow.current)
+        .where(~EntryRow.name.startswith("tuned+metric"))
         .options(joinedload(EntryRow.result).joinedload(ResultRow.protocol))
         .order_by(EntryRow.id)
     )
@@ -128,32 +160,6 @@ def list_winners(session: Session, sweep_id: int) -> dict[tuple[TrialRow, str], 
     for entry, trial in session.execute(query):
         winners[trial, entry.dataset].append(entry)
     return dict(winners)
-
-
-def comparable_entries(session: Session, entry: EntryRow) -> Sequence[Any]:
-    """The id, name, training seed, accuracy, sweep and run of the protocol's other entries, its own sweep's first."""
-    return session.execute(
-        select(
-            EntryRow.id,
-            EntryRow.name,
-            MethodRow.definition["training", "seed"].as_string().label("seed"),
-            ResultRow.accuracy,
-            SweepRow.name.label("sweep"),
-            SweepRow.run,
-        )
-        .join(EntryRow.result)
-        .join(ResultRow.method)
-        .join(EntryRow.sweep)
-        .where(ResultRow.protocol_key == entry.result.protocol_key, EntryRow.id != entry.id, EntryRow.current)
-        .order_by(SweepRow.id != entry.sweep_id, SweepRow.id.desc(), ResultRow.accuracy.desc())
-    ).all()
-
-
-def count_methods_named(session: Session, entry: EntryRow) -> int:
-    """How many methods share the entry's row: one for each training seed, and each data set if it is tuned."""
-    query = select(func.count(ResultRow.method_key.distinct())).select_from(EntryRow).join(EntryRow.result)
-    same = (EntryRow.sweep_id == entry.sweep_id, EntryRow.name == entry.name, EntryRow.current)
-    return session.scalar(query.where(*same)) or 0
 
 
 def outline_entries(session: Session, sweep_id: int) -> Sequence[Any]:

@@ -11,7 +11,8 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from cdfsl_bench.records.errors import InputError
-from cdfsl_bench.report import load_leaderboard
+from cdfsl_bench.report import ALL, load_named
+from cdfsl_bench.report.exports import records
 from cdfsl_bench.store import browse
 from cdfsl_bench.store.sweeps import find_sweep
 from cdfsl_bench.store.tables import SweepRow
@@ -48,6 +49,14 @@ class ResultRecord(BaseModel):
     delta_ci_episodes: float | None
 
 
+class FaithfulnessRecord(BaseModel):
+    """A row of a faithfulness sweep's table, measured on images that its search never saw."""
+
+    model_config = ConfigDict(extra="allow")
+
+    table: str
+
+
 class SweepRecord(BaseModel):
     name: str
     run: int
@@ -78,10 +87,11 @@ class Paging:
     limit: Annotated[int, Query(ge=1, le=MAX_LIMIT)] = MAX_LIMIT
     offset: Annotated[int, Query(ge=0, le=MAX_ID)] = 0
 
-    def answer(self, items: Sequence[T], total: int) -> Sequence[T]:
+    def answer(self, items: Sequence[T], total: int, **pinned: str) -> Sequence[T]:
+        """`pinned` keeps the next page on the same run, whichever sweep has changed since."""
         self.response.headers["X-Total-Count"] = str(total)
         if self.offset + self.limit < total:
-            following = self.request.url.include_query_params(offset=self.offset + self.limit)
+            following = self.request.url.include_query_params(offset=self.offset + self.limit, **pinned)
             self.response.headers["Link"] = f'<{following}>; rel="next"'
         return items
 
@@ -97,24 +107,25 @@ PAGED: dict[int | str, dict[str, Any]] = {
 }
 
 
-@router.get("/api/v1/results", response_model=list[ResultRecord], responses=PAGED)
+@router.get("/api/v1/results", response_model=list[ResultRecord | FaithfulnessRecord], responses=PAGED)
 def results(
     session: Store,
     page: Page,
     sweep: SweepName = None,
     against: Annotated[str | None, Query(description="The row that `delta` is against.")] = None,
 ) -> Any:
-    """A sweep's leaderboard: a record for each method, data set and protocol."""
-    run = _named(session, sweep)
-    records = load_leaderboard(session, run, against=against).records() if run else []
-    return page.answer(records[page.offset : page.offset + page.limit], len(records))
+    """A sweep's leaderboard: a record for each method, data set and protocol. `sweep=@all` is the whole store."""
+    run = None if sweep == ALL else _named(session, sweep)
+    reference = browse.reference_of(run) if run else ALL
+    found = records(load_named(session, reference, against=against))
+    return page.answer(found[page.offset : page.offset + page.limit], len(found), sweep=reference)
 
 
 @router.get("/api/v1/sweeps", responses=PAGED)
 def sweeps(session: Store, page: Page) -> Sequence[SweepRecord]:
     """Every run of every sweep, the newest first."""
     rows, total = browse.page_of(session, browse.sweeps_query(), page.limit, page.offset)
-    records = [
+    found = [
         SweepRecord(
             name=run.name,
             run=run.run,
@@ -125,7 +136,7 @@ def sweeps(session: Store, page: Page) -> Sequence[SweepRecord]:
         )
         for (run,) in rows
     ]
-    return page.answer(records, total)
+    return page.answer(found, total)
 
 
 @router.get("/api/v1/trials", responses=PAGED)
@@ -143,7 +154,9 @@ def trials(
     rows, total = browse.page_of(
         session, query.filter_by(state=state) if state else query, page.limit, page.offset
     )
-    return page.answer([TrialRecord.model_validate(trial) for (trial,) in rows], total)
+    return page.answer(
+        [TrialRecord.model_validate(trial) for (trial,) in rows], total, sweep=browse.reference_of(run)
+    )
 
 
 @router.get("/health")
@@ -151,6 +164,12 @@ def health(session: Store) -> dict[str, str]:
     """200 while the database answers, else 503."""
     session.execute(select(SweepRow.id).limit(1))
     return {"status": "ok"}
+
+
+@router.get("/stamp", include_in_schema=False)
+def stamp(session: Store) -> str:
+    """What open pages ask for, to learn whether the store has changed."""
+    return browse.stamp(session)
 
 
 def _named(session: Session, reference: str | None) -> SweepRow | None:

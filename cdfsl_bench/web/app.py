@@ -42,7 +42,8 @@ def create_app(database: Database, hosts: Sequence[str] = ("*",)) -> FastAPI:
     @app.middleware("http")
     async def check(request: Request, answer: Callable[[Request], Awaitable[Response]]) -> Response:
         # PostgreSQL refuses this character, which would look like a lost database.
-        if any("\0" in value for _, value in request.query_params.multi_items()):
+        texts = [request.scope["path"], *(value for _, value in request.query_params.multi_items())]
+        if any("\0" in text for text in texts):
             response = _explain(request, InputError("the address holds a null character, which no name has."))
         else:
             response = await answer(request)

@@ -1,5 +1,6 @@
 """What every route shares: the store, the templates and their filters."""
 
+import shlex
 from collections.abc import Iterator, Mapping
 from datetime import datetime
 from importlib import resources
@@ -10,7 +11,9 @@ from fastapi import Depends, HTTPException, Path, Query, Request
 from fastapi.responses import HTMLResponse
 from sqlalchemy.orm import Session
 
-from cdfsl_bench.report.notes import SELECTIONS
+from cdfsl_bench.report.labels import tau_grid
+from cdfsl_bench.report.layout import stored_rows
+from cdfsl_bench.report.notes import explain_selection
 from cdfsl_bench.store import browse
 
 FILES = resources.files("cdfsl_bench.dashboards")
@@ -81,7 +84,10 @@ _templates.filters |= {
     "spread": lambda half_width: "±n/a" if half_width is None else f"±{half_width:.2f}",
     "verdict": lambda difference: {1: "gain", 0: "tie", -1: "loss"}[difference.sign],
     "thousands": "{:,}".format,
-    "explain_selection": SELECTIONS.__getitem__,
+    "explain_selection": explain_selection,
+    "stored_rows": stored_rows,
+    "tau_grid": tau_grid,
+    "quoted": shlex.quote,
     "flatten": flatten,
     "without_database": _without_database,
     "status": browse.status_of,

@@ -1,23 +1,50 @@
 """One result's page."""
 
-import shlex
-from typing import Annotated, Any
+from dataclasses import dataclass
+from typing import Annotated
 
 from fastapi import APIRouter, Query, Request
 from fastapi.responses import HTMLResponse
+from sqlalchemy import select
+from sqlalchemy.orm import Session
 
-from cdfsl_bench.records.data import Data
 from cdfsl_bench.records.errors import InputError
-from cdfsl_bench.records.method import Method
 from cdfsl_bench.records.protocol import Protocol
-from cdfsl_bench.stats.intervals import difference, estimate
-from cdfsl_bench.store import browse
-from cdfsl_bench.store.results import unpack_scores
-from cdfsl_bench.store.tables import EntryRow
-from cdfsl_bench.web.charts import axis_over
+from cdfsl_bench.report import queries
+from cdfsl_bench.report.commands import reproduce_command
+from cdfsl_bench.report.queries import Stored
+from cdfsl_bench.report.ranking import compare
+from cdfsl_bench.report.slots import Slot, named_slots
+from cdfsl_bench.stats.intervals import Estimate, difference, estimate
+from cdfsl_bench.store.tables import EntryRow, ProtocolRow
+from cdfsl_bench.web.charts import Axis, axis_over
 from cdfsl_bench.web.pages import MAX_ID, Id, Store, found, render_page
 
 router = APIRouter()
+
+
+@dataclass(frozen=True)
+class Contender:
+    """One training seed of a row."""
+
+    slot: Slot
+    stored: Stored
+
+    @property
+    def name(self) -> str:
+        return self.slot.row.label + (f", seed {self.stored.seed}" if len(self.slot.members) > 1 else "")
+
+
+@dataclass(frozen=True)
+class Comparison:
+    other: Contender
+    # Between the two results, and between their rows, with all training seeds. A win rests on the second.
+    single: Estimate
+    overall: Estimate
+    axis: Axis
+    episodes: int
+    better: float
+    worse: float
 
 
 @router.get("/results/{entry_id}")
@@ -26,81 +53,64 @@ def result_page(
     session: Store,
     entry_id: Id,
     against: Annotated[int | None, Query(ge=0, le=MAX_ID)] = None,
+    back: Annotated[str, Query(description="The query of the leaderboard that the reader came from.")] = "",
 ) -> HTMLResponse:
     entry = found(session.get(EntryRow, entry_id), f"Result {entry_id}")
-    method = Method.model_validate(entry.result.method.definition)
-    protocol = Protocol.model_validate(entry.result.protocol.definition)
-    others = browse.comparable_entries(session, entry)
-    if against is None and others:
-        against = min(others, key=lambda other: _distance(entry, method, other)).id
-    comparison = None
-    if against is not None:
-        other = found(session.get(EntryRow, against), f"Result {against}")
-        comparison = _compare(entry, method, other)
-    several = browse.count_methods_named(session, entry) > 1
+    contenders = _on_same_episodes(session, Protocol.model_validate(entry.result.protocol.definition))
+    own = contenders[entry_id]
+    others = [each for each in contenders.values() if each.stored.current and each is not own]
+    others.sort(key=lambda each: (each.stored.origin != own.stored.origin, -each.stored.accuracy))
+    if against is not None and against not in contenders:
+        found(session.get(EntryRow, against), f"Result {against}")
+        raise InputError(
+            "these two results were scored under different protocols, so their episodes cannot be paired. "
+            "Choose one from the list on the result's page."
+        )
+    nearest = min(others, key=lambda other: _distance(own, other), default=None)
+    other = nearest if against is None else contenders[against]
     return render_page(
         request,
         "result.html",
         entry=entry,
         result=entry.result,
-        method=method,
-        protocol=protocol,
-        command=map(shlex.quote, _command(entry, method, protocol, several)),
+        own=own,
+        method=own.stored.method,
+        protocol=own.stored.protocol,
+        command=reproduce_command(own.stored),
         per_class=dict(sorted(entry.result.per_class.items(), key=lambda item: item[1])),
         others=others,
-        comparison=comparison,
+        comparison=other and _compare(session, own, other),
+        back=back,
     )
 
 
-def _distance(entry: EntryRow, method: Method, other: Any) -> tuple[bool, ...]:
+def _on_same_episodes(session: Session, protocol: Protocol) -> dict[int, Contender]:
+    """By entry id."""
+    rows = session.scalars(select(ProtocolRow).filter_by(pool=protocol.pool))
+    wanted = protocol.episodes_key
+    keys = [row.key for row in rows if Protocol.model_validate(row.definition).episodes_key == wanted]
+    slots = named_slots(queries.of_protocols(session, keys))
+    return {each.id: Contender(slot, each) for slot in slots for each in slot.members}
+
+
+def _distance(own: Contender, other: Contender) -> tuple[bool, ...]:
     """The default comparison is with the sweep's own baseline, trained with the same seed."""
     return (
-        (other.sweep, other.run) != (entry.sweep.name, entry.sweep.run),
-        other.name != "source-baseline",
-        other.name != "pretrained",
-        method.training is not None and str(other.seed) != str(method.training.seed),
+        other.slot is own.slot,
+        other.stored.origin != own.stored.origin,
+        other.stored.entry.name != "source-baseline",
+        other.stored.entry.name != "pretrained",
+        other.stored.method.backbone.digest != own.stored.method.backbone.digest,
+        other.stored.seed != own.stored.seed,
     )
 
 
-def _compare(entry: EntryRow, method: Method, other: EntryRow) -> dict[str, object]:
-    if other.result.protocol_key != entry.result.protocol_key:
-        raise InputError(
-            "these two results were scored under different protocols, so their episodes cannot be paired. "
-            "Choose one from the list on the result's page."
-        )
-    paired = difference(unpack_scores(entry.result.scores), unpack_scores(other.result.scores))
-    change = estimate(paired)
-    reach = abs(change.mean) + max(change.ci_data or 0, change.ci_episodes)
-    theirs = Method.model_validate(other.result.method.definition)
-    return {
-        "other": other,
-        "change": change,
-        "axis": axis_over([-reach, reach]),
-        "episodes": len(paired.episodes),
-        "better": float((paired.episodes > 0).mean()),
-        "worse": float((paired.episodes < 0).mean()),
-        "same_kind": (theirs.transductive, bool(theirs.finetune))
-        == (method.transductive, bool(method.finetune)),
-    }
-
-
-def _command(entry: EntryRow, method: Method, protocol: Protocol, several: bool) -> list[str]:
-    """The arguments that score this result again. `several` says that its row stands for several methods."""
-    data = Data.model_validate(entry.data)
-    row = f"{entry.name}/{entry.dataset}" if several else entry.name
-    options = {
-        "--from": f"{browse.reference_of(entry.sweep)}:{row}",
-        "--ways": protocol.ways,
-        "--shots": protocol.shots,
-        "--queries": protocol.queries,
-        "--episodes": protocol.episodes,
-        "--seed": protocol.seed,
-        "--name": None if entry.dataset == data.data else entry.dataset,
-        "--pool": "report" if entry.pool == "report" else None,
-        "--query-shares": "dirichlet" if protocol.query_shares == "dirichlet" else None,
-        "--split": data.split,
-        "--reroot": data.reroot,
-        "--training-seed": method.training.seed if several and method.training else None,
-    }
-    given = [str(word) for pair in options.items() if pair[1] is not None for word in pair]
-    return ["cdfsl-bench", "evaluate", data.data, *given, *["--skip-damaged"] * data.skip_damaged]
+def _compare(session: Session, own: Contender, other: Contender) -> Comparison:
+    ours, theirs = own.slot, other.slot
+    details = queries.details(session, {each.result_key for each in ours.members + theirs.members})
+    gaps = difference(details[own.stored.result_key][0], details[other.stored.result_key][0])
+    overall = compare(ours.row, ours.replicates(details), theirs.row, theirs.replicates(details))
+    single = estimate(gaps)
+    reach = abs(overall.mean) + max(overall.ci_data or 0, overall.ci_episodes)
+    ahead, behind = float((gaps.episodes > 0).mean()), float((gaps.episodes < 0).mean())
+    return Comparison(other, single, overall, axis_over([-reach, reach]), len(gaps.episodes), ahead, behind)

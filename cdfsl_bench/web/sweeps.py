@@ -4,16 +4,23 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter, HTTPException, Query, Request
 from fastapi.responses import HTMLResponse
+from sqlalchemy.orm import Session
 
+from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.method import Method
+from cdfsl_bench.records.spec import SearchSpec
 from cdfsl_bench.store import browse
+from cdfsl_bench.store.sweeps import find_sweep
 from cdfsl_bench.store.tables import ArtifactRow, EntryRow, SweepRow, TrialRow
-from cdfsl_bench.web.pages import Id, PageNumber, Store, found, render_page
+from cdfsl_bench.web.artifacts import group_runs
+from cdfsl_bench.web.importance import in_effect
+from cdfsl_bench.web.pages import PageNumber, Store, found, render_page
 from cdfsl_bench.web.study import StudySummary, load_study, tau_of_params
+from cdfsl_bench.web.trials import TrialOrder, load_trials
 
 SWEEPS_A_PAGE = 50
 MAX_FAILURES = 10
@@ -36,7 +43,8 @@ class Leader:
     """The settings of a study's winner or, until there is one, of its best trial."""
 
     is_winner: bool
-    tau: dict[int, float]
+    number: int
+    tau: dict[int, Any]
     others: dict[str, Any]
 
 
@@ -58,36 +66,59 @@ def sweeps_page(request: Request, session: Store, page: PageNumber = 1) -> HTMLR
     )
 
 
-@router.get("/sweeps/{sweep_id}")
-def sweep_page(request: Request, session: Store, sweep_id: Id, study: str | None = None) -> HTMLResponse:
-    sweep = found(session.get(SweepRow, sweep_id), f"Sweep {sweep_id}")
-    studies = browse.list_studies(session, sweep_id)
-    if study is not None:
-        found(study if study in studies else None, f'The study "{study}"')
-    name = study or next(iter(studies), "")
-    summary = load_study(session, sweep_id, name)
+@router.get("/sweeps/{reference:path}")
+def sweep_page(
+    request: Request, session: Store, reference: str, view: Annotated[TrialOrder, Query()]
+) -> HTMLResponse:
+    sweep = _find(session, reference)
+    studies = browse.list_studies(session, sweep.id)
+    if view.study is not None:
+        found(view.study if view.study in studies else None, f'The study "{view.study}"')
+    name = view.study or next(iter(studies), "")
+    search = {key: SearchSpec.model_fields[key].default for key in ("sampler", "objective")}
+    search |= sweep.spec.get("search") or {}
+    summary = load_study(session, sweep.id, name, search["sampler"])
     winners = [
-        _winner(trial, entries) for (trial, _), entries in browse.list_winners(session, sweep_id).items()
+        _winner(trial, entries) for (trial, _), entries in browse.list_winners(session, sweep.id).items()
     ]
-    artifacts = browse.artifacts_query().where(ArtifactRow.sweep_id == sweep_id)
+    winner = next((each for each in winners if each.trial.study == name), None)
+    finalist = (
+        browse.best_finalist(session, sweep.id, name) if search.get("finalists") and not winner else None
+    )
+    runs = group_runs(session.execute(browse.artifacts_query().where(ArtifactRow.sweep_id == sweep.id)))
     return render_page(
         request,
         "sweep.html",
         sweep=sweep,
-        objective=(sweep.spec.get("search") or {}).get("objective", "accuracy"),
+        view=view,
+        objective=search["objective"],
         ray_dashboard=sweep.ray_dashboard and _web_address(sweep.ray_dashboard),
-        states=browse.count_trials(session, [sweep_id])[sweep_id],
-        results=browse.count_results(session, [sweep_id])[sweep_id],
+        states=browse.count_trials(session, [sweep.id])[sweep.id],
+        results=browse.count_results(session, [sweep.id])[sweep.id],
         winners=sorted(winners, key=lambda winner: winner.entry.role == "source"),
         studies=studies,
         study_name=name,
         study=summary,
-        leader=summary
-        and _leader(summary, next((each for each in winners if each.trial.study == name), None)),
-        failures=browse.list_failures(session, sweep_id, name, MAX_FAILURES),
+        leader=summary and _leader(summary, winner, finalist),
+        trials=load_trials(session, sweep.id, name, view),
+        failures=browse.list_failures(session, sweep.id, name, MAX_FAILURES),
         max_failures=MAX_FAILURES,
-        artifacts=session.execute(artifacts.order_by(ArtifactRow.id)).all(),
+        runs={
+            kind: [run for run in runs if run.exhibits[0].artifact.kind == kind]
+            for kind in ("faithfulness", "overlay", "analysis")
+        },
     )
+
+
+def _find(session: Session, reference: str) -> SweepRow:
+    """By id, or else as `name` or `name@run`."""
+    is_id = reference.isascii() and reference.isdigit() and len(reference) < 10
+    if is_id and (sweep := session.get(SweepRow, int(reference))):
+        return sweep
+    try:
+        return find_sweep(session, reference or None)
+    except InputError as error:
+        raise HTTPException(404, f"Sweep {reference} was not found." if is_id else str(error)) from None
 
 
 def _winner(trial: TrialRow, entries: list[EntryRow]) -> Winner:
@@ -101,16 +132,17 @@ def _winner(trial: TrialRow, entries: list[EntryRow]) -> Winner:
     return Winner(trial, entries[0], fmean(accuracy for _, accuracy in by_shots.values()), by_shots)
 
 
-def _leader(study: StudySummary, winner: Winner | None) -> Leader:
-    params = winner.trial.params if winner else study.best_params
-    others = {name: value for name, value in params.items() if not name.startswith("tau.")}
-    if winner is None:
-        return Leader(False, tau_of_params(params), others)
-    # The stored method also has the temperatures that the sweep file fixed.
-    method = Method.model_validate(winner.entry.result.method.definition)
-    return Leader(
-        True, {block: method.adjustment.at(block)[0] for block in range(method.backbone.depth)}, others
-    )
+def _leader(study: StudySummary, winner: Winner | None, finalist: TrialRow | None) -> Leader:
+    trial = winner.trial if winner else finalist
+    number, params = (trial.number, trial.params) if trial else (study.best_number, study.best_params)
+    others = {name: value for name, value in in_effect(params).items() if not name.startswith("tau.")}
+    tau = tau_of_params(params)
+    if winner:
+        # The stored method also has the temperatures that the sweep file fixed.
+        method = Method.model_validate(winner.entry.result.method.definition)
+        if tau or method.adjustment.tau:
+            tau = dict.fromkeys(range(method.backbone.depth), 1.0) | method.adjustment.tau
+    return Leader(winner is not None, number, tau, others)
 
 
 def _web_address(address: str) -> str:

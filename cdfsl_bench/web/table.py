@@ -62,15 +62,22 @@ def arrange(board: Leaderboard, sort: str | None, ascending: bool) -> Arrangemen
 def _trade(lines: list[Line], source: Heading, place: int, target: Heading) -> Trade | None:
     """Where each target has a winner of its own, the winners' source accuracies stand in other rows."""
     on_source = [value for line in lines if isinstance(value := line.values[-1], Cell)]
-    winners = {cell.trial_id: cell for cell in on_source if cell.trial_id is not None}
+    winners = {
+        (cell.entry.trial_id, bool(cell.method.metric)): cell
+        for cell in on_source
+        if cell.entry.trial_id is not None
+    }
     points = []
     for line in lines:
         if value := line.values[place]:
             cells = value.cells if isinstance(value, Average) else [value]
-            sources = [line.values[-1] or winners.get(cell.trial_id or -1) for cell in cells]
+            sources = [
+                line.values[-1] or winners.get((cell.entry.trial_id or -1, bool(cell.method.metric)))
+                for cell in cells
+            ]
             if all(sources):
                 accuracy = fmean(each.accuracy.mean for each in sources if each)
-                points.append((line.row.label + line.mark, accuracy, value.accuracy.mean))
+                points.append((line.row.label + line.row.mark, accuracy, value.accuracy.mean))
     if not points:
         return None
     x, y = axis_over(point[1] for point in points), axis_over(point[2] for point in points)

@@ -1,37 +1,67 @@
-// Every page works without this file. It applies filters at once, copies commands and follows a running sweep.
+// Every page works without this file. It applies filters at once, copies commands and follows the store.
 const POLL_MILLISECONDS = 2000;
 
-document.addEventListener("change", (event) => event.target.form?.requestSubmit());
+// An arrow key changes a closed select at each press, so by keyboard a choice waits for Enter or the button.
+let browsing = false;
+document.addEventListener("keydown", ({ target, key }) => {
+  browsing = target.matches("select") && key !== "Enter";
+  if (target.matches("select") && key === "Enter") target.form.requestSubmit();
+});
+for (const kind of ["keyup", "pointerdown"]) document.addEventListener(kind, () => (browsing = false));
+document.addEventListener("change", ({ target }) => browsing || target.form?.requestSubmit());
 
-for (const button of document.querySelectorAll("[data-copy]")) {
-  button.hidden = !navigator.clipboard;
-  button.addEventListener("click", async () => {
-    await navigator.clipboard.writeText(document.getElementById(button.dataset.copy).textContent);
-    button.textContent = "Copied";
-  });
-}
+// After Back, a browser restores the choice that led away, above this page's figures.
+window.addEventListener("pageshow", () => document.querySelectorAll("form").forEach((form) => form.reset()));
+
+const offerCopying = () => document.querySelectorAll("[data-copy]").forEach((each) => (each.hidden = !navigator.clipboard));
+document.addEventListener("click", async ({ target }) => {
+  if (!target.dataset.copy) return;
+  await navigator.clipboard.writeText(document.getElementById(target.dataset.copy).textContent);
+  target.textContent = "Copied";
+});
 
 // Only a part that the server changed is replaced, so pictures, selected text and open details stay.
-const parts = (page) => [...page.querySelectorAll("main > [id]")];
-const served = new Map(parts(document).map((part) => [part.id, part.outerHTML]));
+const parts = (page) => [...page.querySelector("main").children];
+let served = parts(document).map((part) => part.outerHTML);
+
+async function read(address) {
+  const response = await fetch(address);
+  if (response.status >= 500) throw new Error(response.statusText);
+  return response.text();
+}
 
 async function refresh() {
-  const response = await fetch(location.href);
-  if (!response.ok) throw new Error(response.statusText);
-  const page = new DOMParser().parseFromString(await response.text(), "text/html");
-  for (const part of parts(page)) {
-    if (served.get(part.id) === part.outerHTML) continue;
-    served.set(part.id, part.outerHTML);
-    document.getElementById(part.id).replaceWith(part);
-  }
+  const page = new DOMParser().parseFromString(await read(location.href), "text/html");
+  const [before, after] = [parts(document), parts(page)];
+  const markup = after.map((part) => part.outerHTML);
+  const wanted = after.map((part, place) => {
+    const same = served.indexOf(markup[place]);
+    if (same < 0) return part;
+    served[same] = null;
+    return before[same];
+  });
+  const main = document.querySelector("main");
+  for (const part of before) if (!wanted.includes(part)) part.remove();
+  wanted.forEach((part, place) => main.children[place] === part || main.insertBefore(part, main.children[place] ?? null));
+  served = markup;
+  document.title = page.title;
+  offerCopying();
+}
+
+// The stamp changes with the store, and costs far less than a page.
+let seen = null;
+async function catchUp() {
+  const stamp = await read("/stamp");
+  if (stamp !== seen || document.querySelector("[data-live]")) await refresh();
+  seen = stamp;
 }
 
 async function follow() {
-  while (document.querySelector("[data-live]")) {
+  for (;;) {
     await new Promise((wake) => setTimeout(wake, POLL_MILLISECONDS));
-    if (document.hidden) continue;
-    document.getElementById("offline").hidden = await refresh().then(() => true, () => false);
+    if (!document.hidden) document.getElementById("offline").hidden = await catchUp().then(() => true, () => false);
   }
 }
 
+offerCopying();
 follow();

@@ -4,12 +4,15 @@ import sys
 from pathlib import Path
 
 import pytest
-from cdfsl_bench.sweep.planning.methods import apply_options
 from ruamel.yaml import YAML
 
+from cdfsl_bench.methods import Builder
 from cdfsl_bench.records.method import Adjustment, Readout
+from cdfsl_bench.records.options import overlay
 from cdfsl_bench.records.spec import SweepSpec
+from cdfsl_bench.report import notes
 from cdfsl_bench.report.figures import forest_plot, tau_by_block, trade_off
+from tests.report.scoring import scored
 from tests.stored import (
     make_entry,
     make_method,
@@ -87,19 +90,34 @@ def test_figures_draw_the_stored_numbers(cli, database, load, tmp_path):
     ]
 
 
-def test_a_winner_file_undoes_the_fixed_options_that_the_search_changed(cli, database, tmp_path):
+def test_temperatures_for_each_head_are_a_heat_map_and_a_short_note(database, load):
+    tau = {0: (0.5, 2.0, 1.0), 1: 0.25, 11: (3.0, 0.0, 1.5)}
+    marks = {"selection": "held-out-images"}
+    store_results(database, "run", [scored("tuned", 70, entry=marks, adjustment=Adjustment(tau=tau))])
+    [picture] = tau_by_block(load()).axes[0].images
+    assert picture.get_array().T.tolist() == [[0.5, 2, 1], [0.25] * 3, *[[1] * 3] * 9, [3, 0, 1.5]]
+    assert "Settings of tuned for leaves: tau: {1: 0.25, 2 blocks: per head, 0 to 3}." in notes(load())
+
+
+@pytest.mark.parametrize(
+    ("rule", "pool"), [("held-out-images", "report"), ("held-out-classes", "report-classes")]
+)
+def test_a_winner_file_undoes_the_fixed_options_that_the_search_changed(
+    cli, database, workdir, tmp_path, rule, pool
+):
     fixed = {
         "tau": {"all": 0.5},
         "mask_cls_from": 5,
         "head": "cosine",
         "readout_weight": 0.5,
         "fusion": "min",
+        "features": "multi-block",
     }
     winners = {
-        "../a": make_method(adjustment=Adjustment(tau={11: 1 / 3})),
+        "../a": make_method(adjustment=Adjustment(tau={11: 1 / 3, 2: (0.1, 1 / 7)})),
         "A": make_method(readout=Readout(weight=0.25, discard_ratio=1e-7), head="logistic"),
     }
-    marks = {"selection": "held-out-images", "pool": "report"}
+    marks = {"selection": rule, "pool": pool}
     pairs = [
         (make_entry("tuned", dataset, **marks), make_result(method, make_protocol(dataset, "report"), 70))
         for dataset, method in winners.items()
@@ -113,10 +131,8 @@ def test_a_winner_file_undoes_the_fixed_options_that_the_search_changed(cli, dat
         spec = SweepSpec.checked(YAML(typ="safe").load(path))
         assert path.parent == tmp_path / "out"
         assert (spec.search, list(spec.methods), spec.backbone.precision) == (None, ["winner"], "bf16")
-        assert (spec.protocol.pool, spec.protocol.seed) == ("report", 7)
+        assert (spec.protocol.pool, spec.protocol.seed) == (pool, 7)
         assert [target.data for target in spec.targets] == [f"/data/{dataset}"]
-        assert "held-out-images" in spec.methods["winner"].note
-        assert (
-            apply_options(make_method(), spec.method.given() | spec.methods["winner"].given(), tmp_path)
-            == method
-        )
+        assert rule in spec.methods["winner"].note
+        options = overlay(spec.method.given(), spec.methods["winner"].given())
+        assert Builder(workdir, tmp_path).build(options, make_method()) == method

@@ -5,16 +5,12 @@ from sqlalchemy import event
 from cdfsl_bench.records.data import Data
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.method import Training
-from cdfsl_bench.report import load_leaderboard, notes, published_rows, verdicts
+from cdfsl_bench.report import load_leaderboard, notes, published_rows
 from cdfsl_bench.store.sweeps import find_sweep, list_trials
-from tests.stored import make_entry, make_method, make_protocol, make_result, store_results, store_sweep
+from tests.report.scoring import scored
+from tests.stored import make_protocol, store_results, store_sweep
 
-PROTOCOL = make_protocol("leaves")
 DINO = "vit_small_patch16_224.dino"
-
-
-def scored(name, accuracy, protocol=PROTOCOL, *, dataset="leaves", entry=None, **method):
-    return make_entry(name, dataset, **entry or {}), make_result(make_method(**method), protocol, accuracy)
 
 
 def by_row(board, dataset, shots=5):
@@ -40,8 +36,8 @@ def test_a_cell_is_the_mean_of_its_seeds_paired_with_the_baseline(database, load
     assert mine["accuracy"] == pytest.approx(runs.mean())
     assert mine["seed_sd"] == pytest.approx(runs.mean(axis=1).std(ddof=1))
     assert mine["delta"] == pytest.approx(gaps.mean())
-    assert mine["delta_ci_episodes"] == pytest.approx(1.96 * gaps.std(ddof=1) / 2000**0.5)
-    assert mine["delta_ci_episodes"] < mine["delta_ci"] < mine["ci_data"]
+    assert mine["delta_ci_episodes"] == pytest.approx(1.96 * gaps.std(ddof=1) / 400**0.5)
+    assert mine["delta_ci_episodes"] < mine["delta_ci_seeds"] < mine["delta_ci"]
     assert mine["per_class"]["road"] == pytest.approx(
         np.mean([result.per_class["road"] for _, result in seeds])
     )
@@ -54,15 +50,16 @@ def test_kinds_are_ranked_apart_and_fine_tuning_has_no_data_interval(database, l
     rows = by_row(board, "eurosat")
     assert {name: row["tie_group"] for name, row in rows.items()} == {
         "tuned": 1,
-        "source-baseline": 2,
-        "target-baseline": 2,
-        "pretrained": 3,
-        "paper": 4,
+        "source-baseline": 1,
+        "target-baseline": 1,
+        "pretrained": 2,
+        "paper": 3,
         "tim": 1,
         "fine-tuned": 1,
     }
     assert [cell.row.name for cell in board.cells if cell.best and cell.column.dataset == "eurosat"] == [
-        "tuned"
+        "source-baseline",
+        "target-baseline",
     ]
     assert [rows["fine-tuned"][key] for key in ("episodes", "ci_data", "delta_ci")] == [200, None, None]
     assert "No ±data for fine-tuned: fine-tuning on every half-pool would cost too much." in notes(board)
@@ -93,7 +90,7 @@ def test_evaluate_keeps_backbones_and_protocols_apart(database, load):
     pairs = [
         scored("pretrained", 60),
         scored("pretrained", 40, model="other"),
-        scored("pretrained", 30, make_protocol("leaves", seed=1)),
+        scored("pretrained", 30, make_protocol("leaves", episodes=400, seed=1)),
         scored("adjusted", 45, model="other", head="cosine"),
         scored("adjusted", 70, model="third", head="cosine"),
         scored("adjusted", 70, make_protocol("leaves", ways=3), head="cosine"),
@@ -105,26 +102,10 @@ def test_evaluate_keeps_backbones_and_protocols_apart(database, load):
     assert len({row.label for row in board.rows}) == 5
     assert not board.averages
     (only,) = load(entry_ids=[ids[3]]).cells
-    assert (only.baseline, only.delta) == ("pretrained (other)", board.cells[3].delta)
+    assert (only.baseline.label, only.delta) == ("pretrained (other)", board.cells[3].delta)
     with pytest.raises(InputError, match=r"several rows.*adjusted \(third\)"):
         load(against="adjusted")
     assert round(load(against="adjusted (third)").cells[0].delta.mean) == -10
-
-
-def test_verdicts_name_every_baseline(database, load):
-    store_sweep(database, shots=(5,), extra={"untuned": 12})
-    eurosat, isic = verdicts(load(methods=["tuned"]))
-    assert eurosat.startswith("eurosat, 5-way 5-shot: tuned beats source-baseline beyond")
-    assert "; beats pretrained" in eurosat and "; is worse than untuned" in eurosat
-    assert "tuned does not beat source-baseline" in isic
-    assert "no paired interval against fine-tuned, so no win" in verdicts(load(against="fine-tuned"))[0]
-
-
-def test_no_win_is_declared_on_the_images_that_were_tuned_on(database, load):
-    leaked = scored("tuned", 80, head="cosine", entry={"selection": "not-held-out"})
-    store_results(database, "evaluate", [scored("pretrained", 60), leaked])
-    assert verdicts(load())[0].endswith("no win is declared.")
-    assert any(note.startswith("‡ Selection for tuned: not-held-out") for note in notes(load()))
 
 
 def test_past_winners_and_other_sweeps_count_as_looks_at_the_pool(database, load):
@@ -151,6 +132,7 @@ def test_past_winners_and_other_sweeps_count_as_looks_at_the_pool(database, load
         ({"image_size": 112}, {"image_size": 112}, {}),
         ({}, {"ways": 4}, {}),
         ({}, {"shots": 20}, {}),
+        ({}, {"groups": "apart"}, {}),
         ({}, {}, {"standard_source": None}),
         ({}, {}, {"standard": None}),
         ({}, {}, {"pool": "report"}),

@@ -19,6 +19,6 @@ def test_a_group_is_the_rows_that_its_best_does_not_beat(means, width, groups):
     assert tie_groups(means, lambda a, b: Estimate(means[a] - means[b], 0, width)) == groups
 
 
-def test_a_noisy_row_can_tie_with_the_best_above_a_steady_one():
-    means, widths = [80, 79, 78], [0, 0.5, 3]
-    assert tie_groups(means, lambda a, b: Estimate(means[a] - means[b], 0, widths[b])) == [1, 2, 1]
+def test_groups_never_improve_down_the_table():
+    means, widths = [80, 79, 78, 77], [0, 0.5, 0.5, 9]
+    assert tie_groups(means, lambda a, b: Estimate(means[a] - means[b], 0, widths[b])) == [1, 2, 3, 3]

@@ -18,3 +18,9 @@ def part(response, tag, id):
 def row_names(response):
     assert response.status_code == 200, response.text
     return [html.unescape(name) for name in re.findall(r'<span class="name">(.*?)</span>', response.text)]
+
+
+def choose(page, action):
+    """In a browser, do something that opens a page, and wait for that page's script."""
+    with page.expect_navigation():
+        action()

@@ -9,7 +9,7 @@ from sqlalchemy import text
 
 from cdfsl_bench.report import load_leaderboard, render
 from cdfsl_bench.store.sweeps import find_sweep
-from tests.stored import store_sweep
+from tests.stored import store_faithfulness, store_sweep
 
 
 def test_results_are_the_exported_records(demo, demo_database):
@@ -30,6 +30,27 @@ def test_following_the_links_gives_every_record_once(demo, route, total):
         records += answer.json()
     assert len(records) == total
     assert records == demo.get(f"/api/v1/{route}").json()
+
+
+@pytest.mark.parametrize(("route", "total"), [("results", 6), ("trials", 9)])
+def test_the_next_link_stays_on_its_sweep(client, database, route, total):
+    small = {"targets": ["digits"], "source": None, "shots": [1], "episodes": 10}
+    store_sweep(database, "one", trials=9, **small)
+    first = client.get(f"/api/v1/{route}?limit=5")
+    store_faithfulness(database)
+    assert len(first.json() + client.get(first.links["next"]["url"]).json()) == total
+
+
+def test_a_faithfulness_sweep_has_results(client, database):
+    store_faithfulness(database)
+    record = {
+        "table": "digits",
+        "order": "min fusion",
+        "discard ratio": 0.9,
+        "faithfulness": 0.312,
+        "±": 0.04,
+    }
+    assert client.get("/api/v1/results").json()[0] == record
 
 
 def test_trials_can_be_filtered_by_state(demo):

@@ -12,20 +12,13 @@ from cdfsl_bench.records.result import Artifact
 from cdfsl_bench.store.results import save_artifacts
 from cdfsl_bench.store.sweeps import open_run, save_trial, update_run
 from tests.stored import store_sweep
-
-expect.set_options(timeout=30_000)
+from tests.web.reading import choose
 
 
 def picture():
     content = io.BytesIO()
     Image.new("RGB", (900, 300)).save(content, "PNG")
     return content.getvalue()
-
-
-def choose(page, action):
-    """Do something that opens a page, and wait for that page's script."""
-    with page.expect_navigation():
-        action()
 
 
 def downloaded_csv(page):
@@ -42,7 +35,7 @@ def test_filter_sort_download_and_compare(page):
     choose(page, lambda: page.get_by_label("Episodes").select_option(label="5-way 1-shot"))
     for name in ("tuned", "paper", "eurosat"):
         choose(page, page.get_by_role("checkbox", name=name, exact=True).click)
-    expect(names).to_have_text(["tuned", "paper"])
+    expect(names).to_have_text(["paper", "tuned"])
     choose(page, page.get_by_role("link", name="eurosat").click)
     choose(page, lambda: page.get_by_label("Difference to").select_option("paper"))
 
@@ -108,7 +101,12 @@ def odd(served):
     """A sweep whose every name is markup, a formula or very long."""
     name, row = '"><script>alert(1)</script> &#é/?', "=1+1"
     sweep = store_sweep(
-        served[0], name, targets=["<img src=x>", "w" * 90], shots=[5], episodes=10, extra={row: 1, name: 2}
+        served[0],
+        name,
+        targets=["<img src=x>", "w" * 90],
+        shots=[5],
+        episodes=10,
+        extra={row: 1, name: 2, "m" * 60: 3},
     )
     content = {"caption": name, "table": {"columns": [name], "rows": [[name]]}}
     served[0].write(

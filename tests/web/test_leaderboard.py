@@ -23,7 +23,7 @@ def test_an_empty_store_shows_how_to_start(client, path):
 def test_a_sweep_without_accuracies_leads_to_its_own_page(client, database):
     sweep = store_faithfulness(database)
     assert f'href="/sweeps/{sweep.id}"' in client.get("/").text
-    assert "min fusion0.9000.3120.040" in text_of(client.get(f"/sweeps/{sweep.id}").text)
+    assert "min fusion0.90.3120.04" in text_of(client.get(f"/sweeps/{sweep.id}").text)
 
 
 @pytest.mark.parametrize("shots", [1, 5])
@@ -40,8 +40,8 @@ def test_the_table_shows_each_record_of_its_shape_and_no_other(demo, shots):
 def test_sorting_keeps_the_kinds_of_row_apart(demo):
     by_name = ["paper", "pretrained", "source-baseline", "target-baseline", "tuned", "tim", "fine-tuned"]
     assert row_names(demo.get("/?sort=method&order=ascending")) == by_name
-    best_first = row_names(demo.get("/"))
-    assert (best_first[0], best_first[4:]) == ("tuned", ["paper", "tim", "fine-tuned"])
+    best_first = row_names(demo.get("/?sweep=demo"))
+    assert best_first[3:] == (["paper", "tuned", "tim", "fine-tuned"])
 
 
 @pytest.mark.parametrize("order", ["ascending", "descending"])
@@ -63,6 +63,9 @@ def test_filters_that_match_nothing_say_so(demo):
         ("/?order=sideways", 422, "Order"),
         ("/download/pdf", 404, 'The format "pdf"'),
         ("/sweeps/99", 404, "Sweep 99"),
+        ("/sweeps/dmeo", 404, 'Did you mean "demo"?'),
+        ("/sweeps/demo?sort=params", 422, "Sort"),
+        ("/?episodes=abc", 404, "That protocol"),
         ("/sweeps/1?study=mars", 404, 'The study "mars"'),
         (f"/results/{10**30}", 422, "less than"),
         ("/artifacts/1.png", 404, "Picture 1"),
@@ -87,7 +90,7 @@ def test_a_download_is_the_export_under_the_same_filters(demo, demo_database, fo
 def test_published_rows_need_the_published_set_up(client, database, image_size, shown):
     setting = {"source": "miniimagenet", "model": "vit_small_patch16_224.dino", "image_size": image_size}
     store_sweep(database, shots=[5], episodes=10, selection="source-validation", standard=True, **setting)
-    table = part(client.get("/"), "table", "board")
+    table = part(client.get("/?sweep=demo"), "table", "board")
     assert ("StyleAdvStyleAdv (CVPR 2023), table 188.5747.73" in table) == shown
 
 
@@ -105,13 +108,22 @@ def test_each_winner_is_plotted_at_its_own_source_accuracy(client, database):
     store_results(database, "demo", pairs, key=sweep.key)
     low, high = (result.scores.episodes.mean(dtype=float) for _, result in pairs)
     assert f"tuned†{low:.2f}" in part(client.get("/?sort=data:eurosat"), "section", "trade")
-    assert f"tuned†{(low + high) / 2:.2f}" in part(client.get("/"), "section", "trade")
+    assert f"tuned†{(low + high) / 2:.2f}" in part(client.get("/?sweep=demo"), "section", "trade")
 
 
 def test_a_page_past_its_limit_says_what_it_left_out(demo, monkeypatch):
     monkeypatch.setattr("cdfsl_bench.web.leaderboard.MAX_RESULTS", 6)
-    assert "The 14 oldest results are left out" in demo.get("/").text
+    assert "The 14 oldest results are left out" in demo.get("/?sweep=demo").text
     assert len(demo.get("/download/json").json()) == 40
+
+
+def test_a_long_board_starts_with_its_best_rows_and_the_same_ranks(demo, monkeypatch):
+    monkeypatch.setattr("cdfsl_bench.web.leaderboard.BEST_ROWS", 3)
+    short, whole = demo.get("/"), demo.get("/?sweep=@all&rows=all")
+    assert row_names(short) == [name for name in row_names(whole) if name != "paper"]
+    assert part(short, "p", "more").endswith("Show the other 1") and part(whole, "p", "more") is None
+    top = part(short, "table", "board").partition("inductive, with")[0]
+    assert part(whole, "table", "board").startswith(top)
 
 
 def test_evaluate_tells_namesakes_apart_and_has_no_trials(client, database):

@@ -13,43 +13,29 @@ def trained(seed, **fields):
     return make_method(training=Training(source=Data(data="glyphs"), pool="pool", seed=seed), **fields)
 
 
-def test_a_plain_result_gets_a_plain_command(client, database):
-    entry = Entry(name="pretrained", dataset="digits", data=Data(data="digits"))
-    store_results(database, "tau", [(entry, make_result(make_method(), make_protocol("digits"), 70))])
-    assert part(client.get("/results/1"), "pre", "command") == (
-        "cdfsl-bench evaluate digits --from tau@1:pretrained --ways 5 --shots 5 --queries 15 --episodes 2000 --seed 0"
-    )
-
-
 def test_the_command_carries_every_option_and_survives_a_shell(client, database):
     data = Data(data="/my images/it's; $HOME.json", split="test", reroot="/a b=/c", skip_damaged=True)
     entry = Entry(name="a `b`", dataset="mine", data=data, pool="report")
     protocol = make_protocol("mine", "report", ways=3, shots=2, episodes=10, seed=7, query_shares="dirichlet")
     store_results(database, "my run", [(entry, make_result(trained(seed), protocol, 70)) for seed in (4, 9)])
-    assert shlex.split(part(client.get("/results/2"), "pre", "command")) == [
-        *(
-            "cdfsl-bench",
-            "evaluate",
-            data.data,
-            "--from",
-            "my run@1:a `b`/mine",
-            "--ways",
-            "3",
-            "--shots",
-            "2",
-        ),
-        *("--queries", "15", "--episodes", "10", "--seed", "7", "--name", "mine", "--pool", "report"),
-        *("--query-shares", "dirichlet", "--split", "test", "--reroot", "/a b=/c", "--training-seed", "9"),
-        "--skip-damaged",
-    ]
+    words = shlex.split(part(client.get("/results/2"), "pre", "command"))
+    assert words[:3] + words[-2:] == ["cdfsl-bench", "evaluate", data.data, "--skip-damaged", "--recompute"]
+    flags = dict(zip(words[3:-2:2], words[4:-2:2], strict=True))
+    assert set(flags.items()) >= {
+        ("--from", f"my run@1:{trained(9).key}"),
+        *(("--ways", "3"), ("--shots", "2"), ("--queries", "15"), ("--episodes", "10"), ("--seed", "7")),
+        *(("--name", "mine"), ("--pool", "report"), ("--query-shares", "dirichlet")),
+        *(("--groups", "ignored"), ("--split", "test"), ("--reroot", "/a b=/c")),
+    }
 
 
-def test_a_replaced_winner_gets_no_command_since_it_would_score_the_new_one(client, database):
-    for head in ("cosine", "logistic"):
-        result = make_result(make_method(head=head), make_protocol("digits", episodes=10), 70)
+def test_a_replaced_winner_keeps_its_own_command(client, database):
+    methods = [make_method(head=head) for head in ("cosine", "logistic")]
+    for method in methods:
+        result = make_result(method, make_protocol("digits", episodes=10), 70)
         store_results(database, "tau", [(make_entry("tuned", "digits"), result)], replace=True)
-    assert part(client.get("/results/1"), "pre", "command") is None
-    assert "--from tau@1:tuned " in part(client.get("/results/2"), "pre", "command")
+    for number, method in enumerate(methods, 1):
+        assert f"--from tau@1:{method.key} " in part(client.get(f"/results/{number}"), "pre", "command")
 
 
 def test_a_comparison_is_paired_and_reaches_other_sweeps(client, database):

@@ -6,10 +6,13 @@ from scipy import stats
 from sqlalchemy import insert, update
 
 from cdfsl_bench.records.result import Artifact
+from cdfsl_bench.stats.effects import explained_variance
 from cdfsl_bench.store.results import save_artifacts
 from cdfsl_bench.store.sweeps import open_run, save_trial
 from cdfsl_bench.store.tables import SweepRow, TrialRow, now
-from cdfsl_bench.web.study import MAX_POINTS, explained_variance, load_study, tau_of_params
+from cdfsl_bench.web.study import MAX_POINTS, load_study, tau_of_params
+from tests.report.scoring import scored
+from tests.stored import store_results
 from tests.web.reading import part, text_of
 
 
@@ -58,6 +61,38 @@ def test_a_faithfulness_search_is_not_labelled_as_accuracy(client, database):
     assert "search faithfulness" in history
 
 
+def test_the_winners_card_has_only_settings_in_use_and_says_what_chose_it(client, database):
+    sweep_id = start(database, spec={"search": {"finalists": 2}})
+    params = {"tau.11": 0.0, "readout_weight": 0.0, "discard_ratio": 0.4}
+
+    def search(session):
+        save_trial(session, sweep_id, "leaves", 0, params=params, state="complete", score=80, final_score=70)
+        return save_trial(
+            session, sweep_id, "leaves", 1, params=params, state="complete", score=78, final_score=72
+        )
+
+    marks = {"selection": "held-out-images", "trial_id": database.write(search).id}
+    assert "trial 1" in part(client.get("/sweeps/live"), "section", "settings")
+    pairs = [scored("tuned", 70, entry=marks), scored("tuned+metric", 90, entry=marks, head="cosine")]
+    store_results(database, "live", pairs, key="key")
+    page = client.get("/sweeps/live")
+    assert "readout_weight" in part(page, "section", "settings")
+    assert "discard_ratio" not in part(page, "section", "settings") + part(page, "section", "trials")
+    winners = part(page, "section", "winners")
+    assert "for its score as a finalist" in winners and "for its search score" not in winners
+    assert f"72.00 as a finalist {pairs[0][1].scores.episodes.mean(dtype=float):.2f}" in winners
+
+
+def test_a_gradient_trial_shows_its_heads_and_its_loss(client, database):
+    sweep_id = start(database, spec={"search": {"sampler": "gradient"}})
+    trial = {"params": {"tau.0": [0.25, 2.5], "tau.1": [1.0, 0.0]}, "curve": [2.0, 1.5, 1.0], "score": 70}
+    database.write(lambda session: save_trial(session, sweep_id, "digits", 0, state="complete", **trial))
+    page = client.get("/sweeps/live")
+    assert "block 0, head 1: τ = 2.5" in part(page, "section", "settings")
+    assert "tau: {2 blocks: per head, 0 to 2.5}" in part(page, "section", "trials")
+    assert "Loss while fitting τ trial 0" in text_of(page.text)
+
+
 def test_thinning_a_long_search_keeps_its_best_trial(database):
     sweep_id = start(database)
     scores = np.random.default_rng(0).normal(70, 1, 5000)
@@ -104,5 +139,5 @@ def test_an_analysis_without_a_sweep_has_a_page(client, database):
     content = {"caption": "Similarity.", "table": {"columns": ["target", "CKA"], "rows": [["isic", 0.25]]}}
     analysis = Artifact("analysis", "cka", content, b"picture")
     database.write(lambda session: save_artifacts(session, None, [analysis]))
-    assert "isic0.250 Similarity." in text_of(client.get("/analyses").text)
+    assert "isic0.25 Similarity." in text_of(client.get("/analyses").text)
     assert client.get("/artifacts/1.png").content == b"picture"

@@ -1,0 +1,28 @@
+"""The `evaluate` commands that score a stored method again."""
+
+from cdfsl_bench.records.protocol import Protocol, Sampling
+from cdfsl_bench.report.queries import Stored
+
+
+def protocol_flags(protocol: Protocol, pool: str) -> dict[str, str]:
+    """Defaults too: a command that states them all keeps its meaning."""
+    flags = {f"--{name.replace('_', '-')}": str(getattr(protocol, name)) for name in Sampling.model_fields}
+    return flags | {"--pool": pool}
+
+
+def evaluate_command(method: Stored, episodes: Stored) -> list[str]:
+    """The words that score one result's method on another's episodes."""
+    entry, data = episodes.entry, episodes.entry.data
+    options = {
+        "--from": f"{method.origin}:{method.method_key}",
+        **protocol_flags(episodes.protocol, entry.pool),
+        "--name": None if entry.dataset == data.data else entry.dataset,
+        "--split": data.split,
+        "--reroot": data.reroot,
+    }
+    given = [word for flag, value in options.items() if value is not None for word in (flag, value)]
+    return ["cdfsl-bench", "evaluate", data.data, *given, *["--skip-damaged"] * data.skip_damaged]
+
+
+def reproduce_command(stored: Stored) -> list[str]:
+    return [*evaluate_command(stored, stored), "--recompute"]

@@ -1,0 +1,110 @@
+"""Which stored entries make one cell of a table, and what its row is called."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from cdfsl_bench.records.method import Method
+from cdfsl_bench.records.result import Entry, Scores
+from cdfsl_bench.report.board import LEAKED, USES_LABELS, Access, Kind, Row
+from cdfsl_bench.report.labels import method_facts, tell_apart
+from cdfsl_bench.report.queries import Stored
+from cdfsl_bench.stats.seeds import Replicates
+from cdfsl_bench.store.sweeps import EVALUATE
+
+KEY_DIGITS = 12
+
+
+@dataclass(frozen=True, eq=False)
+class Slot:
+    """A cell before its scores are read."""
+
+    row: Row
+    # One for each training seed. The first one speaks for the cell.
+    members: list[Stored]
+    # Everything that picks the row in `--against` and `--methods`.
+    addresses: frozenset[str]
+    origins: tuple[str, ...]
+
+    @property
+    def first(self) -> Stored:
+        return self.members[0]
+
+    @property
+    def entry(self) -> Entry:
+        return self.first.entry
+
+    def replicates(self, details: Mapping[str, tuple[Scores, Any]]) -> Replicates:
+        return Replicates({each.seed: details[each.result_key][0] for each in self.members})
+
+
+def named_slots(stored: Iterable[Stored]) -> list[Slot]:
+    """A slot for each name that a sweep gives, however many names one result has."""
+    groups: dict[tuple[str, ...], list[Stored]] = defaultdict(list)
+    for each in stored:
+        groups[each.origin, *_identity(each), each.entry.dataset, each.episodes_key].append(each)
+    return _slots(list(groups.values()), qualified=False)
+
+
+def distinct_slots(stored: Iterable[Stored]) -> list[Slot]:
+    """A slot for each method, with all of its training seeds, however many sweeps have named it."""
+    groups: dict[tuple[str, str], list[Stored]] = defaultdict(list)
+    for each in stored:
+        groups[each.episodes_key, each.recipe].append(each)
+    return _slots(list(map(_home_first, groups.values())), qualified=True)
+
+
+def _home_first(group: list[Stored]) -> list[Stored]:
+    """The oldest entry says whether labels chose the method, so a copy of a winner stays tuned."""
+    oldest = min(group, key=lambda each: (each.entry.name != "pretrained", each.id))
+    access = _access(oldest.entry)
+    return sorted(group, key=lambda each: (_access(each.entry) != access, bool(_identity(each)[1]), each.id))
+
+
+def _identity(stored: Stored) -> tuple[str, str]:
+    """A name, and a method's key where the name says too little: under `evaluate`, or once it has moved on."""
+    if not stored.current:
+        return f"earlier {stored.entry.name}", stored.recipe
+    return stored.entry.name, stored.method_key if stored.origin.startswith(f"{EVALUATE}@") else ""
+
+
+def _slots(groups: list[list[Stored]], qualified: bool) -> list[Slot]:
+    def address(stored: Stored) -> str:
+        name, key = _identity(stored)
+        return f"{stored.origin}:" * qualified + (key[:KEY_DIGITS] or name)
+
+    rows = {(group[0].origin, *_identity(group[0])): group[0].method for group in groups}
+    labels = tell_apart(
+        {
+            row: (row[1], row[0], method_facts(method) if row[2] else (), row[2])
+            for row, method in rows.items()
+        }
+    )
+    labels = tell_apart({row: (label, None, [row[0]], row[2]) for row, label in labels.items()})
+    slots = []
+    for group in groups:
+        home = group[0]
+        name, key = _identity(home)
+        row = Row(
+            name, labels[home.origin, name, key], address(home), _kind(home.method), _access(home.entry)
+        )
+        members: dict[str, Stored] = {}
+        for each in group:
+            members.setdefault(each.result_key, each)
+        addresses = frozenset({row.label, *map(address, group), *(_identity(each)[0] for each in group)})
+        origins = tuple(dict.fromkeys(each.origin for each in group))
+        slots.append(Slot(row, list(members.values()), addresses, origins))
+    return slots
+
+
+def _kind(method: Method) -> Kind:
+    if method.finetune:
+        return "fine-tuned"
+    return "transductive" if method.transductive else "inductive"
+
+
+def _access(entry: Entry) -> Access:
+    if entry.selection == LEAKED:
+        return "leaked"
+    return "labels" if entry.selection in USES_LABELS else "none"

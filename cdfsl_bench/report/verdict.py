@@ -1,0 +1,66 @@
+"""The verdict: a ladder that says what the feature, the search and the labels each add."""
+
+from collections.abc import Iterator
+
+from cdfsl_bench.records.method import Method
+from cdfsl_bench.records.result import Entry
+from cdfsl_bench.report.board import Cell, Leaderboard
+from cdfsl_bench.stats.intervals import Estimate
+
+BASELINES = ("pretrained", "source-baseline", "untuned")
+# Each rung's question, and the rungs that answer it.
+RUNGS = {
+    "multi-block": ("Features", ("pretrained",)),
+    "tuned": ("Tuning", ("untuned", "multi-block", "source-baseline", "pretrained", "learned-metric")),
+    "learned-metric": ("Labels", ("multi-block",)),
+    "tuned+metric": ("Tuning on top of the labels", ("learned-metric",)),
+}
+
+
+def rung_of(entry: Entry, method: Method, base: Method) -> str | None:
+    """A user's own method may bear a built-in row's name, so the method has to fit too."""
+    if entry.selection and method.metric:
+        return entry.name if entry.name in ("learned-metric", "tuned+metric") else "tuned"
+    if entry.selection:
+        return "tuned"
+    if entry.name == "multi-block":
+        return entry.name if method.options(base) == {"features": "multi-block", "head": "lda"} else None
+    return entry.name if entry.name in BASELINES else None
+
+
+def verdicts(board: Leaderboard) -> dict[str, list[str]]:
+    """For each target and protocol, a sentence for each rung."""
+    ladders = {}
+    for column in board.columns:
+        cells = [cell for cell in board.cells if cell.column is column and cell.comparisons]
+        cells.sort(key=lambda cell: list(RUNGS).index(cell.rung or ""))
+        if sentences := [*map(_step, cells), *_losses(cells)]:
+            ladders[column.title] = sentences
+    return ladders
+
+
+def verdict_paragraphs(board: Leaderboard) -> list[str]:
+    return [f"{place}. {' '.join(sentences)}" for place, sentences in verdicts(board).items()]
+
+
+def _step(cell: Cell) -> str:
+    question = RUNGS[cell.rung or ""][0]
+    if cell.row.access == "leaked":
+        return f"{question}: {cell.row.label} was scored on the images that it was tuned on, so no win is declared."
+    outcomes = "; ".join(_outcome(rival, gap) for rival, gap in cell.comparisons.items())
+    return f"{question}: {cell.row.label} {outcomes}."
+
+
+def _outcome(rival: str, gap: Estimate) -> str:
+    if gap.ci_data is None or gap.biased:
+        return f"has no paired interval against {rival}, so no win is declared ({gap.mean:+.2f})"
+    verb = {1: "beats", 0: "does not beat", -1: "is worse than"}[gap.sign]
+    return f"{verb} {rival} ({gap.mean:+.2f} ±{gap.ci_data:.2f})"
+
+
+def _losses(cells: list[Cell]) -> Iterator[str]:
+    searched = [cell for cell in cells if cell.rung in ("tuned", "tuned+metric")]
+    gaps = [(cell, rival, gap) for cell in searched for rival, gap in cell.comparisons.items()]
+    if winners := dict.fromkeys(rival for _, rival, gap in gaps if gap.sign < 0):
+        redeemed = any(cell.rung == "tuned+metric" and gap.sign > 0 for cell, _, gap in gaps)
+        yield f"Tuning {'alone ' * redeemed}lost to {' and '.join(winners)}."

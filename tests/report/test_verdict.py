@@ -1,0 +1,88 @@
+import re
+
+import pytest
+
+from cdfsl_bench.records.data import Data
+from cdfsl_bench.records.features import Metric
+from cdfsl_bench.records.method import Adjustment
+from cdfsl_bench.report import notes, verdicts
+from tests.report.scoring import scored
+from tests.stored import store_results, store_sweep
+
+MULTI = {"features": "multi-block", "head": "lda"}
+TAU = {"adjustment": Adjustment(tau={11: 0})}
+CUT = {"selection": "held-out-images", "seed": 0, "images_per_class": 20}
+METRIC = {"features": "multi-block", "metric": Metric(pool="p", images=100, data=Data(data="leaves"), **CUT)}
+LABELS = {"selection": "held-out-images", "labels": 100}
+
+
+def words(board):
+    """The only ladder, without its figures."""
+    [steps] = verdicts(board).values()
+    return [re.sub(r" \(.*?\)", "", step) for step in steps]
+
+
+@pytest.mark.parametrize(
+    ("tuned", "both", "ending"),
+    [
+        (
+            74,
+            80,
+            [
+                "Tuning on top of the labels: tuned+metric does not beat learned-metric.",
+                "Tuning lost to learned-metric.",
+            ],
+        ),
+        (
+            74,
+            86,
+            [
+                "Tuning on top of the labels: tuned+metric beats learned-metric.",
+                "Tuning alone lost to learned-metric.",
+            ],
+        ),
+        (
+            85,
+            86,
+            [
+                "Labels: learned-metric beats multi-block.",
+                "Tuning on top of the labels: tuned+metric beats learned-metric.",
+            ],
+        ),
+    ],
+)
+def test_the_ladder_says_what_each_step_adds(database, load, tuned, both, ending):
+    rows = [
+        scored("tuned+metric", both, entry=LABELS, **METRIC | TAU),
+        scored("pretrained", 60),
+        scored("multi-block", 68, **MULTI),
+        scored("learned-metric", 80, entry=LABELS, **METRIC),
+        scored("tuned", tuned, entry=LABELS, **MULTI | TAU),
+    ]
+    store_results(database, "run", rows)
+    steps = words(load())
+    assert steps[0] == "Features: multi-block beats pretrained."
+    assert steps[1].startswith("Tuning: tuned beats multi-block; beats pretrained; ")
+    assert steps[-2:] == ending
+    gain = rows[3][1].scores.episodes.mean(dtype=float) - rows[2][1].scores.episodes.mean(dtype=float)
+    assert f"beats multi-block ({gain:+.2f} ±" in verdicts(load())["leaves, 5-way 5-shot"][2]
+    assert [note.split()[2] for note in notes(load()) if note.startswith("Settings")] == ["tuned"]
+
+
+@pytest.mark.parametrize("method", [{"head": "cosine"}, MULTI | {"model": "other"}])
+def test_a_users_method_is_no_rung_whatever_its_name(database, load, method):
+    own = [scored(name, 90, **method) for name in ("multi-block", "learned-metric", "tuned+metric")]
+    store_results(database, "run", [scored("pretrained", 60), *own, scored("tuned", 70, entry=LABELS, **TAU)])
+    assert words(load()) == ["Tuning: tuned beats pretrained."]
+
+
+def test_a_sweep_without_the_metric_rows_is_judged_by_its_baselines(database, load):
+    store_sweep(database, shots=(5,), extra={"untuned": 12})
+    eurosat, isic = verdicts(load(methods=["tuned"])).values()
+    assert re.match(
+        "Tuning: tuned is worse than untuned .*; beats source-baseline .*; beats pretrained", eurosat[0]
+    )
+    assert eurosat[1] == "Tuning lost to untuned."
+    assert "does not beat source-baseline" in isic[0]
+    against = verdicts(load(against="fine-tuned"))["eurosat, 5-way 5-shot"]
+    assert "no paired interval against fine-tuned, so no win" in against[0]
