@@ -4,6 +4,7 @@ Run as `python -m benchmarks.coverage`.
 """
 
 import argparse
+import itertools
 import sys
 
 import numpy as np
@@ -17,11 +18,14 @@ from cdfsl_bench.fewshot.tally import percent
 from cdfsl_bench.records.protocol import Sampling
 from cdfsl_bench.records.result import Scores
 from cdfsl_bench.stats.intervals import HALVES, difference, estimate
+from cdfsl_bench.stats.seeds import Replicates, paired
 
 CLASSES, MODES, DIM = 10, 3, 32
 POPULATION_FACTOR = 100
 TRUTH_EPISODES = 200_000
 MIN_COVERAGE, MAX_WIDTH_RATIO, MAX_FALSE_ALARMS = 0.90, 1.3, 0.08
+# Training seeds for each of two equal methods, and the sd of the accuracy that a seed adds, in points.
+SEED_COUNTS, SEED_SDS = (2, 3, 5), (0.3, 1.0, 3.0)
 
 
 def make_population(per_class: int, random: np.random.Generator) -> torch.Tensor:
@@ -44,6 +48,30 @@ def make_pool(per_class: int) -> ImageSet:
     return ImageSet("synthetic", "", "", classes, labels, names, numbers, np.full(len(labels), ""), names)
 
 
+def seeded_alarms(pairs: list[tuple[Scores, Scores]], random: np.random.Generator) -> float:
+    """Print how often equal methods differ once each seed shifts their accuracy, and return the worst share."""
+
+    def trained(scores: Scores, seeds: range, sd: float) -> Replicates:
+        shifts = dict(zip(seeds, random.normal(0, sd, len(seeds)), strict=True))
+        return Replicates(
+            {seed: Scores(scores.episodes + by, scores.halves + by) for seed, by in shifts.items()}
+        )
+
+    print("equal methods called different: on the same seeds, on other seeds, and if seeds were ignored")
+    worst = 0.0
+    for count, sd in itertools.product(SEED_COUNTS, SEED_SDS):
+        verdicts = []
+        for first, second in pairs:
+            ours = trained(first, range(count), sd)
+            same, other = (trained(second, range(start, start + count), sd) for start in (0, count))
+            gaps = paired(ours, same), paired(ours, other), estimate(difference(ours.mean, same.mean))
+            verdicts.append([gap.sign != 0 for gap in gaps])
+        shares = np.mean(verdicts, axis=0)
+        print(f"{count} seeds, sd {sd}: " + ", ".join(f"{share:.1%}" for share in shares))
+        worst = max(worst, *shares[:2])
+    return worst
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pools", type=int, default=500)
@@ -57,7 +85,7 @@ def main() -> None:
     everywhere = draw_episodes(make_pool(POPULATION_FACTOR * size).labels, sampling)
     truth = 100 * judge(population[0].flatten(0, 1), everywhere, prototype).mean()
 
-    pool, accuracies, differences = make_pool(size), [], []
+    pool, pairs = make_pool(size), []
     for seed in range(options.pools):
         members = np.stack([random.choice(population.shape[2], size, replace=False) for _ in range(CLASSES)])
         sampling = Sampling(shots=options.shots, seed=seed)
@@ -69,8 +97,9 @@ def main() -> None:
             )
             for features in population[:, np.arange(CLASSES)[:, None], members].flatten(1, 2)
         )
-        accuracies.append(estimate(first))
-        differences.append(estimate(difference(first, second)))
+        pairs.append((first, second))
+    accuracies = [estimate(first) for first, _ in pairs]
+    differences = [estimate(difference(*pair)) for pair in pairs]
 
     errors = np.array([abs(each.mean - truth) for each in accuracies])
     needed = np.quantile(errors, 0.95)
@@ -86,6 +115,7 @@ def main() -> None:
             f"calls equal methods different in {alarms:.1%}"
         )
     coverage, ratio, alarms = figures["ci_data"]
+    alarms = max(alarms, seeded_alarms(pairs, random))
     if coverage < MIN_COVERAGE or ratio > MAX_WIDTH_RATIO or alarms > MAX_FALSE_ALARMS:
         sys.exit(
             f"ci_data must cover {MIN_COVERAGE:.0%}, at {MAX_WIDTH_RATIO} of the needed width at most, "

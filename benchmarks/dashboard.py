@@ -23,6 +23,7 @@ from cdfsl_bench.store.database import Database
 from cdfsl_bench.store.results import link_results, save_result
 from cdfsl_bench.store.sweeps import save_trial, update_run
 from cdfsl_bench.store.tables import EntryRow, ResultRow, TrialRow
+from cdfsl_bench.web.leaderboard import BEST_ROWS
 from tests.stored import make_entry, make_method, make_protocol, make_result, store_sweep
 
 TRIALS, RESULTS = 20_000, 5_000
@@ -90,6 +91,8 @@ def measure(address: str, paths: list[str]) -> float:
             start = time.perf_counter()
             client.get(path).raise_for_status()
             times[path].append(1000 * (time.perf_counter() - start))
+        rows = client.get("/?sweep=@all&rows=all").text.count('class="name"')
+    print(f"the board of the whole store has {rows} rows, and opens with the best {BEST_ROWS} of each league")
     print(f"{'milliseconds':<42}{'median':>8}{'95th':>8}")
     for path, each in times.items():
         print(f"{path:<42}{np.median(each):>8.0f}{np.percentile(each, 95):>8.0f}")
@@ -116,12 +119,14 @@ def main() -> None:
 
         paths = [
             "/",
+            "/?sweep=@all&against=sweep-1@1:tuned",
+            f"/?sweep=sweep-{sweep_id - 1}",
             "/?shape=5x1&against=tuned&sort=data:isic",
             "/sweeps",
             f"/sweeps/{sweep_id}?study=eurosat",
         ]
         paths += [f"/results/{RESULTS}", "/analyses", "/download/latex", "/api/v1/results", "/api/v1/sweeps"]
-        paths += [f"/api/v1/trials?offset={TRIALS - 1000}", "/health"]
+        paths += [f"/api/v1/trials?offset={TRIALS - 1000}", "/stamp", "/health"]
         spawn = multiprocessing.get_context("spawn")
         stop = spawn.Event()
         writer = spawn.Process(target=write, args=(folder, sweep_id, stop))
