@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: sweep test test-long lint bench
+.PHONY: sweep test test-long test-devices lint bench
 
 sweep: $(VENV)/.product
 	$(BIN)/cdfsl-bench sweep sweeps/tau.yaml
@@ -12,6 +12,12 @@ test: $(VENV)/.dev
 
 test-long: $(VENV)/.dev
 	$(BIN)/python -m pytest -m long $(ARGS)
+
+# On the PyTorch and timm that PYTHON has already. It installs neither Ray nor the rest of the service.
+test-devices:
+	$(PYTHON) -c 'import pydantic, scipy, pytest, hypothesis' 2>/dev/null \
+		|| $(PYTHON) -m pip install --quiet --upgrade --target build/devices pydantic scipy pytest hypothesis
+	PYTHONPATH=$${PYTHONPATH:+$$PYTHONPATH:}build/devices $(PYTHON) -m pytest tests/devices $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -2,9 +2,8 @@
 name: cdfsl-bench
 
 x-node: &node
+  # Each service has its own image from one build cache: several that build one tag at once can fail.
   build: .
-  image: cdfsl-bench:local
-  pull_policy: build
   init: true
   restart: unless-stopped
   # Ray's object store and torch live in shared memory, of which Docker gives 64 MB.

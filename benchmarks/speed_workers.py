@@ -23,12 +23,14 @@ from cdfsl_bench.fewshot.heads import HEADS
 from cdfsl_bench.fewshot.scoring import judge
 from cdfsl_bench.records.method import Adjustment, Method, Training
 from cdfsl_bench.records.protocol import Sampling
+from cdfsl_bench.sweep.searching.scorer import Scorer
 from cdfsl_bench.training.trainer import Trainer
 from cdfsl_bench.weights.library import method_weights
 
 MEMORY_PAGES = Path("/proc/self/statm")
 
 _evaluator: Evaluator
+_scorer: Scorer
 _peak_bytes = 0
 
 
@@ -59,9 +61,10 @@ class Workers:
 
 
 def _start(workdir: Workdir, device: torch.device, memory_gb: float) -> None:
-    global _evaluator
+    global _evaluator, _scorer
     prepare_process(1)
     _evaluator = Evaluator(workdir, device, memory_gb, _note_memory)
+    _scorer = Scorer(_evaluator)
 
 
 def _note_memory(images: int) -> None:
@@ -75,10 +78,11 @@ def _note_memory(images: int) -> None:
 def trial(
     method: Method, pool: ImageSet, sampling: Sampling | None, keep: Collection[int] = ()
 ) -> tuple[float, np.ndarray]:
+    _evaluator.outputs.clear()  # A setting that is timed twice is computed twice.
     start = time.perf_counter()
-    features = _evaluator.trial_features(method, pool, keep)
+    features = _evaluator.features(method, pool, keep=keep, on_disk=False)
     if sampling:
-        _evaluator.accuracy(method, features, pool.labels, sampling)
+        _scorer.accuracy(method, features, pool, [sampling])
     on_host = features.cpu().numpy()
     return time.perf_counter() - start, on_host
 

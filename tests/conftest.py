@@ -55,6 +55,14 @@ def tiny_model(tmp_path_factory):
     return str(save_tiny_model(tmp_path_factory.mktemp("tiny")))
 
 
+@pytest.fixture(scope="session")
+def tiny_cnn(tmp_path_factory):
+    """The checkpoint of a very small ResNet."""
+    from tests.tiny import save_random_weights
+
+    return str(save_random_weights("test_resnet", tmp_path_factory.mktemp("cnn") / "cnn.safetensors"))
+
+
 @pytest.fixture
 def tiny_method(tiny_model, workdir):
     from cdfsl_bench.records.method import Method

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file
 from sklearn.neighbors import NearestCentroid
 
 from cdfsl_bench import evaluate
@@ -35,7 +36,7 @@ def test_evaluate_equals_nearest_centroids_on_the_cached_features(cli, tiny, wor
     status, out, _ = cli("evaluate", "digits", *tiny, "--episodes", 20, "--json")
     [record] = json.loads(out)
     features, labels = (
-        np.load(next(workdir.root.glob("cache/features/*.npy"))),
+        load_file(next(workdir.root.glob("cache/features/*.safetensors")))["cls.2"],
         open_data(Data(data="digits"), workdir).labels,
     )
     episodes = draw_episodes(labels, Sampling(episodes=20))

@@ -50,3 +50,16 @@ def save_tiny_model(folder, depth=DEPTH):
     statistics = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
     (folder / "preprocessor_config.json").write_text(json.dumps(statistics))
     return folder
+
+
+def save_random_weights(name, path):
+    """A timm model as one of our checkpoints, with biases and BatchNorm statistics that are not the trivial ones."""
+    from cdfsl_bench.weights.checkpoint import Architecture, Weights
+
+    torch.manual_seed(0)
+    weights = Weights.random(Architecture.from_timm(name))
+    for tensor in weights.tensors.values():
+        if tensor.is_floating_point() and tensor.ndim == 1:
+            tensor += 0.2 * torch.rand_like(tensor)
+    weights.save(path)
+    return path

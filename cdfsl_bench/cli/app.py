@@ -10,6 +10,7 @@ from cdfsl_bench.cli import (
     analyze,
     cache,
     data,
+    doctor,
     evaluate,
     explain,
     fit,
@@ -36,6 +37,7 @@ COMMANDS: tuple[Callable[..., None], ...] = (
     serve.serve,
     sweep.init,
     node.node,
+    doctor.doctor,
 )
 
 

@@ -13,6 +13,9 @@ from cdfsl_bench.data.archives import Zip
 from cdfsl_bench.data.standards import Download, Standard
 from cdfsl_bench.records.errors import InputError, WorkError
 
+# Zenodo refuses the default user agent of `requests`.
+HEADERS = {"User-Agent": "cdfsl-bench"}
+
 
 def download(standard: Standard, folder: Path, progress: Any = False) -> None:
     """Download and unpack a set. `folder` appears only once it is whole.
@@ -34,7 +37,7 @@ def download(standard: Standard, folder: Path, progress: Any = False) -> None:
 def _fetch(source: Download, folder: Path, progress: Any) -> Path:
     name = source.url.rpartition("/")[2]
     try:
-        downloader = pooch.HTTPDownloader(progressbar=progress, chunk_size=2**20)
+        downloader = pooch.HTTPDownloader(progressbar=progress, chunk_size=2**20, headers=HEADERS)
         path = Path(pooch.retrieve(source.url, source.checksum, name, folder, downloader=downloader))
     except ValueError:
         raise WorkError(f"{source.url} does not have the expected checksum. Run this again.") from None

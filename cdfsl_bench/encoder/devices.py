@@ -10,6 +10,12 @@ DRIVERS = {"11": 450, "12": 525, "13": 580}
 BUILDS = "https://pytorch.org/get-started/locally/ lists the builds."
 
 
+def present_devices() -> list[torch.device]:
+    gpus = range(torch.cuda.device_count()) if torch.cuda.is_available() else ()
+    names = ["cpu", *(f"cuda:{index}" for index in gpus), *["mps"] * torch.backends.mps.is_available()]
+    return list(map(torch.device, names))
+
+
 def computation_fault(device: torch.device) -> str | None:
     """What goes wrong in a small attention and convolution there, beside the CPU's. None if nothing does."""
     values = torch.randn(2, 4, 16, 16, generator=torch.Generator().manual_seed(0))

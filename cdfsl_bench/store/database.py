@@ -1,8 +1,11 @@
 """Opening a database, bringing it up to date, and riding out a server's restart."""
 
+import os
+import sqlite3
+import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from importlib import resources
 from pathlib import Path
 from typing import Any, TypeVar
@@ -34,14 +37,22 @@ class Database:
         # Beside a SQLite file, so that drivers with different work folders still meet.
         self.lock_folder = Path(f"{file}.locks") if file and file != ":memory:" else workdir / "locks"
         self.lock_folder.parent.mkdir(parents=True, exist_ok=True)
+        self._name = self.engine.url.set(query={}).render_as_string(hide_password=True)
+        self.read_only = bool(file) and _is_read_only(Path(str(file)))
         try:
+            if self.read_only:
+                self._open_read_only(Path(str(file)))
             self._migrate()
         except exc.DBAPIError as error:
             raise InputError(f"cannot open the database {self}: {_cause(error)}") from None
 
     def __str__(self) -> str:
         """Without the password, which may also stand among the query's options."""
-        return self.engine.url.set(query={}).render_as_string(hide_password=True)
+        return self._name
+
+    def check_writable(self) -> None:
+        if self.read_only:
+            raise InputError(f"{self} is read-only, so nothing can be stored. Use another --workdir or --db.")
 
     @contextmanager
     def read(self) -> Iterator[Session]:
@@ -50,6 +61,7 @@ class Database:
 
     def write(self, change: Callable[[Session], T]) -> T:
         """Run `change` in one transaction. It runs again after a lost connection, so it must be repeatable."""
+        self.check_writable()
         deadline = time.monotonic() + RECONNECT_SECONDS
         for attempt in range(1_000_000):
             try:
@@ -67,6 +79,23 @@ class Database:
                     ) from None
                 time.sleep(0.5)
         raise AssertionError
+
+    def _open_read_only(self, file: Path) -> None:
+        def connect() -> sqlite3.Connection:
+            # SQLite would make a log to read beside. Where there is none, nobody is writing.
+            mode = "mode=ro" if Path(f"{file}-wal").exists() else "immutable=1"
+            return sqlite3.connect(f"{file.resolve().as_uri()}?{mode}", uri=True, check_same_thread=False)
+
+        self.engine = sqlalchemy.create_engine("sqlite://", creator=connect, poolclass=sqlalchemy.NullPool)
+        with self.engine.connect() as connection:
+            if self._revision(connection) == REVISION:
+                return
+        # An older database is brought up to date in a copy.
+        self._scratch = tempfile.TemporaryDirectory()
+        self.lock_folder, copy = Path(self._scratch.name), Path(self._scratch.name, "results.db")
+        with closing(connect()) as original, closing(sqlite3.connect(copy)) as target:
+            original.backup(target)
+        self.engine = _create_engine(URL.create("sqlite", database=str(copy)))
 
     def _migrate(self) -> None:
         with self.engine.connect() as connection:
@@ -99,6 +128,10 @@ class Database:
                 f"{self} was written by a newer cdfsl-bench, and is left untouched. Upgrade to open it."
             )
         return revision
+
+
+def _is_read_only(file: Path) -> bool:
+    return file.is_file() and not (os.access(file, os.W_OK) and os.access(file.parent, os.W_OK))
 
 
 def _create_engine(address: str | URL) -> Engine:

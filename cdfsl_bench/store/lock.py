@@ -10,10 +10,19 @@ from cdfsl_bench.records.base import key_of, seed_of
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.store.database import Database
 
+# The server would keep the lock of a host that died for about two hours. With these, it is a minute.
+KEEPALIVES = {
+    "tcp_keepalives_idle": "30",
+    "tcp_keepalives_interval": "10",
+    "tcp_keepalives_count": "3",
+    "tcp_user_timeout": "60000",
+}
+
 
 @contextmanager
 def driver_lock(database: Database, name: str, key: str) -> Iterator[Callable[[], None]]:
     """Yields a function to call now and then: it takes the lock again if the server was restarted."""
+    database.check_writable()
     refusal = InputError(f'another driver is running the sweep "{name}". Wait for it to end, or stop it.')
     if database.engine.dialect.name != "postgresql":
         lock = FileLock(database.lock_folder / key_of(name, key), timeout=0)
@@ -32,7 +41,11 @@ def driver_lock(database: Database, name: str, key: str) -> Iterator[Callable[[]
     def hold() -> None:
         nonlocal holder
         try:
-            holder = holder or database.engine.connect().execution_options(isolation_level="AUTOCOMMIT")
+            if holder is None:
+                holder = database.engine.connect().execution_options(isolation_level="AUTOCOMMIT")
+                holder.execute(
+                    select(*(func.set_config(name, value, False) for name, value in KEEPALIVES.items()))
+                )
             # A connection that has the lock is given it again.
             if not holder.scalar(select(func.pg_try_advisory_lock(seed_of(name, key)))):
                 raise refusal

@@ -38,12 +38,13 @@ def test_model_download_reads_the_weights(cli, tiny_model, tiny_method):
     assert tiny_method.backbone.digest in cli("model", tiny_model, "--download")[1]
 
 
-def test_a_model_without_a_cls_token_is_refused(cli, photo, tmp_path):
-    name = "vit_base_patch16_siglip_224.webli"
-    for arguments in (("model", name), ("explain", photo, "--out", tmp_path / "out", "--model", name)):
-        status, _, err = cli(*arguments)
-        assert status == 2
-        assert "has no CLS token" in err
+def test_a_cnn_has_stages_but_no_attention_to_explain(cli, photo, tmp_path, tiny_cnn):
+    status, out, _ = cli("model", "resnet18", "--image-size", 64)
+    assert status == 0 and re.search(r"block 4 +\(512, 2, 2\)", out) and "11,176,512" in out
+    status, _, err = cli(
+        "explain", photo, "--out", tmp_path / "out", "--checkpoint", tiny_cnn, "--image-size", 32
+    )
+    assert status == 2 and "explain needs control of attention" in err
 
 
 def test_explain_saves_before_and_after_for_a_model_with_registers(cli, photo, tmp_path):

@@ -18,7 +18,7 @@ from scipy.spatial.distance import cdist
 from sklearn.neighbors import NearestCentroid
 
 from cdfsl_bench.api.classifier import Classifier, _tuning_notes
-from cdfsl_bench.api.stored import StoredRow
+from cdfsl_bench.api.stored import Searched, StoredRow
 from cdfsl_bench.classifier import fitted, fitting
 from cdfsl_bench.data import open_data
 from cdfsl_bench.data.pools import split_for_search
@@ -265,9 +265,8 @@ def test_unreadable_images_are_named_and_skipped_only_if_asked(fit, cli, new, mo
 def test_images_that_a_sweep_was_tuned_on_are_found_by_content(labelled, new, workdir, tmp_path):
     data = Data(data=str(labelled))
     target = open_data(data, workdir)
-    origin = StoredRow(
-        None, 1, "tau@1:tuned", "tuned", "held-out-images", (data,), frozenset({target.fingerprint}), 0
-    )
+    searched = Searched("labelled", data, target.fingerprint)
+    origin = StoredRow(None, 1, "tau@1:tuned", "tuned", "held-out-images", (searched,))
 
     def notes(folder):
         return " ".join(_tuning_notes(origin, open_data(Data(data=str(folder)), workdir), workdir))

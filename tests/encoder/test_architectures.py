@@ -11,9 +11,10 @@ from cdfsl_bench.encoder.extractor import Extractor
 from cdfsl_bench.encoder.vit import Vit
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.method import Adjustment, Readout
-from cdfsl_bench.weights.hub import model_file
+from cdfsl_bench.weights.hub import WEIGHT_FILES, model_file
 from cdfsl_bench.weights.identity import resolve_backbone
-from cdfsl_bench.weights.library import WEIGHT_FILES, read_weights
+from cdfsl_bench.weights.library import read_weights
+from tests.encoder.extracting import extract
 from tests.encoder.reference import MEAN, STD, plain_rollout, random_pixels
 
 SMALL = {"img_size": 16, "patch_size": 4, "embed_dim": 24, "depth": 2, "num_heads": 3, "num_classes": 0}
@@ -46,7 +47,7 @@ def normalised(pixels, mean=MEAN, std=STD):
 
 def features_of(vit, pixels, tau=None, **readout):
     extractor = Extractor(vit, torch.device("cpu"), torch.float32)
-    return extractor.features(pixels, Adjustment(tau=tau or {}), Readout(**readout))
+    return extract(extractor, pixels, Adjustment(tau=tau or {}), Readout(**readout))
 
 
 @pytest.mark.parametrize("name", NETS)
@@ -123,19 +124,12 @@ def test_tau_one_equals_timm_and_transformers_on_real_weights(model, size, mean,
 @pytest.mark.parametrize(
     ("model", "cause"),
     [
-        ("beit_base_patch16_224", "plain ViT blocks"),
-        ("swin_tiny_patch4_window7_224", "plain ViT blocks"),
-        ("eva02_tiny_patch14_224", "plain ViT blocks"),
-        ("vit_small_patch16_dinov3", "plain ViT blocks"),
-        ("vit_tiny_r_s16_p8_224", "plain ViT blocks"),
-        ("resnet18", "plain ViT blocks"),
-        ("vit_base_patch16_siglip_224", "no CLS token"),
         ("vit_smal_patch16_224", 'Did you mean "vit_small_patch16_224'),
         ("vit_small_patch16_224.dina", 'Did you mean "vit_small_patch16_224.dino"'),
         ("./no/such/folder", "does not exist"),
     ],
 )
-def test_a_model_that_we_cannot_control_is_refused_by_name(model, cause):
+def test_a_model_that_does_not_exist_is_refused_by_name(model, cause):
     with pytest.raises(InputError) as refusal:
         read_weights(model)
     assert model in str(refusal.value)

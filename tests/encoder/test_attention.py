@@ -7,6 +7,7 @@ import torch
 
 from cdfsl_bench.encoder.blocks import run_block
 from cdfsl_bench.records.method import Adjustment, Readout
+from tests.encoder.extracting import extract
 from tests.encoder.reference import random_pixels
 from tests.tiny import DEPTH, DIM, HEADS, SIZE
 
@@ -25,7 +26,7 @@ def test_fast_path_equals_a_float64_loop(make_extractor, reference, mask_from, m
     extractor = make_extractor()
     for taus, (weight, ratio, fusion) in itertools.product(TAUS, READOUTS):
         readout = Readout(weight=weight, discard_ratio=ratio, fusion=fusion)
-        features = extractor.features(PIXELS, adjustment_of(taus, mask_from, mask), readout)
+        features = extract(extractor, PIXELS, adjustment_of(taus, mask_from, mask), readout)
         expected = reference.features(PIXELS, taus, mask_from or 0, mask, weight, ratio, fusion)
         np.testing.assert_allclose(features, expected, atol=1e-4, err_msg=f"{taus} {readout}")
 
@@ -34,7 +35,7 @@ def test_fast_path_equals_a_float64_loop(make_extractor, reference, mask_from, m
 def test_bf16_is_the_float64_loop_within_its_rounding(make_extractor, reference, mask_from, mask):
     extractor = make_extractor(torch.bfloat16)
     for taus, weight in itertools.product(TAUS, (0, 0.4)):
-        features = extractor.features(PIXELS, adjustment_of(taus, mask_from, mask), Readout(weight=weight))
+        features = extract(extractor, PIXELS, adjustment_of(taus, mask_from, mask), Readout(weight=weight))
         expected = reference.features(PIXELS, taus, mask_from or 0, mask, weight)
         assert features.dtype == torch.float32
         assert np.linalg.norm(features.numpy() - expected) < 0.04 * np.linalg.norm(expected)
@@ -72,7 +73,7 @@ def test_each_searched_quantity_changes_the_features(make_extractor):
     settings += [(adjustment_of((), *mask), Readout()) for mask in MASKS[1:]]
     settings += [(Adjustment(), Readout(weight=w, discard_ratio=r, fusion=f)) for w, r, f in READOUTS[1:]]
     extractor = make_extractor()
-    features = torch.stack([extractor.features(PIXELS, *setting).flatten() for setting in settings])
+    features = torch.stack([extract(extractor, PIXELS, *setting).flatten() for setting in settings])
     assert torch.pdist(features).min() > 0.01
 
 
@@ -80,6 +81,6 @@ def test_each_searched_quantity_changes_the_features(make_extractor):
 def test_an_extractor_survives_pickling(make_extractor, dtype):
     extractor = make_extractor(dtype)
     twin = pickle.loads(pickle.dumps(extractor))
-    assert twin.features(PIXELS, Adjustment(), Readout()).equal(
-        extractor.features(PIXELS, Adjustment(), Readout())
+    assert extract(twin, PIXELS, Adjustment(), Readout()).equal(
+        extract(extractor, PIXELS, Adjustment(), Readout())
     )

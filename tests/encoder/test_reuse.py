@@ -7,6 +7,7 @@ from cdfsl_bench.encoder.activations import Activations
 from cdfsl_bench.encoder.extractor import Reuse
 from cdfsl_bench.records.errors import WorkError
 from cdfsl_bench.records.method import Adjustment, Readout
+from tests.encoder.extracting import extract
 from tests.encoder.reference import random_pixels
 from tests.tiny import DEPTH, DIM
 
@@ -19,7 +20,7 @@ trials = st.tuples(
     st.sampled_from(list(POOLS)),
     st.builds(
         Adjustment,
-        tau=st.dictionaries(blocks, st.sampled_from([0.0, 0.5]), max_size=2),
+        tau=st.dictionaries(blocks, st.sampled_from([0.0, 0.5, (0, 1, 2, 0.5)]), max_size=2),
         mask_cls_from=st.none() | blocks,
         mask_mode=st.sampled_from(["renormalize", "zero"]),
     ),
@@ -30,6 +31,7 @@ trials = st.tuples(
         fusion=st.sampled_from(["mean", "max"]),
     ),
     st.sampled_from([(), (1,), (DEPTH - 1,), range(DEPTH)]),
+    st.sampled_from(["last", "multi-block", {"cls": [1], "mean": [0, 2]}]),
 )
 
 
@@ -53,37 +55,45 @@ def run_out_of_memory_above(extractor, images):
 @settings(max_examples=12)
 @given(st.lists(trials, min_size=5, max_size=8))
 def test_reused_activations_equal_fresh_ones_within_the_budget(make_extractor, budget, sequence):
-    extractor, kept = make_extractor(), Activations(int(budget * TOKEN_BYTES))
-    for pool, adjustment, readout, keep in sequence:
-        reused = extractor.features(POOLS[pool], adjustment, readout, Reuse(kept, pool, keep))
-        fresh = extractor.features(POOLS[pool], adjustment, readout)
+    extractor, kept, outputs = make_extractor(), Activations(int(budget * TOKEN_BYTES)), Activations(10_000)
+    for pool, adjustment, readout, keep, features in sequence:
+        reused = extract(
+            extractor, POOLS[pool], adjustment, readout, Reuse(kept, outputs, pool, keep), features
+        )
+        fresh = extract(extractor, POOLS[pool], adjustment, readout, None, features)
         torch.testing.assert_close(reused, fresh, atol=1e-5, rtol=0)
         assert kept.used_bytes <= budget * TOKEN_BYTES
 
 
 @pytest.mark.parametrize("readout", [Readout(), Readout(weight=0.5, discard_ratio=0.3)])
 def test_a_trial_runs_only_from_its_first_changed_block(make_extractor, readout):
-    extractor, reuse = make_extractor(batch_size=5), Reuse(Activations(10**6), "pool", range(DEPTH))
+    extractor, reuse = (
+        make_extractor(batch_size=5),
+        Reuse(Activations(10**6), Activations(0), "pool", range(DEPTH)),
+    )
     ran = count_runs(extractor)
     for tau, expected in [({}, [0, 1, 2]), ({2: 0}, [2]), ({1: 2}, [1, 2]), ({0: 2}, [0, 1, 2]), ({}, [2])]:
         ran.clear()
-        extractor.features(PIXELS, Adjustment(tau=tau), readout, reuse)
+        extract(extractor, PIXELS, Adjustment(tau=tau), readout, reuse)
         assert ran == expected
 
 
 def test_a_small_budget_goes_to_the_deepest_block(make_extractor):
-    extractor, reuse = make_extractor(batch_size=5), Reuse(Activations(TOKEN_BYTES), "pool", range(DEPTH))
-    extractor.features(PIXELS, Adjustment(), Readout(), reuse)
+    extractor, reuse = (
+        make_extractor(batch_size=5),
+        Reuse(Activations(TOKEN_BYTES), Activations(0), "pool", range(DEPTH)),
+    )
+    extract(extractor, PIXELS, Adjustment(), Readout(), reuse)
     ran = count_runs(extractor)
-    extractor.features(PIXELS, Adjustment(tau={2: 0}), Readout(), reuse)
+    extract(extractor, PIXELS, Adjustment(tau={2: 0}), Readout(), reuse)
     assert ran == [2]
 
 
 def test_out_of_memory_halves_the_batch(make_extractor):
     extractor = make_extractor(batch_size=8)
-    expected = extractor.features(PIXELS, Adjustment(), Readout())
+    expected = extract(extractor, PIXELS, Adjustment(), Readout())
     run_out_of_memory_above(extractor, 3)
-    torch.testing.assert_close(extractor.features(PIXELS, Adjustment(), Readout()), expected)
+    torch.testing.assert_close(extract(extractor, PIXELS, Adjustment(), Readout()), expected)
     assert extractor.batch_size == 2
 
 
@@ -93,21 +103,25 @@ def test_a_budget_beyond_the_memory_is_given_up(make_extractor):
             raise MemoryError
 
     extractor = make_extractor(batch_size=1)
-    features = extractor.features(PIXELS, Adjustment(), Readout(), Reuse(Overdrawn(10**12), "pool", [1]))
-    assert features.equal(extractor.features(PIXELS, Adjustment(), Readout()))
+    features = extract(
+        extractor, PIXELS, Adjustment(), Readout(), Reuse(Overdrawn(10**12), Activations(0), "pool", [1])
+    )
+    assert features.equal(extract(extractor, PIXELS, Adjustment(), Readout()))
 
 
 def test_an_image_that_cannot_fit_gets_a_message(make_extractor):
     extractor = make_extractor()
     run_out_of_memory_above(extractor, 0)
     with pytest.raises(WorkError, match="Lower the image size"):
-        extractor.features(PIXELS, Adjustment(), Readout(), Reuse(Activations(10**6), "pool", [1]))
+        extract(
+            extractor, PIXELS, Adjustment(), Readout(), Reuse(Activations(10**6), Activations(0), "pool", [1])
+        )
 
 
 def test_other_errors_are_not_retried(make_extractor):
     extractor = make_extractor()
     with pytest.raises(RuntimeError, match="size of tensor"):
-        extractor.features(PIXELS[..., :2], Adjustment(), Readout())
+        extract(extractor, PIXELS[..., :2], Adjustment(), Readout())
     assert extractor.batch_size == 2
 
 
@@ -116,4 +130,17 @@ def test_bad_features_never_leave_the_extractor(make_extractor, value):
     extractor = make_extractor()
     extractor.vit.net.norm.bias[3] = value
     with pytest.raises(WorkError, match="NaN or infinite"):
-        extractor.features(PIXELS, Adjustment(), Readout())
+        extract(extractor, PIXELS, Adjustment(), Readout())
+
+
+def test_a_feature_runs_nothing_above_its_last_block_and_kept_outputs_run_nothing(make_extractor):
+    extractor, reuse = make_extractor(batch_size=5), Reuse(Activations(0), Activations(10**6), "pool")
+    ran = count_runs(extractor)
+    extract(extractor, PIXELS, reuse=reuse, features={"cls": [1], "mean": [0]})
+    assert ran == [0, 1]
+    extract(extractor, PIXELS, reuse=reuse, features="multi-block")
+    ran.clear()
+    for features in ("last", {"mean": [2]}):
+        extract(extractor, PIXELS, reuse=reuse, features=features)
+    extract(extractor, PIXELS, Adjustment(tau={2: 0}), reuse=reuse, features={"cls": [1]})
+    assert ran == []

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from cdfsl_bench.fewshot.episodes import check_pool, draw_episodes
+from cdfsl_bench.fewshot.episodes import check_pool, draw_episodes, episodes_digest
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.protocol import Sampling
 from tests.fewshot.synthetic import make_pool
@@ -57,7 +57,7 @@ def test_seeds_and_streams_give_other_episodes():
     pool = make_pool([30] * 6)
     draws = [(0, 0), (0, 1), (1, 0), (1, 1)]
     digests = {
-        draw_episodes(pool.labels, Sampling(episodes=2, seed=seed), stream).digest(pool)
+        draw_episodes(pool.labels, Sampling(episodes=2, seed=seed), stream).query.tobytes()
         for seed, stream in draws
     }
     assert len(digests) == 4
@@ -68,7 +68,7 @@ def test_seeds_and_streams_give_other_episodes():
 )
 def test_the_episodes_of_stored_results_never_change(shares, digest):
     pool = make_pool([80, 85, 90, 95, 100, 105])
-    assert draw_episodes(pool.labels, Sampling(episodes=50, query_shares=shares)).digest(pool) == digest
+    assert episodes_digest(pool, Sampling(episodes=50, query_shares=shares)) == digest
 
 
 def test_query_shares_follow_dirichlet_2():

@@ -8,19 +8,22 @@ from cdfsl_bench.data import load_pixels, open_data
 from cdfsl_bench.fewshot import finetune
 from cdfsl_bench.fewshot.episodes import draw_episodes, make_protocol
 from cdfsl_bench.fewshot.evaluator import Evaluator
-from cdfsl_bench.fewshot.finetune import Tuner, finetune_episodes
+from cdfsl_bench.fewshot.finetune import Tuner
 from cdfsl_bench.fewshot.heads import prototype
 from cdfsl_bench.fewshot.scoring import judge
 from cdfsl_bench.records.data import Data, Preprocessing
 from cdfsl_bench.records.errors import WorkError
 from cdfsl_bench.records.method import Adjustment, Finetune
 from cdfsl_bench.records.protocol import Sampling
-from cdfsl_bench.weights.library import method_weights
 from tests.fewshot.synthetic import save_tinted
 
 CPU = torch.device("cpu")
 SCOPES = ["all", "last", "tau"]
 ADJUSTED = Adjustment(tau={0: 0.3, 1: 0}, mask_cls_from=2)
+
+
+def finetune_episodes(method, pool, protocol, first, last, workdir, device):
+    return Tuner(method, workdir, device).run(pool, protocol, first, last)
 
 
 @pytest.fixture
@@ -41,7 +44,7 @@ def make_tuner(tiny_method, workdir):
         method = tiny_method.replace(
             finetune=Finetune(**{"steps": 3} | options), adjustment=ADJUSTED, precision=precision
         )
-        return Tuner(method_weights(method, workdir).build(16), method)
+        return Tuner(method, workdir, CPU)
 
     return make
 

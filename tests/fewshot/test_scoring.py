@@ -1,20 +1,22 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 import torch
 from scipy.spatial.distance import cdist
 
 from cdfsl_bench.fewshot import scoring
-from cdfsl_bench.fewshot.episodes import draw_episodes
-from cdfsl_bench.fewshot.heads import prototype
-from cdfsl_bench.fewshot.scoring import half_pool_episodes, judge
-from cdfsl_bench.fewshot.tally import per_class_accuracy
+from cdfsl_bench.fewshot.episodes import Episodes, draw_episodes
+from cdfsl_bench.fewshot.heads import HEADS, check_logits, prototype
+from cdfsl_bench.fewshot.scoring import judge, score, stream_half_pools
+from cdfsl_bench.fewshot.tally import Tally
 from cdfsl_bench.records.errors import WorkError
 from cdfsl_bench.records.protocol import Sampling
 from cdfsl_bench.stats.intervals import HALVES
 from tests.fewshot.synthetic import make_features, make_pool
 
 POOL = make_pool([80] * 6)
-FEATURES = make_features(POOL.labels)
+FEATURES = make_features(POOL.labels, dim=80, signal=0.3)
 EPISODES = draw_episodes(POOL.labels, Sampling(episodes=60))
 
 
@@ -43,17 +45,22 @@ def test_gram_and_plain_paths_equal_a_float64_loop(gram_images, shots, monkeypat
 )
 def test_bad_logits_never_become_a_score(spoil, message):
     with pytest.raises(WorkError, match=message):
-        judge(FEATURES, EPISODES, lambda support, query: spoil(prototype(support, query)))
+        check_logits(
+            spoil(prototype(FEATURES[EPISODES.support], FEATURES[EPISODES.query])), (60, 75, 5), "mine"
+        )
 
 
 def test_per_class_accuracy_counts_each_query_for_its_true_class():
     correct = POOL.labels[EPISODES.query] % 2 == 0
-    assert per_class_accuracy(correct, EPISODES, POOL) == dict(zip(POOL.classes, [100, 0] * 3, strict=True))
+    tally = Tally(POOL)
+    for part in (slice(20), slice(20, None)):
+        tally.add(EPISODES[part], correct[part])
+    assert tally.per_class() == dict(zip(POOL.classes, [100, 0] * 3, strict=True))
 
 
 def test_each_half_pool_is_another_half_of_whole_groups():
     pool = make_pool([20] * 5, groups=np.arange(100) // 2)
-    drawn = half_pool_episodes(pool, Sampling())
+    drawn = Episodes.joined(stream_half_pools(pool, Sampling()))
     assert drawn.query.shape[1] == 5 * 5  # Ten images a class leave five queries.
     halves = {tuple(np.unique(half).tolist()) for half in drawn.query.reshape(HALVES, -1)}
     assert len(halves) == HALVES
@@ -63,4 +70,22 @@ def test_each_half_pool_is_another_half_of_whole_groups():
 
 
 def test_no_half_pools_where_a_half_leaves_no_query():
-    assert half_pool_episodes(make_pool([11, 40, 40, 40, 40]), Sampling(queries=5)) is None
+    assert list(stream_half_pools(make_pool([11, 40, 40, 40, 40]), Sampling(queries=5))) == []
+
+
+@pytest.mark.parametrize("shots", [1, 2, 5])
+def test_lda_from_the_pools_gram_matrix_is_lda(shots):
+    drawn = draw_episodes(POOL.labels, Sampling(shots=shots, episodes=60, query_shares="dirichlet"))
+    exact = HEADS["lda"](FEATURES.double()[drawn.support], FEATURES.double()[drawn.query])
+    np.testing.assert_array_equal(
+        judge(FEATURES, drawn, HEADS["lda"]), exact.argmax(dim=-1).numpy() == drawn.answers
+    )
+
+
+def test_ten_times_the_episodes_take_no_more_memory():
+    def peak(episodes):
+        tracemalloc.start()
+        score(FEATURES, POOL, Sampling(episodes=episodes), prototype)
+        return tracemalloc.get_traced_memory()[1], tracemalloc.stop()
+
+    assert peak(40_000)[0] < 1.5 * peak(4000)[0]

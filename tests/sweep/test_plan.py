@@ -45,6 +45,7 @@ def test_the_baselines_are_those_of_the_design(plan_of):
         "source-baseline": {"abandonment": 0, "epochs": 1},
         "target-baseline": {"head": "logistic"},
         "paper": {"abandonment": 0.8, "epochs": 1, "tau": {0: 0.3, 1: 0.3}},
+        "multi-block": {"features": "multi-block", "head": "lda"},
         "mine": {"abandonment": 0.5, "epochs": 1, "head": "tim"},
     }
     assert [(column.entry.dataset, column.entry.role) for column in plan.columns] == [
@@ -153,6 +154,8 @@ def test_a_dry_run_lists_the_jobs_and_stores_no_run(cli, tmp_path, tiny_model):
         "evaluate source-baseline": (2, 0),
         "evaluate target-baseline": (2, 0),
         "evaluate paper": (2, 0),
+        "evaluate multi-block": (2, 0),
+        "evaluate learned-metric": (2, 0),
     }
     assert "About 0:00:" in cli("sweep", file, "--dry-run")[1]
     assert 'no sweep is named "small"' in cli("results", "small")[2]

@@ -12,6 +12,7 @@ from ruamel.yaml import YAML
 from cdfsl_bench.cache import Workdir
 from cdfsl_bench.data import open_data
 from cdfsl_bench.data.pools import training_pool
+from cdfsl_bench.fewshot.episodes import make_protocol
 from cdfsl_bench.fewshot.evaluator import Evaluator
 from cdfsl_bench.records.data import Data
 from cdfsl_bench.records.errors import InputError, WorkError
@@ -135,7 +136,7 @@ def test_each_training_setting_changes_the_features(method_with, tiny_method, po
     for method in methods:
         train(method, pool, workdir, CPU)
     evaluator = Evaluator(workdir, CPU)
-    features = [evaluator.trial_features(method, pool).flatten() for method in (tiny_method, *methods)]
+    features = [evaluator.features(method, pool).flatten() for method in (tiny_method, *methods)]
     assert torch.pdist(torch.stack(features)).min() > 0.01
 
 
@@ -167,9 +168,9 @@ def test_training_teaches_the_source(method_with, tiny_method, workdir):
     train(method, pool, workdir, CPU)
     evaluator = Evaluator(workdir, CPU)
     before, after = (
-        evaluator.accuracy(
-            each, evaluator.trial_features(each, digits), digits.labels, Sampling(episodes=200)
-        )
+        evaluator.evaluate(
+            each, digits, make_protocol(digits, Sampling(episodes=200), 16)
+        ).scores.episodes.mean()
         for each in (tiny_method, method)
     )
     assert after > before + 3

@@ -6,7 +6,7 @@ from torch.nn import functional
 from cdfsl_bench.encoder.augment import augment
 from cdfsl_bench.records.errors import WorkError
 from cdfsl_bench.records.method import Adjustment, Training
-from cdfsl_bench.training.trainer import Trainer, cross_entropy, draw_abandonment
+from cdfsl_bench.training.trainer import Trainer, draw_abandonment
 from tests.encoder.reference import MEAN, STD, random_pixels
 from tests.tiny import DEPTH, SIZE
 
@@ -15,9 +15,11 @@ IMAGES, LABELS = torch.tensor(random_pixels(7)).float(), torch.arange(7) % 3
 
 @pytest.fixture
 def make_trainer(weights):
-    def make(precision="fp32", loss=cross_entropy, **options):
+    def make(precision="fp32", loss=None, **options):
         torch.manual_seed(0)
-        return Trainer(weights.build(SIZE), 3, Training(source="digits", pool="", **options), precision, loss)
+        trainer = Trainer(weights.build(SIZE), 3, Training(source="digits", pool="", **options), precision)
+        trainer.loss = loss or trainer.loss
+        return trainer
 
     return make
 

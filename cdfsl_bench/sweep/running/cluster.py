@@ -2,6 +2,8 @@
 
 A stock head node asks cloud metadata addresses who it is, even with usage statistics off, and listens on
 the machine's outside address. Started from here it never asks, and a private one stays on loopback.
+
+Every private name of Ray's that we use is in this file. They are why pyproject.toml allows one minor version.
 """
 
 import logging
@@ -9,17 +11,22 @@ import os
 import secrets
 import shutil
 import signal
+import site
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 from unittest.mock import patch
 
-from cdfsl_bench.records.errors import InputError
+from filelock import FileLock, Timeout
 
+from cdfsl_bench.records.errors import InputError, WorkError, is_disk_full
+
+# The longest wait for another sweep's Ray to start.
+START_SECONDS = 120
 QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
@@ -76,15 +83,7 @@ def connect(title: str, workdir: Path, address: str | None = None) -> Iterator[s
         stack.callback(ray.shutdown, wait_for_processes=True)
         with sigterm_interrupts():  # Which also puts back the handler that Ray replaces.
             if address is None:
-                workers = {"env_vars": {"HOME": str(Path.home())}}
-                with _environment({"HOME": str(home), "CDFSL_DB": None}):
-                    context = ray.init(
-                        "local",
-                        _temp_dir=str(home),
-                        runtime_env=workers,
-                        object_store_memory=512 * 2**20,
-                        **common,
-                    )
+                context = _start_private(home, common)
             else:
                 try:
                     context = ray.init(address, **common)
@@ -94,6 +93,42 @@ def connect(title: str, workdir: Path, address: str | None = None) -> Iterator[s
                         "Run this on one of its nodes, with RAY_AUTH_TOKEN_PATH naming the cluster's token file."
                     ) from None
         yield f"http://{context.dashboard_url}" if context.dashboard_url else None
+
+
+def _start_private(home: Path, options: Mapping[str, Any]) -> Any:
+    import ray
+
+    # One start at a time: Ray gives its node 30 seconds, which two starts on a busy machine can overrun.
+    turn = FileLock(home.parent / f"cdfsl-start-{os.getuid()}.lock")
+    with suppress(Timeout, PermissionError):
+        turn.acquire(timeout=START_SECONDS)
+    workers = {"env_vars": {"HOME": str(Path.home())}}
+    try:
+        with _environment(_in_home(home) | {"CDFSL_DB": None}):
+            return ray.init(
+                "local",
+                _temp_dir=str(home),
+                runtime_env=workers,
+                num_cpus=usable_cpus(),
+                object_store_memory=512 * 2**20,
+                **options,
+            )
+    except Exception as error:  # A node that times out raises Exception itself.
+        if is_disk_full(error):
+            raise
+        raise WorkError(
+            f"Ray did not start ({' '.join(str(error).split()):.200}). The machine may be too busy or short of memory. "
+            "Nothing is lost: run this again."
+        ) from None
+    finally:
+        turn.release()
+
+
+def usable_cpus() -> int:
+    """Within this process's affinity, and so a SLURM allocation, which Ray's own count ignores."""
+    from joblib import cpu_count
+
+    return cpu_count()
 
 
 def run_node(workdir: Path, address: str | None, options: Sequence[str], *, loopback: bool) -> None:
@@ -107,9 +142,11 @@ def run_node(workdir: Path, address: str | None, options: Sequence[str], *, loop
     if loopback and address:
         # The command takes Ray's loopback setting to mean one node, though any number can share a machine.
         scripts.ray_constants = SimpleNamespace(**vars(ray_constants) | {"ENABLE_RAY_CLUSTER": True})  # type: ignore[assignment]
-    with _private_home() as home, _environment({} if address else {"HOME": str(home)}):
+    with _private_home() as home, _environment({} if address else _in_home(home)):
         role = ["--address", address] if address else ["--head", "--temp-dir", str(home)]
-        scripts.cli.main(["start", "--block", *role, *options], prog_name="ray")
+        scripts.cli.main(
+            ["start", "--block", *role, "--num-cpus", str(usable_cpus()), *options], prog_name="ray"
+        )
 
 
 @contextmanager
@@ -137,12 +174,30 @@ def _settings(workdir: Path, address: str | None) -> dict[str, str]:
 def _private_home() -> Iterator[Path]:
     """A HOME for a head node. Ray sends no metadata request when it finds this file there."""
     # Short, because Ray's sockets go below it and their paths are limited to about 100 bytes.
-    home = Path(tempfile.mkdtemp(prefix="cdfsl", dir="/tmp" if len(tempfile.gettempdir()) > 12 else None))
+    parent = Path("/tmp" if len(tempfile.gettempdir()) > 12 else tempfile.gettempdir())
+    _clear_abandoned(parent)
+    home = Path(tempfile.mkdtemp(prefix="cdfsl", dir=parent))
     try:
-        (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-        yield home
+        with FileLock(home / "owner.lock"):
+            (home / "owner").touch()
+            (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+            yield home
     finally:
         shutil.rmtree(home, ignore_errors=True)
+
+
+def _clear_abandoned(parent: Path) -> None:
+    """A folder whose lock is free, after its owner took it, is that of a process that was killed."""
+    for home in parent.glob("cdfsl????????"):
+        with suppress(Timeout, OSError):
+            if home.lstat().st_uid == os.getuid() and (home / "owner").exists():
+                with FileLock(home / "owner.lock", timeout=0):
+                    shutil.rmtree(home)
+
+
+def _in_home(home: Path) -> dict[str, str | None]:
+    """Packages that were installed with `pip install --user` stay where they are."""
+    return {"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}
 
 
 @contextmanager
