@@ -6,9 +6,11 @@ import pytest
 import torch
 
 from cdfsl_bench.encoder.blocks import run_block
+from cdfsl_bench.records.features import parts_of
 from cdfsl_bench.records.method import Adjustment, Readout
 from tests.encoder.extracting import extract
 from tests.encoder.reference import random_pixels
+from tests.encoder.test_architectures import normalised
 from tests.tiny import DEPTH, DIM, HEADS, SIZE
 
 PIXELS = random_pixels(3)
@@ -84,3 +86,43 @@ def test_an_extractor_survives_pickling(make_extractor, dtype):
     assert extract(twin, PIXELS, Adjustment(), Readout()).equal(
         extract(extractor, PIXELS, Adjustment(), Readout())
     )
+
+
+@torch.no_grad()
+def test_multi_block_joins_timms_normed_blocks_under_a_temperature_for_each_head(weights, make_extractor):
+    net, taus = weights.build(SIZE).net, (0, 0.5, 1, 2)
+    net.blocks[1].attn.fused_attn = False
+    net.blocks[1].attn.scale = net.blocks[1].attn.scale * torch.tensor(taus)[:, None, None]
+    blocks = net.forward_intermediates(
+        normalised(PIXELS), return_prefix_tokens=True, norm=True, output_fmt="NLC"
+    )[1]
+    parts = [cls[:, 0] for _, cls in blocks] + [patches.mean(dim=1) for patches, _ in blocks]
+    expected = torch.cat([each / each.norm(dim=1, keepdim=True) for each in parts], dim=1) / 6**0.5
+    found = extract(make_extractor(), PIXELS, Adjustment(tau={1: taus}), features="multi-block")
+    torch.testing.assert_close(found, expected, atol=1e-5, rtol=0)
+
+
+def test_the_read_out_acts_on_the_highest_cls_part_alone(make_extractor):
+    extractor, readout = make_extractor(), Readout(weight=0.7, discard_ratio=0.3)
+    plain, pooled = (
+        extract(extractor, PIXELS, readout=each, features="multi-block").chunk(6, dim=1)
+        for each in (Readout(), readout)
+    )
+    assert [torch.allclose(*pair, atol=1e-5) for pair in zip(plain, pooled, strict=True)] == [
+        True,
+        True,
+        False,
+        True,
+        True,
+        True,
+    ]
+    last = extract(extractor, PIXELS, readout=readout)
+    torch.testing.assert_close(pooled[2] * 6**0.5, last / last.norm(dim=1, keepdim=True))
+
+
+@pytest.mark.parametrize(
+    ("kind", "depth", "blocks"),
+    [("vit", 12, [3, 5, 7, 9, 11] * 2), ("vit", 24, [7, 11, 15, 19, 23] * 2), ("staged", 5, [2, 3, 4])],
+)
+def test_the_blocks_of_multi_block(kind, depth, blocks):
+    assert [part.block for part in parts_of("multi-block", kind, depth)] == blocks

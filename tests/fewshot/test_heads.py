@@ -114,3 +114,22 @@ def test_shuffled_labels_give_chance(head, shares):
     assert judge(features, draw_episodes(shuffled, sampling), HEADS[head]).mean() == pytest.approx(
         0.2, abs=0.015
     )
+
+
+@pytest.mark.parametrize(("shots", "dim"), [(2, 64), (5, 64), (20, 8)])
+def test_lda_agrees_with_the_inverse_of_the_full_covariance(shots, dim):
+    supports, queries = episodes_of(shots=shots, dim=dim)
+    for support, query, ours in zip(
+        supports.double().numpy(), queries.double().numpy(), HEADS["lda"](supports, queries), strict=True
+    ):
+        means = support.mean(axis=1)
+        residuals = (support - means[:, None]).reshape(-1, dim)
+        ridge = 0.3 * np.trace(residuals.T @ residuals) / len(residuals)
+        inverse = np.linalg.inv(residuals.T @ residuals + ridge * np.eye(dim))
+        expected = 2 * ridge * (query @ inverse @ means.T - np.diag(means @ inverse @ means.T) / 2)
+        np.testing.assert_allclose(ours - ours[:, :1], expected - expected[:, :1], atol=2e-3)
+
+
+def test_with_one_shot_lda_is_the_prototype_head():
+    ours, expected = (HEADS[head](*episodes_of(shots=1)).log_softmax(dim=-1) for head in ("lda", "prototype"))
+    torch.testing.assert_close(ours, expected, atol=1e-3, rtol=0)

@@ -27,9 +27,12 @@ HERE = Path(__file__).parent
 
 
 def _sign(kind):
+    if not ray.is_initialized():
+        return
     share = ray.get_runtime_context().get_assigned_resources()
+    cpus = ray.cluster_resources()["CPU"]
     with (HERE / f"{kind}.log").open("a") as log:
-        print(os.getpid(), os.environ.get("NODE"), share.get("CPU"), share.get("GPU"), file=log)
+        print(os.getpid(), os.environ.get("NODE"), share.get("CPU"), share.get("GPU"), cpus, file=log)
 
 
 def slow(support, query):
@@ -44,6 +47,13 @@ def gated(support, query):
     _sign("head")
     while (HERE / "head.log").read_text().count("\\n") > 4 and not (HERE / "go").exists():
         time.sleep(0.1)
+    return prototype(support, query)
+
+
+def fragile(support, query):
+    _sign("head")
+    if (HERE / "fault").exists():
+        raise OSError("not now")
     return prototype(support, query)
 
 
@@ -70,7 +80,7 @@ def write_sweep(folder, model, **sections):
 
 
 def signatures(folder, kind):
-    """For each call of a plug-in: the process id, the node's name, and the CPUs and GPUs that it was given."""
+    """For each call of a plug-in: the process id, the node, the CPUs and GPUs that it was given, and all CPUs."""
     log = folder / f"{kind}.log"
     return [tuple(line.split()) for line in log.read_text().splitlines()] if log.exists() else []
 

@@ -39,7 +39,7 @@ def stack(tmp_path_factory, postgres, tiny_model):
         cluster.add(command=on_loopback("head", _6379=cluster.port), CDFSL_DB=db)
         worker = on_loopback("worker", _6379=cluster.port)
         cluster.add("--num-cpus", 1, command=worker, NODE="plain")
-        cluster.add("--num-cpus", 2, "--num-gpus", 1, command=worker, NODE="gpu")
+        cluster.add("--num-cpus", 2, "--num-gpus", 1, command=worker, NODE="gpu", CUDA_VISIBLE_DEVICES="99")
         search = {"trials": 24, "episodes": 50, "space": TAU}
         resources = {"gpus_per_trial": 0}
         file = write_sweep(
@@ -157,7 +157,7 @@ def test_the_dashboard_service_serves_the_sweep(stack):
             server.terminate()
 
 
-def test_a_submitted_job_gets_whole_and_fractional_gpus_as_asked(stack, tmp_path, tiny_model):
+def test_a_submitted_job_says_why_a_counted_gpu_is_unusable_and_takes_the_cpus(stack, tmp_path, tiny_model):
     file = write_sweep(
         tmp_path,
         tiny_model,
@@ -165,7 +165,7 @@ def test_a_submitted_job_gets_whole_and_fractional_gpus_as_asked(stack, tmp_path
         source={"data": "glyphs", "epochs": 1, "images_per_class": 4, "training_loss": "plugins:loss"},
         method={"head": "plugins:slow"},
         search={"trials": 6, "episodes": 50, "space": TAU},
-        resources={"gpus_per_trial": 0.5, "gpus_per_training": 1, "cpus_per_training": 2},
+        resources={"cpus_per_training": 2},
     )
     environment = clean_environment(
         RAY_AUTH_MODE="token",
@@ -187,8 +187,19 @@ def test_a_submitted_job_gets_whole_and_fractional_gpus_as_asked(stack, tmp_path
         [*submit, *COMMAND, "sweep", file], env=environment, capture_output=True, text=True, timeout=400
     )
     assert job.returncode == 0 and "tuned" in job.stdout, job.stdout + job.stderr
-    assert {each[1:] for each in signatures(tmp_path, "loss")} == {("gpu", "2.0", "1.0")}
-    assert {each[1:] for each in signatures(tmp_path, "head")} == {("gpu", "1.0", "0.5")}
+    assert "Ray counts 1 GPU(s) on node" in job.stdout and "The sweep uses all the CPUs." in job.stdout
+    assert {each[1:4] for each in signatures(tmp_path, "loss")} == {("gpu", "2.0", "None")}
+    assert {each[2:4] for each in signatures(tmp_path, "head")} == {("1.0", "None")}
+    arguments = (
+        "--address",
+        stack.cluster.address,
+        "--set",
+        "resources.gpus_per_trial=0.5",
+        "--set",
+        "protocol.seed=2",
+    )
+    _, err = sweep(stack.cluster.workdir, file, *arguments, status=2)
+    assert "Ray counts 1 GPU(s)" in err and "pytorch.org" in err and "remove gpus_per_trial" in err
 
 
 def test_a_node_that_cannot_import_the_package_is_named_up_front(stack, tmp_path, tiny_model):
@@ -202,5 +213,6 @@ def test_a_node_that_cannot_import_the_package_is_named_up_front(stack, tmp_path
 
 def test_the_compose_file_has_no_default_password_and_publishes_on_loopback_only():
     assert all(port.startswith("127.0.0.1:") for each in SERVICES.values() for port in each.get("ports", []))
+    assert not any("build" in each and "image" in each for each in SERVICES.values())
     assert all("healthcheck" in each for each in SERVICES.values())
     assert SERVICES["postgres"]["environment"]["POSTGRES_PASSWORD"].startswith("${POSTGRES_PASSWORD:?")

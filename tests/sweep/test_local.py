@@ -5,13 +5,19 @@ import json
 import re
 import shutil
 import signal
+import subprocess
+import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from sqlalchemy import delete, select, update
 
 from cdfsl_bench import evaluate, load_results, run_sweep
 from cdfsl_bench.store.database import Database
-from tests.servers import wait_for
+from cdfsl_bench.store.tables import EntryRow, ResultRow
+from cdfsl_bench.sweep.planning.plan import LATER_ROWS
+from tests.servers import COMMAND, clean_environment, wait_for
 from tests.sweep.running import TAU, driving, stored_trials, sweep, write_sweep
 
 ROLLOUT = {"discard_ratio": {"low": 0, "high": 0.9}, "readout_weight": {"low": 0, "high": 1}}
@@ -48,7 +54,14 @@ def row(records, method):
 def test_every_row_is_scored_on_the_same_episodes(done):
     rows = ["pretrained", "source-baseline", "paper", "tuned"]
     assert len({row(done.records, name)["episodes_hash"] for name in rows}) == 1
-    assert {each["method"] for each in done.records} == {*rows, "target-baseline", "fine-tuned"}
+    assert {each["method"] for each in done.records} == {
+        *rows,
+        "target-baseline",
+        "fine-tuned",
+        "multi-block",
+        "learned-metric",
+        "tuned+metric",
+    }
     tuned = row(done.records, "tuned")
     assert tuned["selection"] == "held-out-images"
     assert tuned["delta"] == pytest.approx(
@@ -71,7 +84,9 @@ def test_hopeless_trials_are_pruned_and_the_best_finalist_wins(done):
 def test_it_prints_the_ray_dashboard_and_no_noise_and_leaves_no_process(done):
     lines = done.driver.err.splitlines()
     assert [
-        line for line in lines if not re.match(r"Ray dashboard: http://127\.0\.0\.1:|[\w -]+: \d+/\d+", line)
+        line
+        for line in lines
+        if not re.match(r"note: |Ray dashboard: http://127\.0\.0\.1:|[\w -]+: \d+/\d+", line)
     ] == []
     assert any(line.startswith("Ray dashboard") for line in lines)
     assert done.driver.survivors() == []
@@ -116,14 +131,26 @@ def test_a_winner_scored_on_its_search_images_is_marked(done):
     assert again["selection"] == "not-held-out"
 
 
-def test_sigterm_stops_cleanly_and_a_rerun_with_more_trials_goes_on(tmp_path, tiny_model):
+def test_after_sigkill_and_sigterm_a_rerun_with_more_trials_goes_on(tmp_path, tiny_model):
     work, search = (
         tmp_path / "work",
         {"trials": 12, "episodes": 50, "space": TAU | {"head": ["plugins:slow", "plugins:broken"]}},
     )
     file, database = write_sweep(tmp_path, tiny_model, search=search), Database(work)
+
+    def complete():
+        return sum(trial.state == "complete" for trial in stored_trials(database))
+
     with driving(work, file) as driver:
-        wait_for(lambda: sum(trial.state != "running" for trial in stored_trials(database)) >= 3)
+        wait_for(complete)
+        [home] = {each.environ().get("HOME") for each in driver.survivors() if each.name() == "raylet"}
+        driver.process.kill()
+        wait_for(lambda: not driver.survivors(), 90)
+    assert Path(home, "ray_bootstrap_config.yaml").exists()
+    killed_at = complete()
+    with driving(work, file) as driver:
+        wait_for(lambda: complete() > killed_at)
+        assert not Path(home).exists()
         driver.process.send_signal(signal.SIGTERM)
         driver.finish(130)
     assert "run the same command again to resume" in driver.err
@@ -137,8 +164,63 @@ def test_sigterm_stops_cleanly_and_a_rerun_with_more_trials_goes_on(tmp_path, ti
         (each.id, each.params) for each in after[: len(before)]
     ]
     for trial in after:
-        failure = ("failed", "the head gave logits that are NaN.")
+        failure = ("failed", '"plugins:broken" gave logits that are NaN.')
         assert (trial.state, trial.error) == (
             failure if trial.params["head"] == "plugins:broken" else ("complete", None)
         )
     assert any(trial.state == "failed" for trial in after)
+
+
+def test_recompute_finds_a_falsified_number_and_stores_nothing(done, cli, tmp_path):
+    work = shutil.copytree(done.work, tmp_path / "work")
+    arguments = (
+        "evaluate",
+        "digits",
+        "--from",
+        "small",
+        "--pool",
+        "report",
+        "--episodes",
+        50,
+        "--recompute",
+        "--workdir",
+        work,
+    )
+    assert cli(*arguments)[:2] == (
+        0,
+        "tuned on digits scores {0:.2f}. The stored {0:.2f} holds.\n".format(
+            row(done.records, "tuned")["accuracy"]
+        ),
+    )
+    Database(work).write(lambda session: session.execute(update(ResultRow).values(accuracy=99)))
+    before = load_results("small", workdir=work)
+    status, out, _ = cli(*arguments)
+    assert (
+        status == 1
+        and "The stored 99.00 does not hold." in out
+        and load_results("small", workdir=work) == before
+    )
+
+
+def test_reprinting_imports_neither_torch_nor_ray(done):
+    command = [sys.executable, "-X", "importtime", *COMMAND[1:], "sweep", done.file, "--workdir", done.work]
+    again = subprocess.run(command, capture_output=True, text=True, env=clean_environment(), check=True)
+    imported = {line.rpartition("|")[2].strip() for line in again.stderr.splitlines()}
+    assert (
+        "tuned+metric" in again.stdout and "numpy" in imported and not imported & {"torch", "ray", "optuna"}
+    )
+
+
+def test_a_finished_run_without_the_later_rows_is_reprinted_as_it_is(done, tmp_path, monkeypatch, cli):
+    work = shutil.copytree(done.work, tmp_path / "work")
+
+    def forget(session):
+        keys = session.scalars(select(EntryRow.result_key).where(EntryRow.name.in_(LATER_ROWS))).all()
+        session.execute(delete(EntryRow).where(EntryRow.result_key.in_(keys)))
+        session.execute(delete(ResultRow).where(ResultRow.key.in_(keys)))
+
+    Database(work).write(forget)
+    monkeypatch.setattr("cdfsl_bench.sweep.running.jobs.connect", None)
+    status, out, err = cli("sweep", done.file, "--json", "--workdir", work)
+    assert status == 0 and "this run ended without multi-block, learned-metric" in err
+    assert row(json.loads(out), "tuned")["accuracy"] == row(done.records, "tuned")["accuracy"]

@@ -1,5 +1,7 @@
 import pytest
 
+from cdfsl_bench.store.tables import TrialRow
+from cdfsl_bench.sweep.searching.gradient import propose_around_fit
 from cdfsl_bench.sweep.searching.proposer import Proposer
 from tests.sweep.running import TAU
 
@@ -54,3 +56,31 @@ def test_a_grid_takes_each_point_once_and_tied_blocks_share_a_value(plan_of):
     methods = [plan.trial_methods(proposer.propose()[0])[0] for _ in range(plan.trials_per_study)]
     assert len(methods) == len({method.key for method in methods}) == 16
     assert all(method.adjustment.at(0)[0] == method.adjustment.at(1)[0] for method in methods)
+
+
+@pytest.mark.parametrize("sampler", ["tpe", "gp"])
+def test_steps_reach_tpe_and_gp_in_their_order(plan_of, sampler):
+    dimensions = plan_of(search={"space": {"tau": {"low": 0, "high": 2, "step": 0.1}}}).dimensions
+    points = search(dimensions, sampler, 3, earlier=search(dimensions, sampler, 10))
+    assert {tau for point in points for tau in point.values()} <= set(dimensions["tau.0"].choices)
+    kinds = Proposer(dimensions, sampler, 0, [])._distributions.values()
+    assert {(each.low, each.high) for each in kinds} == {(0, 20)}
+
+
+def test_a_gradient_search_fits_once_at_the_best_point_and_then_tries_the_rest(plan_of):
+    space = TAU | {"features": ["last", "multi-block", {"mean": [1, 2]}], "head": ["prototype", "lda"]}
+    plan = plan_of(search={"space": space, "sampler": "gradient", "trials": 99})
+    rows = []
+    while len(rows) < plan.trials_per_study:
+        point, _, fits = propose_around_fit(plan.dimensions, rows, plan.trials_per_study, 0)
+        score = 50 + (point["features"] == "{mean: [1, 2]}") + (point["head"] == "lda")
+        params = point | {"tau.2": [0, 1, 1, 2]} if fits else point
+        rows.append(TrialRow(number=len(rows), params=params, state="running", curve=[] if fits else None))
+        if fits:
+            assert propose_around_fit(plan.dimensions, rows, plan.trials_per_study, 0) is None
+        rows[-1].state, rows[-1].score = "complete", score
+    [fit] = [row for row in rows if row.curve is not None]
+    assert (fit.number, fit.params["features"], fit.params["head"]) == (4, "{mean: [1, 2]}", "lda")
+    methods = [plan.trial_methods(row.params)[0] for row in rows]
+    assert len({method.key for method in methods}) == len(rows) == 10
+    assert [method.adjustment.tau for method in methods] == [{}] * 4 + [{2: (0, 1, 1, 2)}] * 6
