@@ -11,9 +11,9 @@ import numpy as np
 import torch
 
 from cdfsl_bench.data import ImageSet
-from cdfsl_bench.fewshot.episodes import draw_episodes
+from cdfsl_bench.fewshot.episodes import Episodes, draw_episodes
 from cdfsl_bench.fewshot.heads import prototype
-from cdfsl_bench.fewshot.scoring import half_pool_episodes, judge
+from cdfsl_bench.fewshot.scoring import judge, stream_half_pools
 from cdfsl_bench.fewshot.tally import percent
 from cdfsl_bench.records.protocol import Sampling
 from cdfsl_bench.records.result import Scores
@@ -89,7 +89,10 @@ def main() -> None:
     for seed in range(options.pools):
         members = np.stack([random.choice(population.shape[2], size, replace=False) for _ in range(CLASSES)])
         sampling = Sampling(shots=options.shots, seed=seed)
-        whole, halves = draw_episodes(pool.labels, sampling), half_pool_episodes(pool, sampling)
+        whole, halves = (
+            draw_episodes(pool.labels, sampling),
+            Episodes.joined(stream_half_pools(pool, sampling)),
+        )
         first, second = (
             Scores(
                 percent(judge(features, whole, prototype)),

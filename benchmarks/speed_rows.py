@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
@@ -15,6 +15,7 @@ import torch
 from benchmarks import speed_baselines as baselines
 from benchmarks import speed_workers as jobs
 from benchmarks.speed_baselines import Timm, seconds_of
+from benchmarks.sweep_overhead import time_start, time_sweep
 from cdfsl_bench.cache import Workdir
 from cdfsl_bench.data import ImageSet, load_pixels, open_data
 from cdfsl_bench.data.pools import cap
@@ -27,6 +28,7 @@ from cdfsl_bench.weights.identity import resolve_backbone
 from cdfsl_bench.weights.library import initial_weights
 
 SIZE, DEPTH, IMAGES = 224, 12, 1000
+SEARCH_SIZE = 112
 SAMPLING = Sampling(episodes=2000)
 KEPT = (9, 10, 11)
 # Room for the inputs of these three blocks but not of a fourth, so that trials have to evict.
@@ -66,9 +68,8 @@ class Bench:
         )
         self.timed_images = 48 if device.type == "cpu" else IMAGES
         samples = os.environ.get("CDFSL_SAMPLE_DATA")
-        images = open_data(
-            Data(data=str(Path(samples, "eurosat.zip")) if samples else "digits"), self.workdir
-        )
+        self.data = str(Path(samples, "eurosat.zip")) if samples else "digits"
+        images = open_data(Data(data=self.data), self.workdir)
         self.pool = images.subset(cap(images, IMAGES // 10, seed=0))
         self.every_tenth = np.arange(0, len(self.pool), 10)
         self.tenth = self.pool.subset(self.every_tenth)
@@ -246,7 +247,14 @@ def cache(bench: Bench) -> Iterator[Row]:
 
 
 def _episode_seconds(bench: Bench, head: str, count: int) -> float:
-    arguments = head, bench.filled[1], bench.pool.labels, SAMPLING.replace(episodes=count)
+    # The cost does not depend on the features' values, so `lda` gets noise as wide as `multi-block`.
+    wide = np.random.default_rng(0).random((len(bench.pool), 10 * 384), np.float32)
+    arguments = (
+        head,
+        wide if head == "lda" else bench.filled[1],
+        bench.pool.labels,
+        SAMPLING.replace(episodes=count),
+    )
     return min(bench.workers.all(jobs.episodes, *arguments)[0] for _ in range(3))
 
 
@@ -268,6 +276,28 @@ def _against_easyfsl(bench: Bench, head: str, ours: int, theirs: int, at_least: 
 
 def prototype(bench: Bench) -> Iterator[Row]:
     yield _against_easyfsl(bench, "prototype", 10_000, 1000, 50)
+
+
+def lda(bench: Bench) -> Iterator[Row]:
+    row = _against_easyfsl(bench, "lda", 10_000, 1000, 5)
+    yield replace(row, work="`lda` episodes on `multi-block`, against prototypes on CLS")
+
+
+def search(bench: Bench) -> Iterator[Row]:
+    work = f"the whole search of `frozen.yaml`, in usual evaluations at {SEARCH_SIZE} pixels"
+    if bench.random_weights or not _has_service():
+        yield Row(work, "needs Ray and real weights", at_most=3)
+        return
+    from benchmarks.search_cost import time_search
+
+    timm = Timm(
+        initial_weights(bench.method.backbone, bench.workdir), SEARCH_SIZE, bench.device, explicit=True
+    )
+    for precision in dict.fromkeys([bench.method.precision, "fp32"]):
+        seconds, images = time_search(bench.data, precision, bench.workdir)
+        usual = images / timm.best_rate(bench.files[: 4 * bench.timed_images])[0] + bench.loop_seconds
+        detail = f"{seconds:.3g} s in {precision} for {images:,} images; the usual way {usual:.3g} s"
+        yield Row(work, detail, seconds / usual, at_most=3)
 
 
 def tim(bench: Bench) -> Iterator[Row]:
@@ -303,13 +333,42 @@ def training(bench: Bench) -> Iterator[Row]:
 
 
 def overhead(bench: Bench) -> Iterator[Row]:
-    work = "Ray, Optuna and SQL, of a sweep's wall time"
-    if not all(map(find_spec, ("ray", "optuna", "sqlalchemy"))):
-        yield Row(work, "they are not installed", unit="%", at_most=15)
+    work = "a 100-trial sweep outside its 2-second trials"
+    if not _has_service():
+        yield Row(work, "Ray is not installed", unit="%", at_most=20)
         return
-    from benchmarks.sweep_overhead import overhead_share
+    timing = time_sweep()
+    yield Row(
+        f"{work}, from the first to the last",
+        f"{timing.search:.0f} s",
+        100 * timing.steady_share,
+        "%",
+        at_most=15,
+    )
+    detail = f"{timing.start:.0f} s to start, {timing.end:.0f} s to report and stop"
+    yield Row("the same, of its whole wall time", detail, 100 * timing.whole_share, "%", at_most=20)
 
-    yield Row(work, "100 trials of 2 s, from the first to the last", 100 * overhead_share(), "%", at_most=15)
+
+def start(bench: Bench) -> Iterator[Row]:
+    work = "a 3-trial sweep at 28 pixels, against importing torch, timm and Ray"
+    if bench.random_weights or not _has_service():
+        yield Row(work, "needs Ray and real weights", at_most=4)
+        return
+    first, again, imports = time_start(DEFAULT_MODEL)
+    yield Row(work, f"{first:.1f} s; the imports {imports:.1f} s", first / imports, at_most=4)
+    yield Row("printing it again", f"{again:.1f} s", again / imports)
+
+
+def episode_memory(bench: Bench) -> Iterator[Row]:
+    few, many = (
+        jobs.in_new_process(jobs.peak_of_scoring, bench.pool, count) for count in (100_000, 1_000_000)
+    )
+    detail = f"{many / 1e9:.2f} GB for 1,000,000; {few / 1e9:.2f} GB for 100,000"
+    yield Row("peak memory at 10 × the episodes", detail, many / few, at_most=1.5)
+
+
+def _has_service() -> bool:
+    return all(map(find_spec, ("ray", "optuna", "sqlalchemy")))
 
 
 # In the order that they run: the last block before the last three evict its input,
@@ -325,10 +384,14 @@ ROWS: dict[str, Callable[[Bench], Iterator[Row]]] = {
         scaling,
         cache,
         prototype,
+        lda,
         tim,
         accuracy,
         fp32,
         training,
+        search,
+        episode_memory,
         overhead,
+        start,
     )
 }

@@ -2,6 +2,7 @@
 
 import mmap
 import multiprocessing
+import re
 import time
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -17,12 +18,13 @@ from benchmarks.speed_baselines import seconds_of
 from cdfsl_bench.cache import Workdir
 from cdfsl_bench.data import ImageSet
 from cdfsl_bench.encoder.hardware import DTYPES, prepare_process
-from cdfsl_bench.fewshot.episodes import draw_episodes
+from cdfsl_bench.fewshot.episodes import draw_episodes, episodes_digest
 from cdfsl_bench.fewshot.evaluator import Evaluator
 from cdfsl_bench.fewshot.heads import HEADS
-from cdfsl_bench.fewshot.scoring import judge
+from cdfsl_bench.fewshot.scoring import judge, score
 from cdfsl_bench.records.method import Adjustment, Method, Training
 from cdfsl_bench.records.protocol import Sampling
+from cdfsl_bench.stats.intervals import estimate
 from cdfsl_bench.sweep.searching.scorer import Scorer
 from cdfsl_bench.training.trainer import Trainer
 from cdfsl_bench.weights.library import method_weights
@@ -121,3 +123,16 @@ def training_step(method: Method, pixels: np.ndarray, labels: np.ndarray) -> tup
 def peak_memory() -> tuple[float, int]:
     """In bytes, on the device that computes; 0 where it cannot be read."""
     return 1, torch.cuda.max_memory_allocated() if _evaluator.device.type == "cuda" else _peak_bytes
+
+
+def in_new_process(job: Callable[..., Any], *arguments: Any) -> Any:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(job, *arguments).result()
+
+
+def peak_of_scoring(pool: ImageSet, episodes: int) -> int:
+    """In bytes, for the whole process: all that a result needs once its features are there."""
+    sampling = Sampling(episodes=episodes)
+    estimate(score(torch.randn(len(pool), 384), pool, sampling, HEADS["prototype"])[0])
+    episodes_digest(pool, sampling)
+    return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])

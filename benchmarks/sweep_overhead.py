@@ -1,4 +1,4 @@
-"""What Ray, Optuna and SQL cost in a sweep of 100 trials that each compute for 2 seconds.
+"""What a sweep costs besides its trials: with 100 that each compute for 2 seconds, and with 3 that barely compute.
 
     python -m benchmarks.sweep_overhead
 
@@ -13,6 +13,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from tests.fewshot.synthetic import save_tinted
 from tests.tiny import save_tiny_model
 
 TRIALS, SECONDS, WORKERS, SEARCH_EPISODES = 100, 2, 2, 7
@@ -84,10 +85,30 @@ def time_sweep() -> Timing:
     return Timing(min(moments) - started, max(moments) - min(moments), ended - max(moments))
 
 
-def overhead_share() -> float:
-    timing = time_sweep()
-    print(timing, file=sys.stderr)
-    return timing.steady_share
+def seconds_of_command(*words: str) -> float:
+    started = time.perf_counter()
+    subprocess.run([sys.executable, *words], check=True, capture_output=True)
+    return time.perf_counter() - started
+
+
+def time_start(model: str) -> tuple[float, float, float]:
+    """Seconds for a 3-trial sweep at 28 pixels in a new work folder, for printing it again, and for the imports."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        sweep = {
+            "backbone": {"model": model, "image_size": 28},
+            "targets": [str(save_tinted(folder / "photos", dict.fromkeys("abcde", 20)))],
+            "protocol": {"shots": 1, "queries": 2, "episodes": 20},
+            "search": {"trials": 3, "episodes": 20, "space": {"tau": {"low": 0, "high": 2}}},
+        }
+        (folder / "small.yaml").write_text(json.dumps(sweep))
+        places = ["--workdir", name, "--db", f"sqlite:///{name}/results.db"]
+        command = ["-m", "cdfsl_bench", "sweep", str(folder / "small.yaml"), *places]
+        imports = ["-c", "import torch, timm, ray"]
+        before, first, again, after = (
+            seconds_of_command(*words) for words in (imports, command, command, imports)
+        )
+    return first, again, (before + after) / 2
 
 
 if __name__ == "__main__":

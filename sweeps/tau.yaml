@@ -5,9 +5,9 @@ backbone: {model: facebook/dinov2-small, image_size: 112}
 source: {data: glyphs, epochs: 2, backbone_lr: 1e-5}
 targets: [digits]
 protocol: {ways: 5, shots: [1, 5], queries: 15, episodes: 2000, seed: 0}
-method: {head: prototype}
+method: {features: multi-block, head: lda}
 search:
-  trials: 30
+  trials: 32
   selection: held-out-images
   images_per_class: 40
   space:
