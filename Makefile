@@ -8,7 +8,7 @@ sweep: $(VENV)/.product
 	$(BIN)/cdfsl-bench sweep sweeps/tau.yaml
 
 test: $(VENV)/.dev
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 test-long: $(VENV)/.dev
 	$(BIN)/python -m pytest -m long $(ARGS)

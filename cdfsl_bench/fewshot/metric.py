@@ -6,7 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-SHRINKAGE = 0.005
+SHRINKAGE = 0.003
+# Each channel is divided by its deviation plus this share of the mean one, so one that never varies stays small.
+FLOOR = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,13 +32,22 @@ class Whitening:
 def fit_whitening(features: Tensor, labels: Tensor) -> Whitening:
     """features: (images, dim); labels: (images,) from 0"""
     features, labels = features.cpu(), labels.cpu()
-    centre, scale = features.mean(dim=0), torch.ones(features.shape[1])
+    centre, deviations = features.mean(dim=0), features.std(dim=0)
+    scale = 1 / (deviations + FLOOR * deviations.mean()).clamp_min(1e-12)
     points = (features - centre) * scale
     means = (
         points.new_zeros(int(labels.max()) + 1, points.shape[1]).index_add_(0, labels, points)
         / labels.bincount()[:, None]
     )
-    _, singular, directions = torch.linalg.svd(points - means[labels], full_matrices=False)
-    variances = singular.square()
-    ridge = (SHRINKAGE * variances.sum()).clamp_min(1e-30)
-    return Whitening(centre, scale, directions.contiguous(), 1 - (ridge / (variances + ridge)).sqrt())
+    residuals = points - means[labels]
+    # From the smaller of the two products, which takes a fraction of an SVD's time.
+    few = len(residuals) <= residuals.shape[1]
+    variances, vectors = torch.linalg.eigh(
+        (residuals @ residuals.T if few else residuals.T @ residuals).double()
+    )
+    ridge = SHRINKAGE * variances.sum()
+    # A direction with far less variance than the ridge would lose next to nothing.
+    kept = variances > 1e-4 * ridge.clamp_min(1e-12)
+    variances, vectors = variances[kept], vectors[:, kept].T.float()
+    directions = normalize(vectors @ residuals, dim=1) if few else vectors.contiguous()
+    return Whitening(centre, scale, directions, (1 - (ridge / (variances + ridge)).sqrt()).float())

@@ -70,9 +70,9 @@ def test_a_class_that_is_one_group_is_still_served_with_a_note():
 
 def test_labels_that_mean_nothing_score_chance_although_patients_look_alike(tmp_path, tiny_model, workdir):
     random, rows = np.random.default_rng(0), ["file,label,patient_id"]
-    for patient in range(50):
-        picture = random.integers(0, 250, (4, 4, 3))
-        for copy in range(4):
+    for patient in range(25):
+        picture = random.integers(0, 248, (4, 4, 3))
+        for copy in range(8):
             Image.fromarray((picture + copy).astype(np.uint8)).save(tmp_path / f"{patient}-{copy}.png")
             rows.append(f"{patient}-{copy}.png,class{patient % 5},p{patient}")
     (tmp_path / "labels.csv").write_text("\n".join(rows))

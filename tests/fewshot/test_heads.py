@@ -108,7 +108,7 @@ def test_identical_features_give_finite_logits(head, value):
 @pytest.mark.parametrize("shares", ["balanced", "dirichlet"])
 def test_shuffled_labels_give_chance(head, shares):
     labels = np.repeat(np.arange(6), 1000)
-    features, sampling = make_features(labels), Sampling(episodes=200, query_shares=shares)
+    features, sampling = make_features(labels, signal=0.6), Sampling(episodes=200, query_shares=shares)
     shuffled = np.random.default_rng(0).permutation(labels)
     assert judge(features, draw_episodes(labels, sampling), HEADS[head]).mean() > 0.7
     assert judge(features, draw_episodes(shuffled, sampling), HEADS[head]).mean() == pytest.approx(
