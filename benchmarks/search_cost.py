@@ -19,16 +19,7 @@ def run_search(plan: Plan) -> tuple[float, Search]:
         search = Search(plan, books)
         with Jobs(plan, books, None) as jobs:
             jobs.add(
-                Job(
-                    "start",
-                    "start",
-                    "device_is_spoiled",
-                    (),
-                    lambda _: None,
-                    [plan.rows.pretrained()],
-                    [],
-                    large=True,
-                )
+                Job("start", "start", "device_is_spoiled", (), lambda _: None, [plan.rows.pretrained()], [])
             )
             jobs.finish()
             started = time.perf_counter()

@@ -21,16 +21,16 @@ CPUS, GPUS = Node("a", 8, 0), Node("b", 8, 2)
 @pytest.mark.parametrize(
     ("wanted", "nodes", "jobs", "expected"),
     [
-        ({}, [CPUS], 3, (Share(1, 0), Share(2, 0), 8)),
-        ({}, [CPUS], 0, (Share(1, 0), Share(8, 0), 8)),
-        ({}, [CPUS, GPUS], 3, (Share(1, 1), Share(1, 1), 2)),
-        ({"gpus_per_trial": 0.5, "cpus_per_training": 2}, [GPUS], 1, (Share(1, 0.5), Share(2, 1), 4)),
-        ({"gpus_per_trial": 0}, [GPUS], 0, (Share(1, 0), Share(8, 0), 8)),
-        ({}, [Node("c", 8, 0, broken=True)], 1, (Share(1, 0), Share(8, 0), 8)),
+        ({}, [CPUS], (3, 0), (Share(1, 0), Share(2, 0), 8)),
+        ({}, [CPUS], (1, 2), (Share(4, 0), Share(8, 0), 2)),
+        ({}, [CPUS, GPUS], (3, 1), (Share(1, 1), Share(1, 1), 2)),
+        ({"gpus_per_trial": 0.5, "cpus_per_training": 2}, [GPUS], (1, 0), (Share(1, 0.5), Share(2, 1), 4)),
+        ({"gpus_per_trial": 0}, [GPUS], (1, 0), (Share(1, 0), Share(1, 1), 8)),
+        ({}, [Node("c", 8, 0, broken=True)], (1, 0), (Share(1, 0), Share(8, 0), 8)),
     ],
 )
 def test_work_gets_gpus_where_they_work_and_else_all_cores(wanted, nodes, jobs, expected):
-    found = place(Resources(**wanted), nodes, jobs)
+    found = place(Resources(**wanted), nodes, *jobs)
     assert (found.trial, found.training, found.concurrent_trials) == expected
 
 

@@ -40,8 +40,6 @@ class Job:
     methods: Sequence[Method]
     pools: Sequence[ImageSet]
     on_failure: Callable[[str], object] | None = None
-    # It asks for the resources of a training job, and goes before other jobs.
-    large: bool = False
     decoding: list[Future[Any]] = field(default_factory=list)
     losses: int = 0
 
@@ -73,14 +71,7 @@ class Jobs(ExitStack):
             key, pool = method.weights_key, self._plan.source_pool
             if method.training and pool and key not in self._training and not self.workdir.find_trained(key):
                 job = Job(
-                    TRAINING,
-                    name_training(method),
-                    "train",
-                    (method, pool),
-                    lambda _: None,
-                    [method],
-                    [pool],
-                    large=True,
+                    TRAINING, name_training(method), "train", (method, pool), lambda _: None, [method], [pool]
                 )
                 self._training[key] = job
                 self.add(job)
@@ -121,10 +112,10 @@ class Jobs(ExitStack):
         if self._pool is None:
             from cdfsl_bench.sweep.running.pool import Pool
 
+            spec, studies = self._plan.spec, len(self._plan.studies)
+            fits = studies if spec.search and spec.search.sampler == "gradient" else 0
             self._pool = Pool(
-                self._plan.spec,
-                self.workdir,
-                place(self._plan.spec.resources, self._nodes or [], len(self._training)),
+                spec, self.workdir, place(spec.resources, self._nodes or [], len(self._training), fits)
             )
         return self._pool
 
@@ -145,7 +136,7 @@ class Jobs(ExitStack):
         decoded, decoding = wait(self._decoding.values(), timeout=0)
         for future in decoded:
             future.result()
-        due.sort(key=lambda job: not job.large)
+        due.sort(key=lambda job: not job.trains)
         for job in pool.send(due, lambda job: decoded.issuperset(job.decoding)):
             self._waiting.remove(job)
         for job, reply in pool.collect(0.05 if decoding else 0.5):

@@ -1,10 +1,14 @@
 """How much of a node each kind of work asks for."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.spec import Resources
+
+# Batches stop growing with the threads here.
+MOST_CORES_A_TRIAL = 8
 
 
 @dataclass(frozen=True)
@@ -41,28 +45,24 @@ class Placement:
         return sum(map(share.fits, self.nodes))
 
 
-def place(wanted: Resources, nodes: Sequence[Node], training_jobs: int) -> Placement:
-    """By default: one GPU each where there are any; else a core a trial, and the cores shared out for training."""
-    gpus = float(any(node.gpus for node in nodes))
-    trial = Share(
-        wanted.cpus_per_trial or 1, gpus if wanted.gpus_per_trial is None else wanted.gpus_per_trial
-    )
-    # Someone who keeps trials off the GPUs has not asked for one to fit temperatures on.
-    default = gpus if training_jobs or trial.gpus else 0
-    training_gpus = default if wanted.gpus_per_training is None else wanted.gpus_per_training
-    cores = [node.cpus for node in nodes] or [1]
-    spread = (
-        trial.cpus if training_gpus else int(max(1, min(min(cores), sum(cores) // max(training_jobs, 1))))
-    )
-    training = Share(wanted.cpus_per_training or spread, training_gpus)
-    for kind, share in (("trial", trial), ("training", training)):
-        if any(share.fits(node) for node in nodes):
-            continue
-        if kind == "training" and not training_jobs:
-            training = trial
-            continue
-        raise InputError(
-            f"no node has {share.cpus:g} CPUs and {share.gpus:g} GPUs. "
-            f"Lower resources.cpus_per_{kind} or resources.gpus_per_{kind}, or add a node."
-        )
+def place(wanted: Resources, nodes: Sequence[Node], training_jobs: int, fits: int = 0) -> Placement:
+    """By default: one GPU each where there are any; else a core a trial, and the cores shared out for training.
+
+    A gradient search is one long trial after another, so the cores are shared out among those `fits` too.
+    """
+    gpus, cores = float(any(node.gpus for node in nodes)), [node.cpus for node in nodes] or [1]
+
+    def share_of(cpus: float | None, own_gpus: float | None, jobs: int, most: float) -> Share:
+        own_gpus = gpus if own_gpus is None else own_gpus
+        spread = 1 if own_gpus or not jobs else int(max(1, min(most, *cores, sum(cores) // jobs)))
+        return Share(cpus or spread, own_gpus)
+
+    trial = share_of(wanted.cpus_per_trial, wanted.gpus_per_trial, fits, MOST_CORES_A_TRIAL)
+    training = share_of(wanted.cpus_per_training, wanted.gpus_per_training, training_jobs, math.inf)
+    for kind, share in (("trial", trial), ("training", training))[: 2 if training_jobs else 1]:
+        if not any(share.fits(node) for node in nodes):
+            raise InputError(
+                f"no node has {share.cpus:g} CPUs and {share.gpus:g} GPUs. "
+                f"Lower resources.cpus_per_{kind} or resources.gpus_per_{kind}, or add a node."
+            )
     return Placement(trial, training, wanted.max_concurrent_trials or sum(map(trial.fits, nodes)), nodes)

@@ -89,7 +89,7 @@ class Pool:
                 yield job, reply
 
     def _share(self, job: Job) -> Share:
-        return self.placement.training if job.large else self.placement.trial
+        return self.placement.training if job.trains else self.placement.trial
 
     def _hire(self, share: Share) -> None:
         """A new process, so it sees the GPU that Ray gave it, and frees that when it is dismissed."""

@@ -215,6 +215,4 @@ def _job(
     phase: str, name: str, work: TrialWork, pools: Sequence[SearchPool], on_done: Any, on_failure: Any = None
 ) -> Job:
     parts = [part for pool in pools for part in pool.parts]
-    return Job(
-        phase, name, "trial", (work, pools), on_done, work.methods, parts, on_failure, large=bool(work.to_fit)
-    )
+    return Job(phase, name, "trial", (work, pools), on_done, work.methods, parts, on_failure)
