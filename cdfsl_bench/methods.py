@@ -13,8 +13,16 @@ from cdfsl_bench.data.pools import search_pool, training_pool
 from cdfsl_bench.records.data import Data
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.features import Metric
-from cdfsl_bench.records.method import BACKBONE_OPTIONS, OPTIONS, Adjustment, Method, Readout, Training
-from cdfsl_bench.records.options import overlay
+from cdfsl_bench.records.method import (
+    BACKBONE_OPTIONS,
+    OPTIONS,
+    READING_OPTIONS,
+    Adjustment,
+    Method,
+    Readout,
+    Training,
+)
+from cdfsl_bench.records.options import Reading, overlay
 from cdfsl_bench.records.plugins import resolve_plugin
 from cdfsl_bench.weights.identity import resolve_backbone
 
@@ -32,7 +40,9 @@ class Builder:
             lambda source, images_per_class: training_pool(self.open(source), images_per_class)
         )
         self._backbone = cache(
-            lambda model, checkpoint, size: resolve_backbone(model, checkpoint, size, workdir)
+            lambda model, checkpoint, size, reading: resolve_backbone(
+                model, checkpoint, size, workdir, reading
+            )
         )
         self._plugin = cache(lambda text: resolve_plugin(json.loads(text), folder))
 
@@ -41,9 +51,10 @@ class Builder:
         start = {name: base.value(name) if base else OPTIONS[name].default for name in BACKBONE_OPTIONS}
         options = overlay(start | {"tau": base.adjustment.tau if base else {}}, options)
         if base is None or any(
-            options[name] != start[name] for name in ("model", "checkpoint", "image_size")
+            options[name] != start[name] for name in BACKBONE_OPTIONS if name != "precision"
         ):
-            backbone = self._backbone(options["model"], options["checkpoint"], options["image_size"])
+            reading = Reading.checked({name: options[name] for name in READING_OPTIONS})
+            backbone = self._backbone(options["model"], options["checkpoint"], options["image_size"], reading)
         else:
             backbone = base.backbone
         if "all" in options["tau"]:

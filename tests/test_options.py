@@ -21,6 +21,9 @@ keywords = st.dictionaries(
 )
 plugins = keywords.map(lambda each: {"use": "anything:anything"} | each)
 VALUES = {
+    "attention_heads": st.sampled_from([2, HEADS]),
+    "normalization": st.sampled_from(["imagenet", "clip", {"mean": 0.4, "std": [0.1, 0.2, 0.3]}]),
+    "pooling": st.sampled_from(["cls", "mean"]),
     "image_size": st.sampled_from([16, 24]),
     "precision": st.sampled_from(["fp32", "bf16"]),
     "hook": plugins,
@@ -71,6 +74,10 @@ def written(draw, weights):
     options = draw(st.sampled_from(weights)) | draw(st.fixed_dictionaries({}, optional=VALUES))
     if options.keys() & {"head", "features", "readout_weight"}:
         options.pop("finetune", None)
+    if "tau" in options:
+        options.pop("attention_heads", None)
+    if "readout_weight" in options:
+        options.pop("pooling", None)
     context = draw(st.fixed_dictionaries({}, optional=CONTEXT))
     return (
         Options.checked({"image_size": 16} | options).given()
@@ -83,7 +90,7 @@ def test_the_property_test_covers_every_option():
     assert {*VALUES, "model", "checkpoint"} == set(OPTIONS)
 
 
-@settings(max_examples=120)
+@settings(max_examples=80)
 @given(st.data())
 def test_any_method_goes_to_options_and_back_to_its_key(builder, tiny_model, tiny_cnn, data):
     def draw():

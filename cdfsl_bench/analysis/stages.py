@@ -65,7 +65,7 @@ def list_stages(architecture: Architecture, image_size: int) -> list[Stage]:
             depth,
         ),
         Stage("MLP", tokens, mlp, flops(block.mlp), depth),
-        Stage("final norm, CLS feature", (vit.dim,), final),
+        Stage(f"final norm, {'CLS' if architecture.pooling == 'cls' else 'mean'} feature", (vit.dim,), final),
     ]
 
 

@@ -1,5 +1,6 @@
 """Any other timm image model, as a plain feature extractor: CNNs, Swin, EVA, DINOv3, ViTs without a CLS token."""
 
+import math
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -41,9 +42,9 @@ class Plain(Encoder):
         self.shapes = [tuple(each.shape[1:]) for each in found]
         self.depth, self.last = len(found), Part("own", len(found) - 1)
         self.kind: Kind = "staged"
-        self.prefix_tokens = getattr(net, "num_prefix_tokens", 0)
+        self._prefix_tokens = [_count_prefix(net, shape) for shape in self.shapes]
         if len(set(self.shapes)) == 1 and len(self.shapes[0]) == 2:
-            has_cls = self.prefix_tokens and getattr(net, "cls_token", None) is not None
+            has_cls = self._prefix_tokens[0] and getattr(net, "cls_token", None) is not None
             self.kind = "transformer" if has_cls else "transformer-without-cls"
         # Swin and its kin put the channels last.
         self._channels_last = [
@@ -92,9 +93,17 @@ class Plain(Encoder):
         return pooled
 
     def _pool(self, part: Part, output: Tensor) -> Tensor:
+        prefix = self._prefix_tokens[part.block]
         if self.kind == "staged":
             cells = output.flatten(1, -2) if self._channels_last[part.block] else output.flatten(2).mT
-            return widened(cells).mean(dim=1)
+            return widened(cells[:, prefix:]).mean(dim=1)
         for name in ("norm", "fc_norm"):
             output = getattr(self.net, name, nn.Identity())(output)
-        return widened(output[:, 0] if part.kind == "cls" else output[:, self.prefix_tokens :].mean(dim=1))
+        return widened(output[:, 0] if part.kind == "cls" else output[:, prefix:].mean(dim=1))
+
+
+def _count_prefix(net: Any, shape: tuple[int, ...]) -> int:
+    """The tokens before a block's square of patches. CaiT, XCiT and ConViT add their CLS token only late."""
+    declared = getattr(net, "num_prefix_tokens", 0)
+    patches = shape[0] - declared
+    return declared if len(shape) == 2 and patches > 0 and math.isqrt(patches) ** 2 == patches else 0

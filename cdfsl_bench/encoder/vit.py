@@ -17,6 +17,7 @@ from cdfsl_bench.encoder.speedups import fold_layer_scale, pack_linear_layers
 from cdfsl_bench.records.errors import WorkError
 from cdfsl_bench.records.features import Part
 from cdfsl_bench.records.method import Adjustment
+from cdfsl_bench.records.reading import Pooling
 
 
 class Step(NamedTuple):
@@ -42,10 +43,12 @@ def is_controllable(net: nn.Module) -> bool:
 
 
 class Vit(Encoder):
-    def __init__(self, net: VisionTransformer, mean: Sequence[float], std: Sequence[float]) -> None:
+    def __init__(
+        self, net: VisionTransformer, mean: Sequence[float], std: Sequence[float], pooling: Pooling = "cls"
+    ) -> None:
         super().__init__(net, mean, std)
         self.depth, self.dim, self.heads = len(net.blocks), net.embed_dim, net.blocks[0].attn.num_heads
-        self.last = Part("cls", self.depth - 1)
+        self.last = Part("cls" if pooling == "cls" else "own", self.depth - 1)
         # The CLS token, and any register or distillation tokens after it.
         self.prefix_tokens = net.num_prefix_tokens
         self.token_count = self.prefix_tokens + net.patch_embed.num_patches
@@ -117,12 +120,16 @@ class Vit(Encoder):
             range(start, request.top + 1),
             head_taus=head_taus,
             want_maps=want_maps,
-            ends_in_cls=not want_maps and Part("mean", request.top) not in wanted,
+            ends_in_cls=not want_maps
+            and all(part.kind == "cls" for part in wanted if part.block == request.top),
         ):
             if step.maps is not None:
                 fused.append(fuse_heads(step.maps, request.readout.fusion))
             watch(step, fused)
             kinds = {part.kind for part in wanted if part.block == step.block}
+            if "own" in kinds:
+                kinds.remove("own")
+                pooled[Part("own", step.block)] = self._average(step.output)
             if kinds:
                 normed = self.final_norm(step.output[:, :1] if kinds == {"cls"} else step.output)
                 pooled |= {Part(kind, step.block): self._pool(kind, normed, fused, request) for kind in kinds}
@@ -130,6 +137,11 @@ class Vit(Encoder):
 
     def final_norm(self, tokens: Tensor) -> Tensor:
         return widened(self.net.fc_norm(self.net.norm(tokens)))
+
+    def _average(self, tokens: Tensor) -> Tensor:
+        """As timm pools: a model has its final norm either before the patches' mean or after it."""
+        mean = widened(self.net.norm(tokens[:, self.prefix_tokens :])).mean(dim=1)
+        return widened(self.net.fc_norm(mean.to(tokens.dtype)))
 
     def _pool(self, kind: str, normed: Tensor, fused: Sequence[Tensor], request: Request) -> Tensor:
         if kind == "cls":

@@ -19,7 +19,7 @@ class Part(NamedTuple):
     """One vector for each image, after this block.
 
     `cls` is the CLS token, `mean` the mean over the patches and `rollout` their sum weighted by attention rollout.
-    `own` is what a model that is no `vit` pools by itself.
+    `own` is what a model pools by itself, unless that is a `vit`'s CLS token.
     """
 
     kind: str
@@ -58,14 +58,14 @@ def _read_features(value: Any) -> Any:
 Features = Annotated[Literal["last", "multi-block"] | Blocks, BeforeValidator(_read_features)]
 
 
-def parts_of(features: str | Blocks, kind: Kind, depth: int) -> tuple[Part, ...]:
+def parts_of(features: str | Blocks, kind: Kind, depth: int, averages: bool = False) -> tuple[Part, ...]:
     if isinstance(features, Blocks):
         return (
             *(Part("cls", block) for block in features.cls),
             *(Part("mean", block) for block in features.mean),
         )
     if features == "last":
-        return (Part("cls" if kind == "vit" else "own", depth - 1),)
+        return (Part("cls" if kind == "vit" and not averages else "own", depth - 1),)
     # Five blocks from a third of the way up (Evci et al., 2022, on why the middle helps), or the last three stages.
     blocks = (
         range(depth)[-3:] if kind == "staged" else {max(round(depth * k / 6) - 1, 0) for k in range(2, 7)}

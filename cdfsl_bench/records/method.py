@@ -13,11 +13,14 @@ from cdfsl_bench.records.data import Data, Preprocessing
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.features import Block, Features, Kind, Metric, Part, every_part, parts_of
 from cdfsl_bench.records.plugins import Plugin, PluginName
+from cdfsl_bench.records.reading import Normalization, Pooling
 from cdfsl_bench.records.schema import Option, find_options
 
 DEFAULT_MODEL = "facebook/dinov2-small"
 INDUCTIVE_HEADS = ("prototype", "cosine", "simpleshot", "logistic", "lda")
 TRANSDUCTIVE_HEADS = ("centered", "soft-kmeans", "tim")
+# How weights are read. A backbone keeps only those that differ from what its model and checkpoint say.
+READING_OPTIONS = ("attention_heads", "normalization", "pooling")
 
 Tau = Annotated[float, Field(ge=0, le=100)]
 # One for a block, or one for each of its attention heads. A plain union would report each mistake twice.
@@ -49,16 +52,31 @@ def _name_blocks(tau: Any) -> Any:
 class Backbone(Record):
     """A network's initial weights. `digest` stands for their content; the names only say where they came from."""
 
-    UNHASHED = frozenset({"model", "checkpoint", "depth", "kind", "heads"})
+    UNHASHED = frozenset(
+        {"model", "checkpoint", "depth", "kind", "heads", "averages", "read_as", *READING_OPTIONS}
+    )
 
     model: Annotated[str, Option("A timm name, hub repository or folder.", "M", default=DEFAULT_MODEL)]
     checkpoint: Annotated[str | None, Option("Weights to use in place of the model's.", "F")] = None
+    attention_heads: Annotated[
+        Annotated[int, Field(ge=1)] | None, Option("In a ViT's block, if not as many as the model's.")
+    ] = None
+    normalization: Annotated[
+        Normalization, Option("imagenet, inception, clip, or as in '{mean: 0.4, std: 0.2}'.", "NAME")
+    ] = None
+    pooling: Annotated[
+        Pooling | None, Option("A ViT's last feature: its CLS token, or its patches' mean.", "cls|mean")
+    ] = None
     digest: str
     # Blocks, or stages. 0 where the model does not say what they are.
     depth: int
     kind: Kind = "vit"
     # Attention heads in a block of a `vit`. The first release did not record them.
     heads: int | None = None
+    # Whether a `vit`'s last feature is its patches' mean.
+    averages: bool = False
+    # The settings in use, in words, where the model's name does not vouch for them.
+    read_as: str | None = None
     image_size: Annotated[ImageSize, Option("In pixels.", default=224)]
 
     def need_attention(self, what: str) -> None:
@@ -264,6 +282,11 @@ class Method(Record):
     def _check_features(self) -> None:
         backbone = self.backbone
         if self.features == "last":
+            if self.readout.weight and backbone.averages:
+                raise ValueError(
+                    "readout_weight acts on a CLS token, and this backbone's feature is its patches' mean. "
+                    "Leave it out, or set pooling to cls."
+                )
             return
         if not backbone.depth:
             raise ValueError(
@@ -283,7 +306,7 @@ class Method(Record):
     @property
     def parts(self) -> tuple[Part, ...]:
         """What the feature joins."""
-        return parts_of(self.features, self.backbone.kind, self.backbone.depth)
+        return parts_of(self.features, self.backbone.kind, self.backbone.depth, self.backbone.averages)
 
     @property
     def needs(self) -> frozenset[Part]:
@@ -319,7 +342,9 @@ class Method(Record):
         """What differs from the untouched backbone, and where the backbone or source differs from `base`'s."""
         options = {}
         for name, option in OPTIONS.items():
-            usual = option.default if name not in BACKBONE_OPTIONS else (base or self).value(name)
+            usual = option.default
+            if name in BACKBONE_OPTIONS and (base or name not in READING_OPTIONS):
+                usual = (base or self).value(name)
             # p = 0 is what tells a plainly trained method from an untrained one.
             if self.value(name) != usual or (name == "abandonment" and self.training):
                 options[name] = self.value(name)

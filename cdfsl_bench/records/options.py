@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from cdfsl_bench.records.method import OPTIONS
+from cdfsl_bench.records.method import OPTIONS, READING_OPTIONS
 from cdfsl_bench.records.schema import record_of
 
 
@@ -14,6 +14,13 @@ class Options(record_of(OPTIONS)):  # type: ignore[misc]
         return {
             name: getattr(self, name) for name in type(self).model_fields if name in self.model_fields_set
         }
+
+
+class Reading(record_of({name: OPTIONS[name] for name in READING_OPTIONS})):  # type: ignore[misc]
+    """What the user says about weights. None leaves it to the model and the checkpoint."""
+
+
+AS_NAMED = Reading()
 
 
 def overlay(options: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

@@ -55,7 +55,8 @@ def method_facts(method: Method) -> list[str]:
 def backbone_name(method: Method) -> str:
     backbone = method.backbone
     weights = f" with {PurePath(backbone.checkpoint).name}" if backbone.checkpoint else ""
-    return f"{backbone.model}{weights} at {backbone.image_size} px, in {method.precision}"
+    read_as = f", read with {backbone.read_as}" if backbone.read_as else ""
+    return f"{backbone.model}{weights} at {backbone.image_size} px, in {method.precision}{read_as}"
 
 
 def short_backbone(method: Method) -> str:

@@ -56,6 +56,7 @@ def published_rows(board: Leaderboard, column: Column) -> list[Published]:
         cell.entry.standard_source == "miniimagenet"
         and cell.method.backbone.model.removeprefix("timm/") == MODEL
         and (cell.method.backbone.checkpoint, cell.method.backbone.image_size) == (None, 224)
+        and not cell.method.backbone.read_as
         for cell in cells
         if cell
     ):

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -20,8 +21,9 @@ from cdfsl_bench.encoder.vit import Vit, is_controllable
 from cdfsl_bench.records.base import Record, seed_of, suggest
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.plugins import Plugin
+from cdfsl_bench.records.reading import Pooling
 
-# Format 2 added models that are no plain ViT, and a hook's tensors.
+# Format 2 added models that are no plain ViT, mean pooling, and a hook's tensors.
 FORMAT_VERSION = 2
 HOOK_PREFIX = "hook/"
 CPU = torch.device("cpu")
@@ -39,6 +41,7 @@ Argument = Literal[
     "reg_tokens",
     "no_embed_class",
     "act_layer",
+    "fc_norm",
 ]
 
 
@@ -50,6 +53,8 @@ class Architecture(Record):
     norm_eps: float | None = None
     mean: tuple[float, float, float]
     std: tuple[float, float, float]
+    # Of a controllable ViT. Any other model pools by itself.
+    pooling: Pooling = "cls"
 
     @classmethod
     def from_timm(cls, name: str) -> Self:
@@ -63,15 +68,27 @@ class Architecture(Record):
         except RuntimeError:
             tags = timm.list_pretrained(name.split(".")[0] + ".*")
             raise InputError(f'timm has no weights named "{name}". {suggest(name, tags)}') from None
-        architecture = cls(name=name.split(".")[0], arguments={}, mean=config.mean, std=config.std)
-        if config.fixed_input_size and not architecture.controllable:
+        name = name.split(".")[0]
+        # timm lists these weights under a GELU model too, with only a note that they are not meant for it.
+        if "quickgelu" in str(config.notes) and "quickgelu" not in name:
+            name = name.replace("_clip_", "_clip_quickgelu_")
+        architecture = cls(name=name, arguments={}, mean=config.mean, std=config.std)
+        if architecture.controllable:
+            averages = architecture.outline.global_pool == "avg"
+            return architecture.replace(pooling="mean" if averages else "cls")
+        if config.fixed_input_size:
             return architecture.replace(arguments={"img_size": config.input_size[-1]})
         return architecture
 
     @property
+    def outline(self) -> Any:
+        """The timm model without weights, to be looked at and never changed."""
+        return _outline(self.model_dump_json())
+
+    @property
     def controllable(self) -> bool:
         family = timm.models.is_model_in_modules(self.name, ["vision_transformer", "deit"])
-        return family and is_controllable(self.create(device="meta"))
+        return family and is_controllable(self.outline)
 
     def create(
         self, image_size: int | None = None, device: str = "cpu", tensors: dict[str, Tensor] | None = None
@@ -81,7 +98,7 @@ class Architecture(Record):
             raise InputError(f'this version of timm has no model "{self.name}". Upgrade timm.')
         arguments: dict[Any, Any] = {**self.arguments, "num_classes": 0}
         if image_size and self.controllable:
-            patch = self.create(device="meta").patch_embed.patch_size[0]
+            patch = self.outline.patch_embed.patch_size[0]
             if image_size % patch:
                 lower = max(image_size // patch, 1) * patch
                 raise InputError(
@@ -106,6 +123,11 @@ class Architecture(Record):
             if self.norm_eps is not None and isinstance(module, nn.LayerNorm):
                 module.eps = self.norm_eps
         return net
+
+
+@lru_cache(maxsize=32)
+def _outline(architecture: str) -> Any:
+    return Architecture.model_validate_json(architecture).create(device="meta")
 
 
 @dataclass(frozen=True, eq=False)
@@ -183,7 +205,7 @@ class Weights:
                 num_prefix_tokens=0 if net.no_embed_class else net.num_prefix_tokens,
             )
         net.load_state_dict(tensors, assign=True)
-        return Vit(net, self.architecture.mean, self.architecture.std)
+        return Vit(net, self.architecture.mean, self.architecture.std, self.architecture.pooling)
 
     def _plain(self, tensors: dict[str, Tensor], image_size: int) -> Encoder:
         architecture = self.architecture

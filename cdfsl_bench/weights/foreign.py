@@ -1,55 +1,53 @@
-"""Checkpoints from other codebases, loaded strictly and without running pickled code."""
+"""Checkpoints from other codebases, loaded strictly."""
 
-import argparse
 import math
-import pickle
 import re
 import zipfile
-from collections.abc import Iterator, Mapping
-from pathlib import Path, PurePath
-from typing import Any
+from collections.abc import Mapping
+from pathlib import Path
 
 import numpy as np
-import safetensors.torch
 import torch
 from timm.models.vision_transformer import VisionTransformer, checkpoint_filter_fn
 from torch import Tensor
 
 from cdfsl_bench.records.errors import InputError
-from cdfsl_bench.weights import transformers_format
 from cdfsl_bench.weights.checkpoint import Architecture, Weights
+from cdfsl_bench.weights.names import find_network, find_vit, rename_vit, some, under
+from cdfsl_bench.weights.saved import SAVE_THE_WEIGHTS, Saved, read_saved
+from cdfsl_bench.weights.settings import with_clues
 
-# Training scripts save their arguments and NumPy scores beside the weights. These are plain data.
-PLAIN_DATA: list[Any] = [
-    argparse.Namespace,
-    np.dtype,
-    np.ndarray,
-    *(type(np.dtype(kind)) for kind in ("f4", "f8", "i4", "i8")),
-    *(
-        (value.__reduce__()[0], f"numpy.{core}.multiarray.{name}")
-        for value, name in ((np.float64(0), "scalar"), (np.zeros(0), "_reconstruct"))
-        for core in ("core", "_core")
-    ),
-    *(
-        (PurePath, f"{module}.{name}")
-        for module in ("pathlib", "pathlib._local")
-        for name in ("PosixPath", "WindowsPath")
-    ),
-]
 # Leaving out a tensor with such a name would change the features. Others belong to a head or a loss.
 BACKBONE_NAMES = ("blocks.", "patch_embed.", "norm_pre.", "reg_token", "register_tokens", "dist_token")
-FIRST_TENSORS = ("patch_embed.proj.weight", transformers_format.FIRST_TENSOR)
 
 
-def import_checkpoint(path: Path, architecture: Architecture) -> Weights:
-    if not architecture.controllable:
-        return _import_plain(path, architecture)
-    if path.suffix.lower() == ".npz":
+def import_checkpoint(path: Path, architecture: Architecture, *, guessed_statistics: bool = False) -> Weights:
+    """With `guessed_statistics`, those of the file's codebase replace the architecture's."""
+    if architecture.controllable and path.suffix.lower() == ".npz":
         return _import_npz(path, architecture)
-    tensors = _find_backbone(_read(path), path)
-    if transformers_format.FIRST_TENSOR in tensors:
-        tensors = transformers_format.rename_tensors(tensors)
-    net = architecture.create(device="meta")
+    saved = read_saved(path)
+    try:
+        if not architecture.controllable:
+            return _import_plain(saved, architecture, path, guessed_statistics)
+        prefix, codebase = find_vit(saved.tensors, path)
+        architecture = with_clues(
+            architecture, saved, prefix, codebase, guessed_statistics=guessed_statistics
+        )
+        tensors = rename_vit(under(prefix, saved.tensors), codebase, architecture.outline)
+        return Weights(architecture, checked_vit(tensors, architecture, path))
+    except InputError as error:
+        if not saved.skipped:
+            raise
+        raise InputError(
+            f"{error}\nIf the weights are inside one of its pickled objects ({some(saved.skipped)}), they are out of "
+            f"reach, since we will not run their code. {SAVE_THE_WEIGHTS}"
+        ) from None
+
+
+def checked_vit(tensors: dict[str, Tensor], architecture: Architecture, path: Path) -> dict[str, Tensor]:
+    """Exactly the model's tensors, in fp32."""
+    net = architecture.outline
+    _check_names([name for name in ["patch_embed.proj.weight"] if name not in tensors], [], path)
     # timm would resize another model's patches and positions to fit, without a word.
     _check_shape("patch_embed.proj.weight", tensors, net.state_dict(), path)
     if "pos_embed" in tensors:
@@ -67,22 +65,15 @@ def import_checkpoint(path: Path, architecture: Architecture) -> Weights:
     _check_names(missing, extra, path)
     for name in expected:
         _check_shape(name, tensors, expected, path)
-    return Weights(architecture, {name: tensors[name].detach().float() for name in expected})
+    return {name: tensors[name].detach().float() for name in expected}
 
 
-def _import_plain(path: Path, architecture: Architecture) -> Weights:
-    """A model that is no plain ViT has timm's names, under any nesting and prefix. Its classifier is left out."""
-    net, saved = architecture.create(), dict(_flatten(_read(path)))
+def _import_plain(saved: Saved, architecture: Architecture, path: Path, guessed_statistics: bool) -> Weights:
+    """A model that is no plain ViT. Its classifier is left out."""
+    net = architecture.create()
     expected = net.state_dict()
     needed = [name for name in expected if not name.endswith("num_batches_tracked")]
-    prefixes = [name.removesuffix(needed[0]) for name in saved if f".{name}".endswith(f".{needed[0]}")]
-    whole = [prefix for prefix in prefixes if all(prefix + name in saved for name in needed)]
-    if len(whole) > 1:
-        raise InputError(
-            f"{path} holds several networks ({', '.join(whole)}). Save the one that you mean alone."
-        )
-    prefix = min(whole or prefixes or [""], key=len)
-    tensors = {name.removeprefix(prefix): each for name, each in saved.items() if name.startswith(prefix)}
+    prefix, tensors = find_network(saved.tensors, net, needed, path)
     # A deeper model of the same family has every tensor of this one, and more beside them.
     stages = {name.split(".")[0] for name in needed} - {"head"}
     extra = [
@@ -96,7 +87,7 @@ def _import_plain(path: Path, architecture: Architecture) -> Weights:
     for name in needed:
         _check_shape(name, tensors, expected, path)
     return Weights(
-        architecture,
+        with_clues(architecture, saved, prefix, "timm", guessed_statistics=guessed_statistics),
         {name: tensors.get(name, each).detach().to(each.dtype) for name, each in expected.items()},
     )
 
@@ -107,61 +98,13 @@ def _check_names(missing: list[str], extra: list[str], path: Path) -> None:
         (extra, "has {} that the model has no place for"),
     ):
         if names:
-            listed = f"{len(names)} backbone tensors ({', '.join(names[:3])}{', ...' if names[3:] else ''})"
+            listed = f"{len(names)} backbone tensors ({some(names)})"
             raise InputError(f"{path} {problem.format(listed)}. Name the model that it was trained from.")
 
 
 def _trained_size(net: VisionTransformer, positions: int) -> int:
     """The square root drops the few positions that belong to prefix tokens."""
     return math.isqrt(positions) * net.patch_embed.patch_size[0]
-
-
-def _read(path: Path) -> Any:
-    try:
-        if path.suffix.lower() == ".safetensors":
-            return safetensors.torch.load_file(path)
-        with torch.serialization.safe_globals(PLAIN_DATA), path.open("rb") as file:
-            return torch.load(file, map_location="cpu", weights_only=True)
-    except (
-        pickle.UnpicklingError,
-        safetensors.SafetensorError,
-        RuntimeError,
-        EOFError,
-        LookupError,
-        ValueError,
-        OSError,
-    ):
-        raise InputError(
-            f"{path} is damaged, or holds pickled objects whose code we will not run. "
-            "Save the weights alone, with torch.save(model.state_dict(), ...) or as safetensors."
-        ) from None
-
-
-def _flatten(value: Any, prefix: str = "") -> Iterator[tuple[str, Tensor]]:
-    if isinstance(value, Tensor):
-        yield prefix[:-1], value
-    elif isinstance(value, Mapping):
-        for name, inner in value.items():
-            yield from _flatten(inner, f"{prefix}{name}.")
-
-
-def _find_backbone(saved: Any, path: Path) -> dict[str, Tensor]:
-    """Whatever the nesting and prefix, the backbone is what lies beside the patch embedding."""
-    tensors = dict(_flatten(saved))
-    prefixes = [
-        name.removesuffix(first) for name in tensors for first in FIRST_TENSORS if name.endswith(first)
-    ]
-    # DINO saves a student too, and evaluates the teacher.
-    prefixes = [prefix for prefix in prefixes if "teacher" in prefix.split(".")] or prefixes
-    if not prefixes:
-        raise InputError(f"{path} holds no ViT: none of its {len(tensors)} tensors is a patch embedding.")
-    if len(prefixes) > 1:
-        raise InputError(
-            f"{path} holds several ViTs ({', '.join(prefixes)}). Save the one that you mean alone."
-        )
-    return {
-        name.removeprefix(prefixes[0]): each for name, each in tensors.items() if name.startswith(prefixes[0])
-    }
 
 
 def _check_shape(
@@ -182,7 +125,7 @@ def _import_npz(path: Path, architecture: Architecture) -> Weights:
         raise InputError(
             f"{path} is damaged, or is no archive of arrays. Copy or download it again."
         ) from None
-    net = architecture.create(device="meta")
+    net = architecture.outline
     patches = [shape[0] for name, shape in shapes.items() if name.endswith("embedding/kernel")]
     positions = [shape[-2] for name, shape in shapes.items() if name.endswith("pos_embedding")]
     deeper = any(f"encoderblock_{len(net.blocks)}/" in name for name in shapes)

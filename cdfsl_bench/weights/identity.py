@@ -1,33 +1,50 @@
 """The backbone that a name stands for. It is remembered while its files are unchanged, which spares importing torch."""
 
+import sys
 from importlib import metadata
 from pathlib import Path
 
 from cdfsl_bench.cache import Workdir
 from cdfsl_bench.records.base import key_of
 from cdfsl_bench.records.method import Backbone
+from cdfsl_bench.records.options import AS_NAMED, Reading
 from cdfsl_bench.weights.hub import WEIGHT_FILES, local_file
 
 # Goes up when the same files are read as other weights.
-READER_VERSION = 1
+READER_VERSION = 2
 
 
-def resolve_backbone(model: str, checkpoint: str | None, image_size: int, workdir: Workdir) -> Backbone:
-    if known := workdir.cache.find("backbones", _name(model, checkpoint, image_size)):
+def resolve_backbone(
+    model: str, checkpoint: str | None, image_size: int, workdir: Workdir, reading: Reading = AS_NAMED
+) -> Backbone:
+    """Says on stderr how a checkpoint of another codebase is read."""
+    backbone = _remembered(_name(model, checkpoint, image_size, reading), workdir)
+    if backbone is None:
+        from cdfsl_bench.weights.library import read_backbone
+
+        backbone = read_backbone(model, checkpoint, image_size, workdir, reading)
+        # Named again, since reading may have downloaded the files.
+        name = _name(model, checkpoint, image_size, reading)
+        workdir.cache.put_bytes("backbones", name, backbone.model_dump_json().encode())
+    if backbone.read_as:
+        print(
+            f"note: {checkpoint or model} is read with {backbone.read_as}. "
+            "If it was trained otherwise, set that option.",
+            file=sys.stderr,
+        )
+    return backbone
+
+
+def _remembered(name: str, workdir: Workdir) -> Backbone | None:
+    if known := workdir.cache.find("backbones", name):
         backbone = Backbone.model_validate_json(known.read_bytes())
         # Workers may be offline, so the weights must be there too.
         if workdir.cache.find("weights", f"{backbone.digest}.safetensors"):
             return backbone
-    from cdfsl_bench.weights.library import read_backbone
-
-    backbone = read_backbone(model, checkpoint, image_size, workdir)
-    workdir.cache.put_bytes(
-        "backbones", _name(model, checkpoint, image_size), backbone.model_dump_json().encode()
-    )
-    return backbone
+    return None
 
 
-def _name(model: str, checkpoint: str | None, image_size: int) -> str:
+def _name(model: str, checkpoint: str | None, image_size: int, reading: Reading) -> str:
     repository = model if "/" in model or Path(model).is_dir() else f"timm/{model}"
     files = [
         local_file(repository, name) for name in ("config.json", "preprocessor_config.json", *WEIGHT_FILES)
@@ -37,4 +54,5 @@ def _name(model: str, checkpoint: str | None, image_size: int) -> str:
         for path in (*files, checkpoint and Path(checkpoint))
         if path and path.is_file()
     ]
-    return f"{key_of(READER_VERSION, metadata.version('timm'), model, checkpoint, image_size, stamps)}.json"
+    key = key_of(READER_VERSION, metadata.version("timm"), model, checkpoint, image_size, reading, stamps)
+    return f"{key}.json"

@@ -10,10 +10,12 @@ from cdfsl_bench.encoder.base import Encoder
 from cdfsl_bench.encoder.vit import Vit
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.method import Backbone, Method
+from cdfsl_bench.records.options import Reading
 from cdfsl_bench.weights import transformers_format
 from cdfsl_bench.weights.checkpoint import HOOK_PREFIX, Architecture, Weights, stored_architecture
-from cdfsl_bench.weights.foreign import import_checkpoint
+from cdfsl_bench.weights.foreign import checked_vit, import_checkpoint
 from cdfsl_bench.weights.hub import WEIGHT_FILES, model_file
+from cdfsl_bench.weights.settings import describe, with_settings
 
 
 def read_architecture(model: str) -> Architecture:
@@ -31,9 +33,11 @@ def read_weights(model: str, checkpoint: str | None = None) -> Weights:
         path = Path(checkpoint)
         if not path.is_file():
             raise InputError(f"the checkpoint {checkpoint} does not exist.")
-        if path.suffix.lower() == ".safetensors" and stored_architecture(path):
-            return Weights.load(path)
-        return import_checkpoint(path, read_architecture(model))
+        if _is_ours(path):
+            return _read_ours(path)
+        # Without a tag, a timm name has the statistics of whichever weights timm lists first.
+        untagged = _is_timm_name(model) and "." not in model
+        return import_checkpoint(path, read_architecture(model), guessed_statistics=untagged)
     architecture = read_architecture(model)
     repository = model
     if _is_timm_name(model):
@@ -44,9 +48,18 @@ def read_weights(model: str, checkpoint: str | None = None) -> Weights:
     return import_checkpoint(model_file(repository, *WEIGHT_FILES), architecture)
 
 
-def read_backbone(model: str, checkpoint: str | None, image_size: int, workdir: Workdir) -> Backbone:
+def read_backbone(
+    model: str, checkpoint: str | None, image_size: int, workdir: Workdir, reading: Reading
+) -> Backbone:
     """Read the weights, leave a copy in the cache, and name them by content."""
-    weights = read_weights(model, checkpoint)
+    found = read_weights(model, checkpoint)
+    weights = _with_reading(found, reading)
+    changed = {
+        name: value
+        for name, value in reading
+        if with_settings(found.architecture, **{name: value}) != found.architecture
+    }
+    is_foreign = checkpoint is not None and not _is_ours(Path(checkpoint))
     network = {name: each for name, each in weights.tensors.items() if not name.startswith(HOOK_PREFIX)}
     encoder: Any = Weights(weights.architecture, network).build(image_size)
     backbone = Backbone(
@@ -55,6 +68,9 @@ def read_backbone(model: str, checkpoint: str | None, image_size: int, workdir: 
         digest=weights.digest(),
         depth=encoder.depth,
         image_size=image_size,
+        averages=weights.architecture.pooling == "mean",
+        read_as=describe(weights.architecture) if is_foreign or changed else None,
+        **changed,
         **({"heads": encoder.heads} if isinstance(encoder, Vit) else {"kind": encoder.kind}),
     )
     workdir.cache.fetch("weights", f"{backbone.digest}.safetensors", weights.save)
@@ -63,7 +79,8 @@ def read_backbone(model: str, checkpoint: str | None, image_size: int, workdir: 
 
 def initial_weights(backbone: Backbone, workdir: Workdir) -> Weights:
     def read_again(path: Path) -> None:
-        weights = read_weights(backbone.model, backbone.checkpoint)
+        reading = Reading.taken_from(dict(backbone))
+        weights = _with_reading(read_weights(backbone.model, backbone.checkpoint), reading)
         if weights.digest() != backbone.digest:
             raise InputError(
                 f"{backbone.checkpoint or backbone.model} has changed since this method was made. "
@@ -91,6 +108,33 @@ def trained_file(method: Method, workdir: Workdir) -> Path:
         f"the checkpoint that this method was trained to is not in {workdir.root}. "
         "Use the sweep's --workdir, or run the sweep again."
     )
+
+
+def _with_reading(weights: Weights, reading: Reading) -> Weights:
+    architecture = with_settings(weights.architecture, **dict(reading))
+    if reading.attention_heads:
+        # A QK norm is as wide as one head, so there the shapes do show their count.
+        expected = architecture.outline.state_dict()
+        if any(
+            weights.tensors[name].shape != each.shape for name, each in expected.items() if "blocks." in name
+        ):
+            raise InputError(
+                f"this model's tensors do not fit {reading.attention_heads} heads. Leave attention_heads out."
+            )
+    return Weights(architecture, weights.tensors)
+
+
+def _is_ours(path: Path) -> bool:
+    return path.suffix.lower() == ".safetensors" and stored_architecture(path) is not None
+
+
+def _read_ours(path: Path) -> Weights:
+    weights = Weights.load(path)
+    if not weights.architecture.controllable:
+        return weights
+    hook = {name: each for name, each in weights.tensors.items() if name.startswith(HOOK_PREFIX)}
+    network = {name: each for name, each in weights.tensors.items() if name not in hook}
+    return Weights(weights.architecture, checked_vit(network, weights.architecture, path) | hook)
 
 
 def _is_timm_name(model: str) -> bool:

@@ -1,7 +1,8 @@
-"""ViT and DINOv2 as the transformers library saves them, mapped onto timm."""
+"""ViT and DINOv2 as the transformers library saves them, and the names of its CLIP, mapped onto timm."""
 
 import json
 import re
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -18,13 +19,17 @@ FIRST_TENSOR = "embeddings.patch_embeddings.projection.weight"
 # The results are timm's names, or DINOv2's own, which timm converts.
 RENAMES = (
     (r"^embeddings\.patch_embeddings\.projection", "patch_embed.proj"),
+    (r"^embeddings\.patch_embedding\.", "patch_embed.proj."),
     (r"^embeddings\.position_embeddings", "pos_embed"),
+    (r"^embeddings\.distillation_token", "dist_token"),
     (r"^embeddings\.", ""),
-    (r"^(encoder\.layer|layers)\.", "blocks."),
-    (r"^layernorm\.", "norm."),
-    (r"layernorm_before", "norm1"),
-    (r"layernorm_after", "norm2"),
-    (r"attention\.(output\.dense|o_proj)", "attn.proj"),
+    (r"^(encoder\.layers?|layers)\.", "blocks."),
+    (r"^(post_)?layernorm\.", "norm."),
+    (r"^pre_layrnorm\.", "norm_pre."),
+    (r"layernorm_before|layer_norm1", "norm1"),
+    (r"layernorm_after|layer_norm2", "norm2"),
+    (r"self_attn\.", "attention."),
+    (r"attention\.(output\.dense|o_proj|out_proj)", "attn.proj"),
     (r"attention\.(?:attention\.)?([qkv])(?:uery|ey|alue|_proj)", r"attn.\1"),
     (r"intermediate\.dense", "mlp.fc1"),
     (r"output\.dense", "mlp.fc2"),
@@ -74,16 +79,23 @@ def read_architecture(model: str) -> Architecture:
 
 
 def rename_tensors(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-    renamed = {}
-    for name, tensor in tensors.items():
-        for pattern, replacement in RENAMES:
-            name = re.sub(pattern, replacement, name)
-        renamed[name] = tensor
-    for name in [name for name in renamed if ".attn.q." in name]:
+    tensors = renamed(tensors, RENAMES)
+    for name in [name for name in tensors if ".attn.q." in name]:
         parts = [name.replace(".q.", f".{part}.") for part in "qkv"]
-        if all(part in renamed for part in parts):
-            renamed[name.replace(".q.", ".qkv.")] = torch.cat([renamed.pop(part) for part in parts])
-    return renamed
+        if all(part in tensors for part in parts):
+            tensors[name.replace(".q.", ".qkv.")] = torch.cat([tensors.pop(part) for part in parts])
+    # CLIP keeps these two without their leading dimensions.
+    if "class_embedding" in tensors:
+        tensors["cls_token"] = tensors.pop("class_embedding")[None, None]
+    if "position_embedding.weight" in tensors:
+        tensors["pos_embed"] = tensors.pop("position_embedding.weight")[None]
+    return tensors
+
+
+def renamed(tensors: dict[str, Tensor], renames: Iterable[tuple[str, str]]) -> dict[str, Tensor]:
+    for pattern, replacement in renames:
+        tensors = {re.sub(pattern, replacement, name): tensor for name, tensor in tensors.items()}
+    return tensors
 
 
 def _read_json(model: str, name: str) -> dict[str, Any]:

@@ -1,6 +1,9 @@
 import argparse
 import json
+import os
 import shutil
+from collections import defaultdict
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +12,7 @@ import safetensors.torch
 import torch
 
 from cdfsl_bench.records.errors import InputError
-from cdfsl_bench.weights.checkpoint import METADATA_KEY, Architecture
+from cdfsl_bench.weights.checkpoint import FORMAT_VERSION, METADATA_KEY, Architecture
 from cdfsl_bench.weights.foreign import import_checkpoint
 from cdfsl_bench.weights.identity import resolve_backbone
 from cdfsl_bench.weights.library import initial_weights, read_weights
@@ -100,6 +103,53 @@ def test_pickled_code_is_not_run(load, tensors, tmp_path):
     assert not (tmp_path / "mark").exists()
 
 
+class Config:
+    """As Hydra leaves one: it has a parent, and would do something on being loaded."""
+
+    def __init__(self):
+        self.parent, self.lock = self, Decimal(1)
+
+    def __setstate__(self, state):
+        raise AssertionError("pickled code ran")
+
+
+class Node(dict):
+    """As yacs and Lightning leave one."""
+
+
+class Packed(list):
+    def __getstate__(self):
+        return "a state", "of its own", "kind"
+
+
+@pytest.mark.parametrize("zipped", [True, False])
+@pytest.mark.parametrize(
+    "extra",
+    [
+        Config(),
+        Node(lr=Node(start=0.1)),
+        Packed([1]),
+        defaultdict(list, a=[1]),
+        os.getcwd,
+    ],
+    ids=lambda extra: type(extra).__name__,
+)
+def test_pickled_objects_beside_the_weights_are_passed_over(load, tensors, extra, zipped):
+    content = {"state_dict": tensors, "hyper_parameters": extra}
+    if extra is os.getcwd:
+        # torch takes no stand-in for anything of the operating system's.
+        with pytest.raises(InputError, match=r"will not run \(\w+\.getcwd\)"):
+            load(content, _use_new_zipfile_serialization=zipped)
+    else:
+        assert_same(load(content, _use_new_zipfile_serialization=zipped), tensors)
+
+
+def test_an_object_that_holds_the_weights_is_named(load, tensors):
+    assert_same(load(Node(model=Node(tensors))), tensors)
+    with pytest.raises(InputError, match=r"pickled objects \(.*torch\.nn\.modules\.linear\.Linear"):
+        load({"model": torch.nn.Linear(2, 2)})
+
+
 @pytest.mark.parametrize("suffix", [".pth", ".safetensors", ".npz"])
 @pytest.mark.parametrize("damage", ["half", "empty", "text"])
 def test_a_damaged_file_is_named(tiny_model, weights, tmp_path, suffix, damage):
@@ -121,7 +171,7 @@ def test_our_checkpoint_brings_its_architecture(weights, tmp_path):
 @pytest.mark.parametrize(
     ("change", "without", "cause"),
     [
-        ({"format": 2}, "", "newer cdfsl-bench"),
+        ({"format": FORMAT_VERSION + 1}, "", "newer cdfsl-bench"),
         ({"format": None}, "", "damaged"),
         ({}, "norm.bias", "norm.bias"),
     ],

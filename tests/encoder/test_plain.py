@@ -27,6 +27,9 @@ FAMILIES = [
     ("vit_small_patch16_dinov3", SMALL, 32, "transformer"),
     ("beit_base_patch16_224", SMALL, 32, "transformer"),
     ("vit_base_patch16_siglip_224", SMALL, 32, "transformer-without-cls"),
+    ("cait_xxs24_224", SMALL, 32, "transformer-without-cls"),
+    ("xcit_nano_12_p16_224", SMALL | {"num_heads": 2}, 32, "transformer-without-cls"),
+    ("convit_tiny", {"embed_dim": 6}, 32, "staged"),
 ]
 
 
@@ -44,8 +47,8 @@ def test_features_and_blocks_equal_timms_own(name, arguments, size, kind):
     if kind != "staged":
         maps = getattr(net, "fc_norm", torch.nn.Identity())(net.norm(maps.movedim(1, -1))).movedim(-1, 1)
     assert encoder.kind == kind
-    torch.testing.assert_close(pooled[encoder.last], net(images), atol=1e-4, rtol=1e-4)
-    torch.testing.assert_close(pooled[below], maps.mean(dim=(2, 3)), atol=1e-4, rtol=1e-4)
+    for part, expected in ((encoder.last, net(images)), (below, maps.mean(dim=(2, 3)))):
+        torch.testing.assert_close(pooled[part], expected, atol=1e-4 * expected.abs().max().item(), rtol=0)
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from cdfsl_bench.encoder.hardware import pick_device, prepare_process
 from cdfsl_bench.fewshot.evaluator import Evaluator
 from cdfsl_bench.fewshot.tally import count_episodes
 from cdfsl_bench.fewshot.temperatures import IMAGES_SEEN
-from cdfsl_bench.records.method import TRAINING_OPTIONS, Method
+from cdfsl_bench.records.method import BACKBONE_OPTIONS, TRAINING_OPTIONS, Method
 from cdfsl_bench.records.text import describe
 from cdfsl_bench.store import results, sweeps
 from cdfsl_bench.store.database import Database
@@ -22,7 +22,7 @@ from cdfsl_bench.sweep.planning.plan import Evaluation, Plan, name_training, tra
 
 # In passes of one image through the backbone: a step with gradients, one for tau alone, and one image's faithfulness.
 TRAINING_PASSES, FITTING_PASSES, FAITHFULNESS_PASSES = 3.5, 2.3, 15
-NETWORK_OPTIONS = {*TRAINING_OPTIONS, "model", "checkpoint", "image_size", "precision", "hook"}
+NETWORK_OPTIONS = {*TRAINING_OPTIONS, *BACKBONE_OPTIONS, "hook"}
 
 
 @dataclass(frozen=True)

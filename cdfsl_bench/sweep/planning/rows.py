@@ -6,7 +6,7 @@ from typing import Any
 
 from cdfsl_bench.methods import Builder
 from cdfsl_bench.records.errors import InputError
-from cdfsl_bench.records.method import TRAINING_OPTIONS, Method, paper_adjustment
+from cdfsl_bench.records.method import READING_OPTIONS, TRAINING_OPTIONS, Method, paper_adjustment
 from cdfsl_bench.records.options import overlay
 from cdfsl_bench.records.spec import SweepSpec
 from cdfsl_bench.sweep.planning.dimensions import PAPER_ABANDONMENT
@@ -87,7 +87,9 @@ class Rows:
         backbone, source, trained = self.spec.backbone, self.spec.source, options.get("trained")
         # Someone else's checkpoint is compared as it is, unless the method asks to train it further.
         as_it_is = trained is None and options.get("checkpoint") and not options.keys() & TRAINING_OPTIONS
-        options = {"model": backbone.model, "image_size": backbone.image_size, **options} | {
+        # What is said about the sweep's model does not hold for a row's own.
+        reading = {} if "model" in options else {name: getattr(backbone, name) for name in READING_OPTIONS}
+        options = {"model": backbone.model, "image_size": backbone.image_size, **reading, **options} | {
             "checkpoint": options.get("checkpoint") or (None if "model" in options else backbone.checkpoint)
         }
         if source is None:
