@@ -281,12 +281,12 @@ class Method(Record):
 
     def _check_features(self) -> None:
         backbone = self.backbone
+        if self.readout.weight and backbone.averages:
+            raise ValueError(
+                "readout_weight acts on a CLS token, and this backbone's feature is its patches' mean. "
+                "Leave it out, or set pooling to cls."
+            )
         if self.features == "last":
-            if self.readout.weight and backbone.averages:
-                raise ValueError(
-                    "readout_weight acts on a CLS token, and this backbone's feature is its patches' mean. "
-                    "Leave it out, or set pooling to cls."
-                )
             return
         if not backbone.depth:
             raise ValueError(

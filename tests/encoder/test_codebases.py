@@ -208,6 +208,7 @@ def test_the_settings_are_printed_with_a_foreign_checkpoint_every_time(build, we
         ({"normalization": "imagnet"}, 'Did you mean "imagenet"'),
         ({"normalization": {"mean": 124, "std": 58}}, "less than or equal to 1"),
         ({"pooling": "mean", "readout_weight": 0.5}, "set pooling to cls"),
+        ({"pooling": "mean", "readout_weight": 0.5, "features": "multi-block"}, "set pooling to cls"),
     ],
 )
 def test_a_setting_that_cannot_hold_is_refused(build, options, cause):
