@@ -3,10 +3,12 @@
 name: frozen
 backbone: {model: facebook/dinov2-small, image_size: 112}
 protocol: {ways: 5, shots: [1, 5], queries: 15, episodes: 2000, seed: 0}
+method: {features: multi-block, head: lda}
 search:
-  trials: 40
+  trials: 6
+  sampler: gradient
   selection: held-out-images
   space:
-    tau: {blocks: all, low: 0, high: 2}
-    discard_ratio: {low: 0, high: 0.95}
-    readout_weight: {low: 0, high: 1}
+    tau: {blocks: all, low: 0, high: 3}
+    # The last block alone wins on images like those that the backbone was trained on.
+    features: [multi-block, last, {cls: [1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11], mean: [3, 7, 11]}]

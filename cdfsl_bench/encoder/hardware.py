@@ -138,12 +138,13 @@ class Chunks:
             with true_fp32():
                 return list(map(work, *(each.split(self.size) for each in batch)))
 
-        def shrink() -> bool:
-            used = min(self.size, len(batch[0]))
-            self.size = (used + 1) // 2
-            return used > 1
+        return within_memory(attempt, lambda: self.shrink(len(batch[0])))
 
-        return within_memory(attempt, shrink)
+    def shrink(self, images: int) -> bool:
+        """Whether a batch of so many images could still be cut finer."""
+        used = min(self.size, images)
+        self.size = (used + 1) // 2
+        return used > 1
 
 
 def describe_environment(device: torch.device) -> dict[str, str]:

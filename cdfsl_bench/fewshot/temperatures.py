@@ -12,17 +12,18 @@ from torch.nn import functional
 
 from cdfsl_bench.data import ImageSet, load_pixels
 from cdfsl_bench.encoder.base import Request, join
-from cdfsl_bench.encoder.hardware import Chunks, seeded
+from cdfsl_bench.encoder.hardware import Chunks, seeded, true_fp32, within_memory
 from cdfsl_bench.encoder.vit import Vit
 from cdfsl_bench.fewshot.evaluator import Evaluator
 from cdfsl_bench.records.base import key_of, seed_of
 from cdfsl_bench.records.errors import WorkError
 from cdfsl_bench.records.method import Method, Readout
 
-STEPS, CLASSES, SHOTS = 36, 10, 5
+# A step takes BATCH images, as many from each of up to CLASSES classes.
+STEPS, BATCH, CLASSES = 36, 50, 10
 RATE, BETAS = 0.08, (0.9, 0.999)
 SHARPNESS = 8
-IMAGES_SEEN = STEPS * CLASSES * SHOTS
+IMAGES_SEEN = STEPS * BATCH
 # Numbers that a block keeps of each token for the backward pass, in units of the token's width.
 KEPT_FOR_GRADIENT = 12
 
@@ -108,36 +109,28 @@ def _loss_and_slope(
         with seeded(seed_of("hook", step), vit.device), vit.blame():
             return join(vit.pool(images, Request.of(method), head_taus), method)
 
-    def whole(images: Tensor) -> Tensor:
-        if len(images) < len(pixels):
-            raise _TooLarge
-        loss = leave_one_out_loss(features_of(images), labels)
-        return torch.cat([loss.detach()[None], torch.autograd.grad(loss, head_taus)[0].flatten()])
+    def attempt() -> tuple[Tensor, Tensor]:
+        if chunks.size >= len(pixels):
+            loss = leave_one_out_loss(features_of(pixels), labels)
+            return loss.detach(), torch.autograd.grad(loss, head_taus)[0]
+        with torch.no_grad():
+            features = torch.cat([features_of(part) for part in pixels.split(chunks.size)])
+        loss = leave_one_out_loss(features.requires_grad_(), labels)
+        pulls = torch.autograd.grad(loss, features)[0].split(chunks.size)
+        parts = zip(pixels.split(chunks.size), pulls, strict=True)
+        slopes = [torch.autograd.grad(features_of(part), head_taus, pull)[0] for part, pull in parts]
+        return loss.detach(), torch.stack(slopes).sum(dim=0)
 
-    try:
-        [both] = chunks.map(whole, pixels)
-        return both[0], both[1:].view_as(head_taus)
-    except _TooLarge:
-        pass
-    with torch.no_grad():
-        features = torch.cat(chunks.map(features_of, pixels))
-    loss = leave_one_out_loss(features.requires_grad_(), labels)
-    [pull] = torch.autograd.grad(loss, features)
-    slopes = chunks.map(
-        lambda images, part: torch.autograd.grad(features_of(images), head_taus, part)[0], pixels, pull
-    )
-    return loss.detach(), torch.stack(slopes).sum(dim=0)
-
-
-class _TooLarge(Exception):
-    pass
+    with true_fp32():
+        return within_memory(attempt, lambda: chunks.shrink(len(pixels)))
 
 
 def _batch(pool: ImageSet, seed: int, step: int) -> np.ndarray:
     luck = np.random.PCG64(seed_of("gradient", seed, step)).random_raw(len(pool) + len(pool.classes))
     order = luck[: len(pool)].argsort()
     classes = luck[len(pool) :].argsort()[:CLASSES]
-    return np.sort(np.concatenate([order[pool.labels[order] == label][:SHOTS] for label in classes]))
+    shots = BATCH // len(classes)
+    return np.sort(np.concatenate([order[pool.labels[order] == label][:shots] for label in classes]))
 
 
 def _adam(state: dict[str, Tensor], slope: Tensor, step: int, ends: tuple[float, float]) -> dict[str, Tensor]:

@@ -17,7 +17,7 @@ def test_the_metric_is_the_inverse_root_of_the_shrunk_covariance_within_classes(
     exact = features.double().numpy()
     scale = exact.std(axis=0, ddof=1) + 0.1 * exact.std(axis=0, ddof=1).mean()
     within = sum(np.cov(exact[labels == label].T / scale[:, None]) for label in range(4))
-    root = fractional_matrix_power(within + 0.003 * np.trace(within) * np.eye(dim), -0.5)
+    root = fractional_matrix_power(within + 0.003 * np.trace(within) * np.eye(dim), -0.5).real
     expected = normalize((others.numpy() - exact.mean(axis=0)) / scale @ root)
     np.testing.assert_allclose(fit_whitening(features, torch.from_numpy(labels))(others), expected, atol=1e-4)
 
