@@ -20,8 +20,8 @@ from cdfsl_bench.records.errors import WorkError
 from cdfsl_bench.records.method import Method, Readout
 
 # A step takes BATCH images, as many from each of up to CLASSES classes.
-STEPS, BATCH, CLASSES = 36, 50, 10
-RATE, BETAS = 0.08, (0.9, 0.999)
+STEPS, BATCH, CLASSES = 24, 50, 10
+RATE, BETAS = 0.1, (0.8, 0.999)
 SHARPNESS = 8
 IMAGES_SEEN = STEPS * BATCH
 # Numbers that a block keeps of each token for the backward pass, in units of the token's width.
