@@ -32,19 +32,29 @@ def add_evaluations(phase: str, wanted: Sequence[Evaluation], books: Books, jobs
         else:
             sharing[each.method.pass_key(each.pool.key, each.protocol.preprocessing)].append(each)
     for group in sorted(sharing.values(), key=lambda group: -len(group[0].pool)):
-        first, pairs = group[0], [(each.method, each.protocol) for each in group]
-        name = f"evaluate {first.entry.name} on {first.entry.dataset}"
-        jobs.add(
-            Job(
-                phase,
-                name,
-                "evaluate",
-                (first.pool, pairs),
-                lambda reply: books.save_results(reply.value),
-                [first.method],
-                [first.pool],
-            )
+        _add_group(phase, group, books, jobs)
+
+
+def _add_group(phase: str, group: Sequence[Evaluation], books: Books, jobs: Jobs) -> None:
+    def split(_: str) -> None:
+        """One row's head should not cost the others their results."""
+        for each in group:
+            _add_group(phase, [each], books, jobs)
+
+    first, pairs = group[0], [(each.method, each.protocol) for each in group]
+    shots = f", {first.protocol.shots}-shot" * (len(group) == 1)
+    jobs.add(
+        Job(
+            phase,
+            f"evaluate {first.entry.name} on {first.entry.dataset}{shots}",
+            "evaluate",
+            (first.pool, pairs),
+            lambda reply: books.save_results(reply.value),
+            [first.method],
+            [first.pool],
+            split if len(group) > 1 else None,
         )
+    )
 
 
 def _add_finetuning(wanted: Evaluation, books: Books, jobs: Jobs) -> None:
