@@ -42,9 +42,16 @@ class ImageSet:
     bit_depth: int | None = None
     # Stands in keys for whatever, beside the files' bytes, decides the pixels.
     decoding: int | str | None = None
+    # What the user called it. `name` may instead be that of the benchmark set whose classes it has.
+    given_name: str = ""
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    @property
+    def own_name(self) -> str:
+        """For messages."""
+        return self.given_name or self.name
 
     @property
     def counts(self) -> np.ndarray:

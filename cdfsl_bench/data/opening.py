@@ -205,6 +205,7 @@ def _assemble(
         flips=not builtin,
         bit_depth=scaling.bit_depth,
         decoding=scaling.key,
+        given_name=data.name or _stem(data.data),
     )
 
 

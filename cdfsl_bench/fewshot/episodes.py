@@ -59,23 +59,38 @@ def episodes_digest(pool: ImageSet, sampling: Sampling) -> str:
     return key_of(pool.digests.tolist(), indices.hexdigest())[:16]
 
 
-def check_pool(pool: ImageSet, sampling: Sampling, *, part: str = "", flag: str = "--") -> None:
-    """`part` says which part of the set the pool is, and `flag` how the user spells the options."""
-    where = f"{part} of {pool.name}" if part else pool.name
+def check_pool(
+    pool: ImageSet, sampling: Sampling, *, part: str = "", flag: str = "--", half_of: ImageSet | None = None
+) -> None:
+    """`part` says which part of the set the pool is, and `flag` how the user spells the options.
+
+    With `half_of`, the pool has half of each class of that set, and the message counts the user's own images.
+    """
+    where = f"{part} of {pool.own_name}" if part else pool.own_name
     if len(pool.classes) < sampling.ways:
         way_out = f"Lower {flag}ways to {len(pool.classes)}, or add" if len(pool.classes) > 1 else "Add"
         raise InputError(
             f"{where} has {len(pool.classes)} classes; {sampling.ways} ways need {sampling.ways}. {way_out} classes."
         )
-    smallest = int(pool.counts.min())
-    if smallest < sampling.images_needed:
-        queries = fitting_queries(smallest, sampling)
-        way_out = f"Lower {flag}queries to {queries}" if queries else f"Lower {flag}shots and {flag}queries"
-        raise InputError(
-            f'class "{pool.classes[pool.counts.argmin()]}" in {where} has {smallest} images; {sampling.shots} '
-            f"shots + {sampling.images_needed - sampling.shots} queries need {sampling.images_needed}.\n"
-            f"{way_out}, or add images. For a handful of images, use `cdfsl-bench fit --search`."
-        )
+    name, smallest, needed = (
+        pool.classes[pool.counts.argmin()],
+        int(pool.counts.min()),
+        sampling.images_needed,
+    )
+    if smallest >= needed:
+        return
+    count, need = smallest, f"{sampling.shots} shots + {needed - sampling.shots} queries need {needed}"
+    if half_of is not None:
+        count = half_of.counts[half_of.classes.index(name)]
+        need += f". Half are set aside for tuning, which leaves {smallest}"
+        # Otherwise it is a large group that made the halves uneven.
+        need += f", so each class needs {2 * needed}" * bool(count < 2 * needed)
+    queries = fitting_queries(smallest, sampling)
+    way_out = f"Lower {flag}queries to {queries}" if queries else f"Lower {flag}shots and {flag}queries"
+    raise InputError(
+        f'class "{name}" in {where} has {count} images; {need}.\n'
+        f"{way_out}, or add images. For a classifier from a handful of images, use `cdfsl-bench fit`."
+    )
 
 
 def fitting_queries(class_size: int, sampling: Sampling) -> int:

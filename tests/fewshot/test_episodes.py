@@ -82,7 +82,7 @@ def test_query_shares_follow_dirichlet_2():
     ("counts", "message"),
     [
         ([20, 20, 20], "Lower --ways to 3"),
-        ([20, 19, 20, 20, 20], r'(?s)"class1".* 19 images.*need 20.*--queries to 14.*fit --search'),
+        ([20, 19, 20, 20, 20], r'(?s)"class1".* 19 images.*need 20.*--queries to 14.*cdfsl-bench fit'),
     ],
 )
 def test_a_pool_that_is_too_small_is_refused_with_the_way_out(counts, message):

@@ -36,9 +36,11 @@ def report_pools(
 ) -> list[ReportPool]:
     """The targets, and then the source's held-out classes if it has any."""
 
-    def column(data: Data, pool: ImageSet, part: str, /, **marks: Any) -> ReportPool:
+    def column(
+        data: Data, pool: ImageSet, part: str = "", /, half_of: ImageSet | None = None, **marks: Any
+    ) -> ReportPool:
         for sampling in sorted(samplings, key=lambda each: -each.shots):
-            check_pool(pool, sampling, part=part, flag="protocol.")
+            check_pool(pool, sampling, part=part, flag="protocol.", half_of=half_of)
         own = tuple(with_groups(each, pool, spec.protocol.groups) for each in samplings)
         notes = dict.fromkeys([*pool.notes, *(note for each in own for note in group_notes(pool, each))])
         entry = Entry(
@@ -52,16 +54,11 @@ def report_pools(
             check_disjoint(target, trained_on, "it would be reported on training images")
         if kept == "report-classes":
             check_classes_can_be_held_out(target, spec.protocol.ways)
-        try:
-            columns.append(
-                column(data, report_pool(target, kept, spec.protocol.seed), POOL_NAMES[kept], pool=kept)
-            )
-        except InputError as error:
-            if kept != "report":
-                raise
-            raise InputError(
-                f"{error}\nleave-one-domain-out and source-validation report on whole targets."
-            ) from None
+        pool = report_pool(target, kept, spec.protocol.seed)
+        if kept == "report":
+            columns.append(column(data, pool, half_of=target, pool=kept))
+        else:
+            columns.append(column(data, pool, POOL_NAMES[kept], pool=kept))
     if source is not None and trained_on is not None and spec.source is not None:
         test = source.subset(source.splits == "test")
         if len(test.classes) >= spec.protocol.ways and not np.isin(test.classes, trained_on.classes).any():

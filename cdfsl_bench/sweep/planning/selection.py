@@ -97,7 +97,7 @@ def check_classes_can_be_held_out(target: ImageSet, ways: int) -> None:
     if (half := len(target.classes) // 2) < ways:
         way_out = f"Lower protocol.ways to {half}, or use" if half > 1 else "Use"
         raise InputError(
-            f"{target.name} has {len(target.classes)} classes, and holding classes out needs {2 * ways}: {ways} to "
+            f"{target.own_name} has {len(target.classes)} classes, and holding classes out needs {2 * ways}: {ways} to "
             f"search on and {ways} to report on. {way_out} selection: held-out-images."
         )
 
