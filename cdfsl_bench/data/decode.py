@@ -2,6 +2,8 @@
 
 import io
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,6 +27,8 @@ from cdfsl_bench.records.errors import InputError
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "PPM")
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+# A reduced JPEG keeps this many times the network's size, so that the resize still does the smoothing.
+_REDUCED_MARGIN = 2
 
 # Pillow warns of a little more than MAX_PIXELS, which is refused here anyway, and of odd EXIF tags.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
@@ -38,6 +42,15 @@ class Examined(NamedTuple):
     is_grey: bool = False
     revised: bool = False
     note: str = ""
+
+
+class Reducing(Preprocessing):
+    """With `reduce`, a large JPEG is decoded at 1/2, 1/4 or 1/8 of its size, which moves its pixels a little.
+
+    It is no field of `Preprocessing`, so no protocol can have it.
+    """
+
+    reduce: bool = False
 
 
 def read_image(path: Path, bit_depth: int | None = None) -> Image.Image:
@@ -57,8 +70,23 @@ def preprocess(image: Image.Image, preprocessing: Preprocessing) -> np.ndarray:
     return np.array(resized.crop((start, start, start + size, start + size)))
 
 
+def to_pixels(
+    image: bytes | Image.Image | np.ndarray, bit_depth: int | None, preprocessing: Preprocessing
+) -> np.ndarray:
+    """A file's bytes, or the same picture in memory, to (size, size, 3) uint8."""
+    if isinstance(image, bytes):
+        reduce = isinstance(preprocessing, Reducing) and preprocessing.reduce
+        loaded = _load(image, _REDUCED_MARGIN * preprocessing.size if reduce else None)
+    else:
+        loaded = _from_array(image) if isinstance(image, np.ndarray) else _from_pillow(image)
+    return preprocess(_picture(loaded, bit_depth), preprocessing)
+
+
 def decode(content: bytes, bit_depth: int | None) -> Image.Image:
-    loaded = _load(content)
+    return _picture(_load(content), bit_depth)
+
+
+def _picture(loaded: Raster | Image.Image, bit_depth: int | None) -> Image.Image:
     image = loaded.picture(bit_depth) if isinstance(loaded, Raster) else loaded
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
@@ -67,23 +95,29 @@ def decode(content: bytes, bit_depth: int | None) -> Image.Image:
 
 def examine(content: bytes) -> Examined:
     """Decode the whole file, as cheaply as its format allows."""
-    loaded = _load(content, small=True)
+    loaded = _load(content, least_side=1)
     if isinstance(loaded, Raster):
         return Examined(loaded.bit_depth, loaded.is_grey, loaded.revised, loaded.note)
     return Examined()
 
 
-def _load(content: bytes, small: bool = False) -> Raster | Image.Image:
+def _load(content: bytes, least_side: int | None = None) -> Raster | Image.Image:
     if not content:
         raise UnreadableError("the file is empty")
-    try:
+    with _decoding():
         if content.startswith(_TIFF_STARTS):
             from cdfsl_bench.data.tiff import load_tiff
 
             return load_tiff(content)
         if content.startswith(png.SIGNATURE):
             return _load_png(content)
-        return _load_plain(content, small)
+        return _load_plain(content, least_side)
+
+
+@contextmanager
+def _decoding() -> Iterator[None]:
+    try:
+        yield
     except Image.DecompressionBombError:
         raise UnsupportedError(TOO_LARGE) from None
     except UnidentifiedImageError:
@@ -102,26 +136,44 @@ def _load_png(content: bytes) -> Raster | Image.Image:
         return _load_plain(png.without_metadata(content))
 
 
-def _load_plain(content: bytes, small: bool = False) -> Raster | Image.Image:
+def _load_plain(content: bytes, least_side: int | None = None) -> Raster | Image.Image:
     image = Image.open(io.BytesIO(content), formats=_FORMATS)
     check_size(*image.size)
     # A camera's JPEG often carries a preview as a second frame.
     if image.format != "MPO" and getattr(image, "is_animated", False):
         raise UnsupportedError(STACK)
-    if image.mode == "F":
-        raise UnsupportedError(FLOATING)
     # Any other largest value in a PPM's header is the white that the file really uses.
     if image.format == "PPM" and image.tile[0][3] == ("RGB", 2**16 - 1):
         return _deep_ppm(content, image)
-    if small:
-        image.draft(None, (1, 1))  # A JPEG is still read to its end, at a fraction of the cost.
+    if least_side:
+        image.draft(None, (least_side,) * 2)  # A JPEG is still read to its end, at a fraction of the cost.
     image.load()
-    orientation = _orientation(image)
     if image.format == "PNG" and png.has_deep_colour(content):
-        return png.deep_png(content, orientation)
+        return png.deep_png(content, _orientation(image))
+    return _from_pillow(image)
+
+
+def _from_pillow(image: Image.Image) -> Raster | Image.Image:
+    if image.mode == "F":
+        raise UnsupportedError(FLOATING)
+    if not image.width * image.height:
+        raise UnsupportedError("it has no pixels")
+    with _decoding():
+        image.load()
     if image.mode.startswith("I"):
-        return Raster(unsigned(np.atleast_3d(np.asarray(image))), orientation=orientation)
-    return upright(image, orientation)
+        return Raster(unsigned(np.atleast_3d(np.asarray(image))), orientation=_orientation(image))
+    return upright(image, _orientation(image))
+
+
+def _from_array(array: np.ndarray) -> Raster:
+    values = np.atleast_3d(array)
+    if array.ndim not in (2, 3) or values.shape[2] not in (1, 3, 4) or not array.size:
+        raise UnsupportedError(
+            f"an array of shape {array.shape}; give (height, width), or (height, width, 3 or 4) for RGB or RGBA"
+        )
+    if array.dtype not in (np.uint8, np.uint16):
+        raise UnsupportedError(f"an array of {array.dtype}; give uint8 from 0 to 255, or uint16")
+    return Raster(values[..., :3], values[..., 3] if values.shape[2] == 4 else None)
 
 
 def _deep_ppm(content: bytes, image: ImageFile.ImageFile) -> Raster:

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from cdfsl_bench.cache import Cache
-from cdfsl_bench.data.decode import decode, preprocess
+from cdfsl_bench.data.decode import to_pixels
 from cdfsl_bench.data.files import Tree, UnreadableError
 from cdfsl_bench.data.imageset import ImageSet
 from cdfsl_bench.data.scan import digest_of
@@ -39,7 +39,7 @@ def _pixels_of(images: ImageSet, preprocessing: Preprocessing, tree: Tree, index
         content = tree.read(name)
         if digest_of(content) != images.digests[index]:
             raise UnreadableError("its content is different")
-        return preprocess(decode(content, images.bit_depth), preprocessing)
+        return to_pixels(content, images.bit_depth, preprocessing)
     except UnreadableError as error:
         raise InputError(
             f"{name} in {tree.path} has changed since the set was opened: {error}. Run this again."
