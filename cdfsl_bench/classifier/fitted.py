@@ -12,52 +12,31 @@ import torch
 from torch import Tensor
 
 from cdfsl_bench.cache import atomic
-from cdfsl_bench.fewshot.heads.linear import Linear
+from cdfsl_bench.classifier.familiarity import Familiarity
+from cdfsl_bench.classifier.linear import ScaledLinear
+from cdfsl_bench.classifier.reports import FitReport
+from cdfsl_bench.data.decode import Reducing
 from cdfsl_bench.fewshot.metric import Whitening
 from cdfsl_bench.records.base import Record
-from cdfsl_bench.records.data import Preprocessing
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.method import Method
 from cdfsl_bench.weights.checkpoint import Architecture, Weights
 
-# Format 2 added other backbones, features, `lda` and a metric.
+# Format 2 added other backbones, features, `lda`, a metric, scaled channels, digests, familiarity and
+# reduced decoding.
 FORMAT_VERSION = 2
 VERSION_KEY = "cdfsl_bench_classifier"
 
 
-class SearchReport(Record):
-    """`gain` is in points over the plain method. `best` describes the best candidate."""
-
-    candidates: int
-    best: str
-    gain: float
-    p_value: float
-    kept: bool
-
-
-class FitReport(Record):
-    """Cross-validated figures in percent. `confusion[true][predicted]` counts images."""
-
-    classes: tuple[str, ...]
-    images: int
-    groups: int
-    folds: int
-    accuracy: float
-    interval: tuple[float, float]
-    balanced_accuracy: float
-    confusion: tuple[tuple[int, ...], ...]
-    search: SearchReport | None = None
-    notes: tuple[str, ...] = ()
-
-
 class Header(Record):
     method: Method
-    preprocessing: Preprocessing
+    preprocessing: Reducing
     bit_depth: int | None
     # Multiplies the logits before the softmax.
     calibration: float
     example_names: tuple[str, ...]
     example_labels: tuple[int, ...]
+    example_digests: tuple[str, ...] = ()
     report: FitReport
 
 
@@ -65,20 +44,23 @@ class Header(Record):
 class Fitted:
     header: Header
     weights: Weights
-    head: Linear
+    head: ScaledLinear
     examples: np.ndarray  # (images, dim), the labelled images' features
     metric: Whitening | None = None
+    familiarity: Familiarity | None = None
 
     def save(self, path: Path) -> None:
         check_destination(path)
         head = self.head
         centre = torch.zeros_like(head.weight[0]) if head.centre is None else head.centre
-        tensors = {"centre": centre, "weight": head.weight, "bias": head.bias}
+        tensors = {"centre": centre, "weight": head.weight, "bias": head.bias, "scale": head.scale}
         tensors["examples"] = torch.from_numpy(np.ascontiguousarray(self.examples))
         tensors |= {f"vit/{name}": tensor.contiguous() for name, tensor in self.weights.tensors.items()}
         tensors |= {
             f"metric/{name}": each for name, each in (vars(self.metric) if self.metric else {}).items()
         }
+        if self.familiarity:
+            tensors |= {f"familiarity/{name}": each for name, each in self.familiarity.tensors().items()}
         metadata = {
             VERSION_KEY: str(FORMAT_VERSION),
             "header": json.dumps(self.header.model_dump()),
@@ -112,14 +94,16 @@ class Fitted:
         weights = Weights(
             Architecture.checked(json.loads(metadata["architecture"]), f"{path}: "), under("vit/")
         )
-        head = Linear(
+        head = ScaledLinear(
             tensors["weight"],
             tensors["bias"],
             tensors["centre"],
             header.method.head not in ("prototype", "lda"),
+            scale=tensors.get("scale", torch.ones_like(tensors["centre"])),
         )
         metric = Whitening(**under("metric/")) if header.method.metric else None
-        return cls(header, weights, head, tensors["examples"].numpy(), metric)
+        familiarity = Familiarity.from_tensors(named) if (named := under("familiarity/")) else None
+        return cls(header, weights, head, tensors["examples"].numpy(), metric, familiarity)
 
 
 def check_destination(path: Path) -> None:
@@ -132,6 +116,14 @@ def check_destination(path: Path) -> None:
                 f"{path} exists and is not a classifier. Choose another name, or remove it."
             ) from None
     path.parent.mkdir(parents=True, exist_ok=True)
+
+
+def report_at(path: Path) -> FitReport | None:
+    """That of the classifier which `path` holds now, if it can be read. The weights are not loaded or checked."""
+    try:
+        return Header.checked(json.loads(_read_metadata(path)["header"])).report
+    except (ValueError, KeyError):
+        return None
 
 
 def _read_metadata(path: Path) -> dict[str, str]:

@@ -1,25 +1,37 @@
 """From a method and a labelled set to a fitted classifier."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from cdfsl_bench.cache import Workdir
-from cdfsl_bench.classifier.fitted import FitReport, Fitted, Header, SearchReport
-from cdfsl_bench.classifier.linear import fit_head
+from cdfsl_bench.classifier.familiarity import fit_familiarity, views_of
+from cdfsl_bench.classifier.fitted import Fitted, Header
+from cdfsl_bench.classifier.linear import ScaledLinear
+from cdfsl_bench.classifier.recipes import Recipe, default_recipes, with_other_heads, with_other_temperatures
+from cdfsl_bench.classifier.reports import FitReport, SearchReport, measure
 from cdfsl_bench.classifier.validation import Candidate, Validation
 from cdfsl_bench.data import ImageSet
+from cdfsl_bench.data.decode import Reducing
 from cdfsl_bench.fewshot.evaluator import Evaluator
 from cdfsl_bench.progress import advancing
-from cdfsl_bench.records.data import Preprocessing
 from cdfsl_bench.records.errors import InputError
-from cdfsl_bench.records.method import INDUCTIVE_HEADS, Adjustment, Method
+from cdfsl_bench.records.method import INDUCTIVE_HEADS, Method
 from cdfsl_bench.records.plugins import Plugin
 from cdfsl_bench.weights.library import method_weights
 
-# Factors on the method's own temperatures: for every block but the last, and for the last.
-TAU_PRESETS = ((1, 1), (1, 0.5), (1, 0), (1.2, 1), (1.2, 0))
+
+class Decision(NamedTuple):
+    """The recipe that the labelled images favour, fitted on all of them."""
+
+    recipe: Recipe
+    head: ScaledLinear
+    examples: np.ndarray
+    calibration: float
+    report: FitReport
 
 
 def check_method(method: Method) -> None:
@@ -43,7 +55,7 @@ def check_method(method: Method) -> None:
 
 def check_images(images: ImageSet, search: bool) -> None:
     if len(images.classes) < 2:
-        raise InputError(f'{images.name} has only the class "{images.classes[0]}". Add a second class.')
+        raise InputError(f'{images.own_name} has only the class "{images.classes[0]}". Add a second class.')
     independent = np.bincount(np.unique([images.labels, images.groups], axis=1)[0])
     smallest, needed = independent.argmin(), 3 if search else 2
     if independent[smallest] < needed:
@@ -52,97 +64,96 @@ def check_images(images: ImageSet, search: bool) -> None:
         if groups < count:
             has += f", but copies and images of one patient or lesion count once, which leaves {groups}"
         raise InputError(
-            f'class "{images.classes[smallest]}" in {images.name} has {has}; '
+            f'class "{images.classes[smallest]}" in {images.own_name} has {has}; '
             f"{'nested ' if search else ''}cross-validation needs {needed}. "
             f"Add images{', or leave out --search' if groups == 2 else ''}."
         )
 
 
 def fit_classifier(
-    method: Method,
+    given: Recipe,
     images: ImageSet,
     workdir: Workdir,
     device: torch.device,
     *,
+    choose: bool,
     search: bool,
     crop: bool,
     notes: Sequence[str],
     progress: Callable[[int, int], object],
 ) -> Fitted:
-    preprocessing = Preprocessing(size=method.backbone.image_size, crop=crop)
-    adjustments = (
-        _presets(method)
-        if search and method.backbone.kind == "vit" and not method.metric
-        else [method.adjustment]
-    )
-    heads = dict.fromkeys([str(method.head), *(INDUCTIVE_HEADS if search else ())])
-    evaluator = Evaluator(workdir, device, advance=advancing(progress, len(images) * len(adjustments)))
-    methods, candidates = [], []
-    for adjustment in adjustments:
-        adjusted = method.replace(adjustment=adjustment)
-        features = evaluator.features(adjusted, images, preprocessing).cpu().numpy()
-        methods += [adjusted.replace(head=head) for head in heads]
-        candidates += [Candidate(head, features) for head in heads]
+    """With `choose`, only the backbone of `given` counts."""
+    preprocessing = Reducing(size=given.method.backbone.image_size, crop=crop, reduce=True)
+    passes = len(with_other_temperatures([given])) if search else 1
+    evaluator = Evaluator(workdir, device, advance=advancing(progress, len(images) * passes))
+    # One pass gives every feature that may be asked for.
+    needed = [*views_of(given.method), given.method]
+    also = {part for method in needed for part in method.parts}
 
-    validation = Validation(images.labels, images.groups, len(images.classes))
-    verdict = validation.search(candidates) if search else None
-    chosen = verdict.best if verdict and verdict.real else 0
-    head, features = candidates[chosen]
-    held_out = validation.held_out(candidates[chosen])
-    report = _report(images, validation, verdict.logits if verdict and verdict.real else held_out)
-    searched = verdict and SearchReport(
-        candidates=len(candidates),
-        best=describe(methods[verdict.best]),
-        gain=verdict.gain,
-        p_value=verdict.p_value,
-        kept=verdict.real,
-    )
+    def features_of(method: Method) -> Tensor:
+        return evaluator.features(method, images, preprocessing, also=also).cpu()
+
+    decision = decide(given, images, features_of, choose=choose, search=search)
+    method = decision.recipe.method
     header = Header(
-        method=methods[chosen],
+        method=method,
         preprocessing=preprocessing,
         bit_depth=images.bit_depth,
-        calibration=validation.calibrate(held_out)[0],
+        calibration=decision.calibration,
         example_names=tuple(images.paths.tolist()),
         example_labels=tuple(images.labels.tolist()),
-        report=report.replace(search=searched, notes=tuple(notes)),
+        example_digests=tuple(images.digests.tolist()),
+        report=decision.report.replace(notes=tuple(notes)),
     )
-    fitted_head = fit_head(head, features, images.labels, len(images.classes))
     return Fitted(
         header,
         method_weights(method, workdir),
-        fitted_head,
-        features,
+        decision.head,
+        decision.examples,
         evaluator.metric(method) if method.metric else None,
+        fit_familiarity([features_of(view) for view in views_of(method)], images.groups),
     )
 
 
-def describe(method: Method) -> str:
-    """The head and all that differs from the untouched backbone, in a sweep file's words."""
-    return ", ".join(f"{name}: {value}" for name, value in ({"head": method.head} | method.options()).items())
+def decide(
+    given: Recipe, images: ImageSet, features_of: Callable[[Method], Tensor], *, choose: bool, search: bool
+) -> Decision:
+    """Everything after the network. The reported accuracy is that of choosing, not that of the winner."""
+    recipes = plain = default_recipes(given.method) if choose else [given]
+    if search:
+        recipes = with_other_temperatures(plain if choose else with_other_heads(given))
+    # Recipes that differ only in their head share one array.
+    bare = [recipe.method.replace(head="prototype") for recipe in recipes]
+    features = {key: features_of(method).numpy() for key, method in {each.key: each for each in bare}.items()}
+    candidates = [
+        Candidate(str(recipe.method.head), features[method.key], recipe.scale_channels)
+        for recipe, method in zip(recipes, bare, strict=True)
+    ]
 
-
-def _presets(method: Method) -> list[Adjustment]:
-    given, depth, presets = method.adjustment, method.backbone.depth, {}
-    for lower, last in TAU_PRESETS:
-        factors = [*[lower] * (depth - 1), last]
-        scaled = (np.multiply(given.at(block)[0], factor) for block, factor in enumerate(factors))
-        preset = given.replace(
-            tau={block: np.minimum(tau, 100).round(6).tolist() for block, tau in enumerate(scaled)}
+    validation = Validation(images.labels, images.groups, len(images.classes))
+    held_out = {index: validation.held_out(candidates[index]) for index in range(len(plain))}
+    chosen, logits = validation.choose(list(held_out.values()))
+    searched = None
+    if search:
+        outcome = validation.search(candidates, chosen, logits)
+        searched = SearchReport(
+            candidates=len(candidates),
+            best=recipes[outcome.best].describe(),
+            flags=recipes[outcome.best].flags(given.method),
+            gain=outcome.gain,
+            p_value=outcome.p_value,
+            kept=outcome.real,
         )
-        presets[preset.key] = preset
-    return [given, *list(presets.values())[1:]]
-
-
-def _report(images: ImageSet, validation: Validation, logits: np.ndarray) -> FitReport:
-    confusion = np.zeros((len(images.classes),) * 2, int)
-    np.add.at(confusion, (images.labels, logits.argmax(axis=1)), 1)
-    return FitReport(
-        classes=images.classes,
-        images=len(images),
-        groups=len(np.unique(images.groups)),
+        if outcome.real:
+            chosen, logits = outcome.best, outcome.logits
+            held_out[chosen] = validation.held_out(candidates[chosen])
+    report = FitReport(
+        **measure(images.classes, images.labels, logits.argmax(axis=1), images.groups, from_folds=True),
         folds=len(validation.folds),
-        accuracy=100 * confusion.trace() / len(images),
-        interval=validation.interval(logits),
-        balanced_accuracy=100 * np.mean(confusion.diagonal() / images.counts),
-        confusion=confusion.tolist(),
+        search=searched,
+        flags=recipes[chosen].flags(given.method),
+        compared=tuple(recipe.flags(given.method) for recipe in plain) if choose else (),
     )
+    calibration, _ = validation.calibrate(held_out[chosen])
+    winner = candidates[chosen]
+    return Decision(recipes[chosen], validation.fit(winner), winner.features, calibration, report)

@@ -9,11 +9,14 @@ import numpy as np
 from scipy import optimize, stats
 from sklearn.model_selection import StratifiedGroupKFold
 
-from cdfsl_bench.classifier.linear import fit_head, logits_of
+from cdfsl_bench.classifier.linear import ScaledLinear, fit_head, logits_of, with_unit_margin
+from cdfsl_bench.classifier.reports import effective_size
 
 FOLDS = 5
 # One-sided. Folds share their training images, which about doubles the rate of false gains.
 SIGNIFICANCE = 0.025
+# In log loss: by how much another candidate must beat the first.
+HEAD_START = 0.02
 
 Fold = tuple[np.ndarray, np.ndarray]
 
@@ -21,6 +24,7 @@ Fold = tuple[np.ndarray, np.ndarray]
 class Candidate(NamedTuple):
     head: str
     features: np.ndarray  # (images, dim)
+    scale_channels: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +51,12 @@ class Validation:
             folds = StratifiedGroupKFold(count).split(labels, labels, groups) if count > 1 else []
             self.folds: list[Fold] = [(train, test) for train, test in folds if len(test) and len(train)]
 
+    def fit(self, candidate: Candidate, rows: np.ndarray | slice = slice(None)) -> ScaledLinear:
+        features, labels = candidate.features[rows], self.labels[rows]
+        head = fit_head(candidate.head, features, labels, self.classes, candidate.scale_channels)
+        # The logits of `lda` shrink as images are added, so a factor from the folds would not suit the whole set.
+        return with_unit_margin(head, features, labels) if candidate.head == "lda" else head
+
     def held_out(self, candidate: Candidate) -> np.ndarray:
         """Each image's logits from a head that never saw its group: (images, classes)."""
         logits = np.zeros((len(self.labels), self.classes))
@@ -54,19 +64,20 @@ class Validation:
             logits[fold[1]] = self._logits(candidate, fold)
         return logits
 
-    def calibrate(self, logits: np.ndarray) -> tuple[float, float]:
+    def calibrate(self, logits: np.ndarray, rows: np.ndarray | slice = slice(None)) -> tuple[float, float]:
         """The factor that turns held-out logits into the best probabilities, and the log loss there."""
+        logits, labels, groups = logits[rows], self.labels[rows], self.groups[rows]
         # Groups that span classes can leave a fold without one of them.
         known = np.isfinite(logits)
-        usable = known[np.arange(len(logits)), self.labels]
+        usable = known[np.arange(len(logits)), labels]
         if not usable.any():
             return 1.0, np.inf
-        logits, known, labels = logits[usable], known[usable], self.labels[usable]
+        logits, known, labels = logits[usable], known[usable], labels[usable]
         weights = 1 / np.bincount(labels)[labels]
         gaps = np.where(known, logits - logits.max(axis=1, keepdims=True), 0)
         unit = max(-gaps.mean(), 1e-12)
         # Platt's soft targets: a few images without a mistake must not give certainty.
-        doubt = 1 / (_effective_size(self.groups[usable]) + 2)
+        doubt = 1 / (effective_size(groups[usable]) + 2)
         target = (1 - doubt) * gaps[np.arange(len(labels)), labels]
         target += doubt * gaps.sum(axis=1) / known.sum(axis=1)
 
@@ -78,32 +89,41 @@ class Validation:
         best = optimize.minimize_scalar(loss, bounds=(-7, 7), method="bounded")
         return float(np.exp(best.x) / unit), float(best.fun)
 
-    def search(self, candidates: Sequence[Candidate]) -> SearchOutcome:
-        """Test the whole act of choosing against the first candidate, so trying many earns nothing by luck."""
+    def choose(self, held_out: Sequence[np.ndarray]) -> tuple[int, np.ndarray]:
+        """The best of some held-out logits, and each fold's logits from the one that the other folds favour.
+
+        The first has a head start. It takes no further fit, so it suits a set of any size.
+        """
+        if len(held_out) == 1:
+            return 0, held_out[0]
+
+        def best(rows: np.ndarray | slice) -> int:
+            losses = np.array([self.calibrate(logits, rows)[1] for logits in held_out])
+            losses[0] -= HEAD_START
+            return int(losses.argmin())
+
+        logits = np.zeros_like(held_out[0])
+        for others, fold in self.folds:
+            logits[fold] = held_out[best(others)][fold]
+        return best(slice(None)), logits
+
+    def search(self, candidates: Sequence[Candidate], plain: int, plain_logits: np.ndarray) -> SearchOutcome:
+        """Test the whole act of choosing against the plain candidate, so trying many earns nothing by luck."""
         logits = np.zeros((len(self.labels), self.classes))
         for train, test in self.folds:
             inner = Validation(self.labels[train], self.groups[train], self.classes)
-            chosen = inner._best([Candidate(head, features[train]) for head, features in candidates])
+            chosen = inner._best([each._replace(features=each.features[train]) for each in candidates])
             logits[test] = self._logits(candidates[chosen], (train, test))
-        searched, plain = (
-            each.argmax(axis=1) == self.labels for each in (logits, self.held_out(candidates[0]))
-        )
-        change = searched.astype(int) - plain
+        searched, before = (each.argmax(axis=1) == self.labels for each in (logits, plain_logits))
+        change = searched.astype(int) - before
         by_group = np.bincount(self.groups, change)
         wins, losses = int((by_group > 0).sum()), int((by_group < 0).sum())
         p_value = float(stats.binom.sf(wins - 1, wins + losses, 0.5))
         # A gain that comes from favouring the large classes is none.
         by_class = (change / np.bincount(self.labels)[self.labels]).sum()
         best = self._best(candidates)
-        real = bool(best and p_value < SIGNIFICANCE and change.sum() > 0 and by_class > 0)
+        real = bool(best != plain and p_value < SIGNIFICANCE and change.sum() > 0 and by_class > 0)
         return SearchOutcome(best, logits, float(100 * change.mean()), p_value, real)
-
-    def interval(self, logits: np.ndarray) -> tuple[float, float]:
-        """Wilson's 95% interval for the accuracy, in percent, with a group as one observation."""
-        share, size, z = np.mean(logits.argmax(axis=1) == self.labels), _effective_size(self.groups), 1.96
-        middle = (share * size + z**2 / 2) / (size + z**2)
-        width = z * np.sqrt(share * (1 - share) * size + z**2 / 4) / (size + z**2)
-        return float(100 * max(middle - width, 0)), float(100 * min(middle + width, 1))
 
     def _best(self, candidates: Sequence[Candidate]) -> int:
         # On a handful of images, accuracy is too coarse to rank by.
@@ -111,10 +131,4 @@ class Validation:
 
     def _logits(self, candidate: Candidate, fold: Fold) -> np.ndarray:
         train, test = fold
-        head = fit_head(candidate.head, candidate.features[train], self.labels[train], self.classes)
-        return logits_of(head, candidate.features[test])
-
-
-def _effective_size(groups: np.ndarray) -> float:
-    """The number of images, if those of a group are always right or wrong together (Kish, 1965)."""
-    return float(len(groups) ** 2 / np.square(np.bincount(groups)).sum())
+        return logits_of(self.fit(candidate, train), candidate.features[test])

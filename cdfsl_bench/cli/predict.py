@@ -3,14 +3,21 @@
 import csv
 import json
 import sys
+import tempfile
+import textwrap
 import warnings
+from collections.abc import Iterable, Iterator
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-_COLUMNS = ("image", "label", "probability", "nearest", "nearest_label")
+from cdfsl_bench.cli.options import DeviceOption
+
+_COLUMNS = ("image", "label", "probability", "nearest", "nearest_label", "unfamiliar")
+
+ClassifierArgument = Annotated[Path, typer.Argument(metavar="FILE", help="What `fit` wrote.")]
 
 
 class Format(StrEnum):
@@ -20,7 +27,7 @@ class Format(StrEnum):
 
 
 def predict(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="What `fit` wrote.")],
+    file: ClassifierArgument,
     images: Annotated[
         list[Path], typer.Argument(metavar="IMAGES...", help="Image files, or folders of them.")
     ],
@@ -33,46 +40,67 @@ def predict(
     skip_damaged: Annotated[
         bool, typer.Option("--skip-damaged", help="Name unreadable images on stderr, and label the rest.")
     ] = False,
-    device: Annotated[
-        str, typer.Option(metavar="auto|cpu|cuda|mps", help="auto is CUDA where present.")
-    ] = "auto",
+    device: DeviceOption = "auto",
 ) -> None:
     """Label images with a fitted classifier, each with a probability and its nearest labelled example."""
-    from cdfsl_bench.api.classifier import Classifier
-    from cdfsl_bench.encoder.hardware import prepare_process
+    from cdfsl_bench.classifier.fitted import Fitted
+    from cdfsl_bench.classifier.inputs import decoded
+    from cdfsl_bench.classifier.labelling import Labeller
+    from cdfsl_bench.encoder.hardware import pick_device, prepare_process
     from cdfsl_bench.progress import progress_bars
 
     prepare_process()
-    classifier = Classifier.load(file, device=device)
-    with progress_bars() as bars, warnings.catch_warnings(record=True) as skipped:
-        warnings.filterwarnings("always", "skipped")
-        predictions = classifier.predict(images, skip_damaged=skip_damaged, progress=bars.counter("images"))
-    for warning in skipped:
-        print(warning.message, file=sys.stderr)
-    if doubtful_first:
-        predictions.sort(key=lambda prediction: prediction.probability)
-    _print([vars(prediction) for prediction in predictions], form)
+    labeller = Labeller(Fitted.load(file), pick_device(device))
+    header = labeller.fitted.header
+    # Records wait on disk for their turn, since with many classes they would fill the memory.
+    with tempfile.TemporaryFile() as waiting:
+        places = []
+        with progress_bars() as bars, warnings.catch_warnings(record=True) as skipped:
+            warnings.filterwarnings("always", "skipped")
+            reading = bars.counter("reading images")
+            with decoded(images, header.bit_depth, header.preprocessing, skip_damaged, reading) as found:
+                for prediction in labeller.predictions(*found, bars.counter("images")):
+                    places.append((prediction.probability, waiting.tell()))
+                    record = vars(prediction) | ({} if form == Format.json else {"probabilities": None})
+                    waiting.write(json.dumps(record).encode() + b"\n")
+        for warning in skipped:
+            print(warning.message, file=sys.stderr)
+
+        def records() -> Iterator[dict[str, Any]]:
+            for _, place in sorted(places) if doubtful_first else places:
+                waiting.seek(place)
+                yield json.loads(waiting.readline())
+
+        {Format.json: _print_json, Format.csv: _print_csv, Format.table: _print_table}[form](records())
 
 
-def _print(records: list[dict[str, Any]], form: Format) -> None:
+def _print_json(records: Iterable[dict[str, Any]]) -> None:
+    for index, record in enumerate(records):
+        print(",\n" if index else "[\n", textwrap.indent(json.dumps(record, indent=2), "  "), sep="", end="")
+    print("\n]")
+
+
+def _print_csv(records: Iterable[dict[str, Any]]) -> None:
+    from cdfsl_bench.report.exports import _csv_value
+
+    csv.writer(sys.stdout, lineterminator="\n").writerows(map(_csv_value, row) for row in _rows(records))
+
+
+def _print_table(records: Iterable[dict[str, Any]]) -> None:
+    """One line an image, however long its path, so that the table can be searched and piped."""
     from rich.cells import cell_len, set_cell_size
 
-    if form == Format.json:
-        print(json.dumps(records, indent=2))
-        return
-    rows = [list(_COLUMNS)] + [
-        [
-            f"{record[name]:.3f}" if name == "probability" else typer.format_filename(record[name])
-            for name in _COLUMNS
-        ]
-        for record in records
-    ]
-    if form == Format.csv:
-        from cdfsl_bench.report.exports import _csv_value
-
-        csv.writer(sys.stdout, lineterminator="\n").writerows(map(_csv_value, row) for row in rows)
-        return
-    # One line an image, however long its path, so that the table can be searched and piped.
+    rows = list(_rows(records))
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         print("  ".join(map(set_cell_size, row, widths)).rstrip())
+
+
+def _rows(records: Iterable[dict[str, Any]]) -> Iterator[list[str]]:
+    yield list(_COLUMNS)
+    for record in records:
+        texts = {
+            "probability": f"{record['probability']:.3f}",
+            "unfamiliar": json.dumps(record["unfamiliar"]),
+        }
+        yield [texts.get(name) or typer.format_filename(record[name]) for name in _COLUMNS]

@@ -31,32 +31,9 @@ from cdfsl_bench.records.protocol import Sampling
 from cdfsl_bench.records.result import Entry
 from cdfsl_bench.store.database import Database
 from cdfsl_bench.weights.library import read_weights
+from tests.classifier.conftest import COUNTS
 from tests.fewshot.synthetic import save_tinted
 from tests.stored import store_results
-
-COUNTS = {"=1+1": 4, "[red]é": 12, "plain": 6}
-
-
-@pytest.fixture
-def labelled(tmp_path):
-    return save_tinted(tmp_path / "labelled", COUNTS)
-
-
-@pytest.fixture
-def new(tmp_path):
-    return save_tinted(tmp_path / "new", dict.fromkeys(COUNTS, 10), seed=1)
-
-
-@pytest.fixture
-def model_file(tmp_path):
-    return tmp_path / "out" / "classifier.safetensors"
-
-
-@pytest.fixture
-def fit(cli, tiny_model, labelled, model_file):
-    return lambda *options: cli(
-        "fit", labelled, "--model", tiny_model, "--image-size", 16, "--out", model_file, *options
-    )
 
 
 def direct_features(model, size, paths, adjustment):
@@ -126,10 +103,11 @@ def test_fit_prints_accuracy_with_an_interval_and_the_confusion_matrix(fit):
         assert line.split()[1] == name and line.split()[3:] == list(map(str, row))
 
 
-@pytest.mark.parametrize("head", ["prototype", "cosine", "simpleshot", "logistic"])
+@pytest.mark.parametrize("head", ["prototype", "cosine", "simpleshot", "logistic", "lda"])
 def test_the_file_alone_predicts_each_image_on_its_own(head, tiny_model, labelled, new, tmp_path, model_file):
     model, work = shutil.copytree(tiny_model, tmp_path / "model"), tmp_path / "elsewhere"
     options = {"head": head, "tau": {0: 0.5}, "mask_cls_from": 1, "precision": "fp32"}
+    options["scale_channels"] = head in ("simpleshot", "lda")
     classifier = Classifier.fit(labelled, model=str(model), image_size=16, workdir=work, **options)
     together = classifier.predict(new)[::-7]
     classifier.save(model_file)
@@ -189,7 +167,7 @@ def test_formats_agree_and_names_stay_text(fit, cli, labelled, new, model_file):
 def test_a_search_without_a_real_gain_keeps_the_plain_method(fit):
     plain, searched = (json.loads(fit("--json", "--tau", "0=0.5", *more)[1]) for more in ([], ["--search"]))
     search = searched["search"]
-    assert (search["candidates"], search["kept"]) == (20, False)
+    assert (search["candidates"], search["kept"]) == (25, False)
     assert searched | {"search": None} == plain
 
 
@@ -197,13 +175,14 @@ def test_a_search_with_a_real_gain_saves_its_choice(fit, cli, new, model_file, m
     """Every preset but one is given noise for features."""
     features = Evaluator.features
 
-    def spoilt(self, method, *arguments):
-        found = features(self, method, *arguments)
+    def spoilt(self, method, *arguments, **keywords):
+        found = features(self, method, *arguments, **keywords)
         noise = torch.randn(found.shape, generator=torch.Generator().manual_seed(0))
         return found if method.adjustment.tau == {2: 0} else noise
 
     monkeypatch.setattr(Evaluator, "features", spoilt)
-    assert "its choice is used" in fit("--search")[1]
+    text = fit("--search")[1]
+    assert "its choice is used" in text and "--tau 2=0\n" in text
     classifier = Classifier.load(model_file)
     assert classifier.method.adjustment.tau == {2: 0}
     assert np.mean([each.label == Path(each.image).parent.name for each in classifier.predict(new)]) > 0.8
@@ -235,7 +214,7 @@ def test_classes_too_small_to_validate_are_refused(fit, labelled):
         (lambda content: content[:-9] + bytes([content[-9] ^ 1]) + content[-8:], "checksum"),
         (lambda content: content.replace(b"plain", b"plane"), "checksum"),
         (lambda content: content.replace(b'"F32"', b'"I32"'), "checksum"),
-        (lambda content: content.replace(b'classifier":"1"', b'classifier":"2"'), "newer cdfsl-bench"),
+        (lambda content: content.replace(b'classifier":"2"', b'classifier":"3"'), "newer cdfsl-bench"),
         (lambda content: safetensors.torch.save({"a": torch.ones(1)}), "not a classifier"),
     ],
 )
@@ -248,7 +227,7 @@ def test_a_damaged_or_newer_file_is_refused(spoil, message, fit, cli, new, model
 
 def test_only_a_classifier_is_overwritten(fit, model_file):
     assert fit()[0] == fit("--head", "cosine")[0] == 0
-    assert fitted.Fitted.load(model_file).head.name == "cosine"
+    assert fitted.Fitted.load(model_file).header.method.head == "cosine"
     model_file.write_text("image,label")
     assert "is not a classifier" in fit()[2] and model_file.read_text() == "image,label"
 
@@ -296,8 +275,10 @@ def test_neither_command_imports_ray(tiny_model, labelled, model_file, workdir):
         ],
         ["predict", model_file, labelled],
     ]
-    calls = "; ".join(f"app({list(map(str, each))}, standalone_mode=False)" for each in commands)
-    script = f"import sys; from cdfsl_bench.cli.app import app; {calls}; print('ray' in sys.modules)"
+    calls = "; ".join(
+        f"build_app({each[:1]})({list(map(str, each))}, standalone_mode=False)" for each in commands
+    )
+    script = f"import sys; from cdfsl_bench.cli.app import build_app; {calls}; print('ray' in sys.modules)"
     output = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     assert "nearest_label" in output and output.endswith("False\n")
 

@@ -9,6 +9,7 @@ from sklearn.model_selection import cross_val_predict
 from sklearn.neighbors import NearestCentroid
 
 from cdfsl_bench.classifier.linear import fit_head, logits_of
+from cdfsl_bench.classifier.reports import measure
 from cdfsl_bench.classifier.validation import Candidate, Validation
 from cdfsl_bench.fewshot.heads import HEADS
 from cdfsl_bench.records.method import INDUCTIVE_HEADS
@@ -18,6 +19,10 @@ from tests.fewshot.synthetic import make_features, make_pool
 def validation_of(counts, groups=None):
     pool = make_pool(counts, groups)
     return Validation(pool.labels, pool.groups, len(counts))
+
+
+def search(validation, candidates):
+    return validation.search(candidates, 0, validation.held_out(candidates[0]))
 
 
 def features_of(validation, **shape):
@@ -68,8 +73,8 @@ def test_groups_across_classes_still_give_every_image_one_fold(counts, groups, s
     assert sorted(np.concatenate([test for _, test in validation.folds])) == list(range(sum(counts)))
     for train, test in validation.folds:
         assert not set(validation.groups[train]) & set(validation.groups[test])
-    verdict = validation.search(
-        [Candidate(head, features_of(validation)) for head in ("cosine", "prototype")]
+    verdict = search(
+        validation, [Candidate(head, features_of(validation)) for head in ("cosine", "prototype")]
     )
     assert 0 < validation.calibrate(verdict.logits)[0] < np.inf
 
@@ -80,7 +85,7 @@ def test_calibrated_probabilities_match_how_often_new_images_are_right(head):
     features, known = make_features(labels, signal=0.3).numpy(), np.arange(5000) % 1000 < 40
     factor, _ = validation.calibrate(validation.held_out(Candidate(head, features[known])))
     shares = softmax(
-        factor * logits_of(fit_head(head, features[known], labels[known], 5), features[~known]), axis=1
+        factor * logits_of(validation.fit(Candidate(head, features[known])), features[~known]), axis=1
     )
     assert shares.max(axis=1).mean() == pytest.approx(
         np.mean(shares.argmax(axis=1) == labels[~known]), abs=0.07
@@ -99,14 +104,16 @@ def test_the_interval_is_wilsons_over_groups(right, copies):
     validation = validation_of([10 * copies] * 2, np.arange(20 * copies) // copies)
     guesses = np.where(validation.groups < right, validation.labels, 1 - validation.labels)
     expected = np.multiply(stats.binomtest(right, 20).proportion_ci(method="wilson"), 100)
-    assert validation.interval(np.eye(2)[guesses]) == pytest.approx(expected, abs=0.01)
+    assert measure("ab", validation.labels, guesses, validation.groups)["interval"] == pytest.approx(
+        expected, abs=0.01
+    )
 
 
 def test_a_search_among_equals_keeps_the_plain_method():
     validation, random = validation_of([8] * 4), np.random.default_rng(0)
     centres = 0.3 * random.normal(size=(4, 32))[validation.labels]
     verdicts = [
-        validation.search([Candidate("prototype", centres + random.normal(size=(32, 32))) for _ in range(8)])
+        search(validation, [Candidate("prototype", centres + random.normal(size=(32, 32))) for _ in range(8)])
         for _ in range(80)
     ]
     assert sum(verdict.best > 0 for verdict in verdicts) > 60
@@ -117,10 +124,45 @@ def test_a_search_among_equals_keeps_the_plain_method():
 def test_a_search_finds_a_real_gain():
     validation = validation_of([10] * 4)
     signals = [0.15, 0.15, 1, 0.15]
-    verdict = validation.search(
+    verdict = search(
+        validation,
         [
             Candidate("cosine", features_of(validation, signal=each, seed=seed))
             for seed, each in enumerate(signals)
-        ]
+        ],
     )
     assert (verdict.best, verdict.real) == (2, True) and verdict.gain > 30
+
+
+def test_choosing_among_guesses_reports_chance_and_not_the_luckiest():
+    validation, random = validation_of([10, 10]), np.random.default_rng(0)
+    reported, luckiest = [], []
+    for _ in range(25):
+        guesses = list(random.normal(size=(6, 20, 2)))
+        best, logits = validation.choose(guesses)
+        reported.append(np.mean(logits.argmax(axis=1) == validation.labels))
+        luckiest.append(np.mean(guesses[best].argmax(axis=1) == validation.labels))
+    assert np.mean(reported) < 0.56 < np.mean(luckiest)
+
+
+def test_scaled_channels_let_a_faint_signal_through_loud_noise():
+    labels, random = np.arange(400) % 2, np.random.default_rng(0)
+    features = random.normal(size=(400, 8)) * 3
+    features[:, 0], features[:, 1] = labels + random.normal(size=400) / 10, 7
+    plain, scaled = (
+        np.mean(
+            logits_of(fit_head("prototype", features[:20], labels[:20], 2, scale), features).argmax(1)
+            == labels
+        )
+        for scale in (False, True)
+    )
+    assert plain < 0.6 and scaled > 0.8
+
+
+def test_an_interval_from_folds_reaches_up_as_far_as_a_third_of_the_images_would():
+    labels = np.zeros(60, int)
+    interval = measure("ab", labels, (np.arange(60) >= 45).astype(int), np.arange(60), from_folds=True)[
+        "interval"
+    ]
+    whole, third = (stats.binomtest(3 * size // 4, size).proportion_ci(method="wilson") for size in (60, 20))
+    assert interval == pytest.approx((100 * whole.low, 100 * third.high), abs=0.01)

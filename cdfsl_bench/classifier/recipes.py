@@ -1,0 +1,82 @@
+"""The ways to classify that `fit` chooses among, and how a choice is written."""
+
+import shlex
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+
+from cdfsl_bench.records.method import INDUCTIVE_HEADS, Adjustment, Method
+from cdfsl_bench.records.text import flow
+
+# Factors on the method's own temperatures: for every block but the last, and for the last.
+TAU_PRESETS = ((1, 1), (1, 0.5), (1, 0), (1.2, 1), (1.2, 0))
+
+
+class Recipe(NamedTuple):
+    """With `scale_channels`, the head sees each channel divided by its spread over the labelled images."""
+
+    method: Method
+    scale_channels: bool = False
+
+    def describe(self) -> str:
+        """The head and all that differs from the untouched backbone, in a sweep file's words."""
+        options = {"head": self.method.head} | self.method.options()
+        return ", ".join(f"{name}: {value}" for name, value in options.items())
+
+    def flags(self, given: Method) -> str:
+        """What makes a command that named `given` fit exactly this."""
+        method = self.method
+        words = ["--features", flow(method.value("features")), "--head", str(method.head)]
+        words += ["--scale-channels"] * self.scale_channels
+        if method.adjustment != given.adjustment:
+            taus = [_spelled(method.adjustment.at(block)[0]) for block in range(method.backbone.depth)]
+            usual = Counter(taus).most_common(1)[0][0]
+            settings = [f"all={usual}"] * (usual != "1" or bool(given.adjustment.tau))
+            # A block that the command already names would win over `all`.
+            settings += [
+                f"{block}={tau}"
+                for block, tau in enumerate(taus)
+                if tau != usual or block in given.adjustment.tau
+            ]
+            words += [word for setting in settings for word in ("--tau", setting)]
+        return shlex.join(words)
+
+
+def default_recipes(method: Method) -> list[Recipe]:
+    """The strong one far from the pretraining images, and then the strong one near them."""
+    far = method.replace(features="multi-block" if method.backbone.depth else "last", head="lda")
+    return [Recipe(far, scale_channels=True), Recipe(method.replace(head="cosine"))]
+
+
+def with_other_heads(recipe: Recipe) -> list[Recipe]:
+    heads = dict.fromkeys([str(recipe.method.head), *INDUCTIVE_HEADS])
+    return [recipe._replace(method=recipe.method.replace(head=head)) for head in heads]
+
+
+def with_other_temperatures(recipes: list[Recipe]) -> list[Recipe]:
+    """The recipes as they are come first."""
+    method = recipes[0].method
+    if method.backbone.kind != "vit" or method.metric:
+        return recipes
+    return [
+        recipe._replace(method=recipe.method.replace(adjustment=adjustment))
+        for adjustment in _presets(method)
+        for recipe in recipes
+    ]
+
+
+def _presets(method: Method) -> list[Adjustment]:
+    given, depth, presets = method.adjustment, method.backbone.depth, {}
+    for lower, last in TAU_PRESETS:
+        factors = [*[lower] * (depth - 1), last]
+        scaled = (np.multiply(given.at(block)[0], factor) for block, factor in enumerate(factors))
+        preset = given.replace(
+            tau={block: np.minimum(tau, 100).round(6).tolist() for block, tau in enumerate(scaled)}
+        )
+        presets[preset.key] = preset
+    return [given, *list(presets.values())[1:]]
+
+
+def _spelled(tau: float | tuple[float, ...]) -> str:
+    return ",".join(flow(float(each), digits=12) for each in np.atleast_1d(tau))

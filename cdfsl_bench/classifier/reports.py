@@ -1,0 +1,92 @@
+"""How well a classifier does: on held-out folds of its own images, or on a new set."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from cdfsl_bench.records.base import Record
+
+# A fold learns from fewer images than the saved classifier, which is therefore better than it more often than
+# Wilson's interval allows. So the upper end counts only this share of the images.
+UPPER_END_SHARE = 1 / 3
+
+
+class AccuracyReport(Record):
+    """Figures in percent. `confusion[true][predicted]` counts images."""
+
+    classes: tuple[str, ...]
+    images: int
+    groups: int
+    accuracy: float
+    interval: tuple[float, float]
+    balanced_accuracy: float
+    confusion: tuple[tuple[int, ...], ...]
+    notes: tuple[str, ...] = ()
+
+
+class SearchReport(Record):
+    """`gain` is in points over the plain method. `best` describes the best candidate, and `flags` name it."""
+
+    candidates: int
+    best: str
+    gain: float
+    p_value: float
+    kept: bool
+    flags: str = ""
+
+
+class FitReport(AccuracyReport):
+    """Cross-validated. `flags` name the saved recipe, and `compared` those that `fit` chose among by itself."""
+
+    folds: int
+    search: SearchReport | None = None
+    flags: str = ""
+    compared: tuple[str, ...] = ()
+
+
+class ScoreReport(AccuracyReport):
+    """Counts of images: `unfamiliar` among those that were scored, and the other two among those left out."""
+
+    unfamiliar: int
+    fitted_on: int
+    other_classes: int
+
+
+def measure(
+    classes: Sequence[str],
+    labels: np.ndarray,
+    guesses: np.ndarray,
+    groups: np.ndarray,
+    *,
+    from_folds: bool = False,
+) -> dict[str, Any]:
+    """The fields of an `AccuracyReport`. A class without images has no part in the balanced accuracy."""
+    confusion = np.zeros((len(classes),) * 2, int)
+    np.add.at(confusion, (labels, guesses), 1)
+    present, counts = np.unique(labels, return_counts=True)
+    share, size = float(np.mean(guesses == labels)), effective_size(groups)
+    low, _ = wilson_interval(share, size)
+    _, high = wilson_interval(share, UPPER_END_SHARE * size if from_folds else size)
+    return {
+        "classes": classes,
+        "images": len(labels),
+        "groups": len(np.unique(groups)),
+        "accuracy": 100 * confusion.trace() / len(labels),
+        "interval": (low, high),
+        "balanced_accuracy": 100 * np.mean(confusion.diagonal()[present] / counts),
+        "confusion": confusion.tolist(),
+    }
+
+
+def wilson_interval(share: float, size: float) -> tuple[float, float]:
+    """At 95%, in percent."""
+    z = 1.96
+    middle = (share * size + z**2 / 2) / (size + z**2)
+    width = z * np.sqrt(share * (1 - share) * size + z**2 / 4) / (size + z**2)
+    return float(100 * max(middle - width, 0)), float(100 * min(middle + width, 1))
+
+
+def effective_size(groups: np.ndarray) -> float:
+    """The number of images, if those of a group are always right or wrong together (Kish, 1965)."""
+    return float(len(groups) ** 2 / np.square(np.bincount(groups)).sum())

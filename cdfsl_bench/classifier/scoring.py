@@ -1,0 +1,82 @@
+"""A fitted classifier's accuracy on a labelled set, without the images that it was fitted on."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from cdfsl_bench.cache import Cache
+from cdfsl_bench.classifier.labelling import Labelled, Labeller, Progress
+from cdfsl_bench.classifier.reports import ScoreReport, measure
+from cdfsl_bench.data import ImageSet, load_pixels
+from cdfsl_bench.records.base import key_of
+from cdfsl_bench.records.errors import InputError
+
+# Features this close, as a share of the examples' spread, are one image's. It leaves room for bf16's rounding.
+SAME_IMAGE = 0.1
+_NAMED = 5
+
+
+def score_classifier(labeller: Labeller, images: ImageSet, cache: Cache, progress: Progress) -> ScoreReport:
+    """Classes are matched by name."""
+    header, notes = labeller.fitted.header, list[str]()
+    classes = header.report.classes
+    numbers = {name: number for number, name in enumerate(classes)}
+    labels = np.array([numbers.get(name, -1) for name in images.classes])[images.labels]
+    known = labels >= 0
+    if not known.any():
+        raise InputError(
+            f"{images.own_name} has the classes {_some(images.classes)}, and the classifier {_some(classes)}. "
+            "Name the classes as they were named for `fit`."
+        )
+    seen = np.isin(images.digests, header.example_digests)
+    guesses, unfamiliar = np.zeros(len(images), int), np.zeros(len(images), bool)
+    wanted = np.flatnonzero(known & ~np.isin(images.groups, images.groups[seen]))
+    # 16-bit images are scaled as the labelled ones were.
+    scaled = replace(images, bit_depth=header.bit_depth, decoding=key_of(images.decoding, header.bit_depth))
+    pixels = load_pixels(scaled.subset(wanted), header.preprocessing, cache) if len(wanted) else np.empty(0)
+    first = 0
+    for chunk in labeller.chunks(pixels, len(wanted), progress):
+        members = wanted[first : first + len(chunk.shares)]
+        guesses[members], unfamiliar[members] = chunk.shares.argmax(axis=1), chunk.unfamiliar
+        if not header.example_digests:
+            seen[members] = _are_examples(chunk, labeller.fitted.examples)
+        first += len(members)
+
+    left_out = known & np.isin(images.groups, images.groups[seen])
+    scored = known & ~left_out
+    if not scored.any():
+        raise InputError(
+            f"the classifier was fitted on every image of its classes in {images.own_name}, so none is left to "
+            "score. Give other images, or quote the cross-validated accuracy that `fit` printed."
+        )
+    if left_out.any():
+        notes.append(f"left out {(known & seen).sum():,} image(s) that the classifier was fitted on")
+        if related := (left_out & ~seen).sum():
+            notes[-1] += f", and {related:,} more of the same photo, patient or lesion"
+    if not header.example_digests:
+        notes.append(
+            "this file is of format 1, so the images that it was fitted on are known by their features"
+        )
+    if others := [name for name in images.classes if name not in numbers]:
+        notes.append(
+            f"left out {(~known).sum():,} image(s) of classes that it does not have: {_some(others)}"
+        )
+    if absent := [classes[number] for number in np.setdiff1d(range(len(classes)), labels[scored])]:
+        notes.append(f"no image tests {_some(absent)}")
+    return ScoreReport(
+        **measure(classes, labels[scored], guesses[scored], images.groups[scored]),
+        unfamiliar=unfamiliar[scored].sum().item(),
+        fitted_on=left_out.sum().item(),
+        other_classes=(~known).sum().item(),
+        notes=(*notes, *images.notes),
+    )
+
+
+def _are_examples(chunk: Labelled, examples: np.ndarray) -> np.ndarray:
+    distances = np.linalg.norm(chunk.features - examples[chunk.nearest], axis=1)
+    return distances <= SAME_IMAGE * np.linalg.norm(examples.std(axis=0))
+
+
+def _some(names: tuple[str, ...] | list[str]) -> str:
+    more = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
+    return ", ".join(f'"{name}"' for name in names[:_NAMED]) + more

@@ -1,0 +1,49 @@
+"""`score`: a saved classifier's accuracy on a new labelled set."""
+
+import json
+
+from cdfsl_bench.cli.accuracy import accuracy_facts, print_report
+from cdfsl_bench.cli.options import (
+    DEFAULT_WORKDIR,
+    DataArgument,
+    DeviceOption,
+    JsonOption,
+    RerootOption,
+    SkipDamagedOption,
+    SplitOption,
+    WorkdirOption,
+)
+from cdfsl_bench.cli.predict import ClassifierArgument
+
+
+def score(
+    file: ClassifierArgument,
+    data: DataArgument,
+    split: SplitOption = None,
+    reroot: RerootOption = None,
+    skip_damaged: SkipDamagedOption = False,
+    as_json: JsonOption = False,
+    device: DeviceOption = "auto",
+    workdir: WorkdirOption = DEFAULT_WORKDIR,
+) -> None:
+    """Score a fitted classifier on labelled images that it was not fitted on."""
+    from cdfsl_bench.api.classifier import Classifier
+    from cdfsl_bench.encoder.hardware import prepare_process
+    from cdfsl_bench.progress import progress_bars
+
+    prepare_process()
+    classifier = Classifier.load(file, device=device)
+    with progress_bars() as bars:
+        progress = bars.counter("images")
+        report = classifier.score(
+            data, split=split, reroot=reroot, skip_damaged=skip_damaged, workdir=workdir, progress=progress
+        )
+    if as_json:
+        print(json.dumps({"file": str(file)} | report.model_dump(), indent=2))
+        return
+    unfamiliar = (
+        f"{report.unfamiliar:,} ({report.unfamiliar / report.images:.1%}), which are scored like the rest"
+    )
+    print_report(
+        report, [*accuracy_facts(report, "on images that it was not fitted on"), ("unfamiliar", unfamiliar)]
+    )
