@@ -124,7 +124,7 @@ def run_evaluation(
         images = open_data(wanted, folder, bars.counter("checking images"))
         scored = report_pool(images, pool, sampling.seed)
         check_pool(scored, sampling, part=POOL_NAMES[pool])
-        choice = choose_method(keywords, folder, db)
+        choice = choose_method(keywords, folder, db, runs=False)
         protocol = make_protocol(
             scored, with_groups(sampling, scored, groups), choice.method.backbone.image_size
         )
@@ -164,12 +164,14 @@ def _score(
     choice: Choice, pool: ImageSet, protocol: Protocol, workdir: Workdir, bars: Bars, afresh: bool
 ) -> Result:
     method, device = choice.method, choice.device
+    if choice.origin:
+        choice.origin.check_weights(workdir)
     if method.finetune:
-        count, tuner, correct = count_episodes(method, protocol), Tuner(method, workdir, device), []
+        count, tuner, guesses = count_episodes(method, protocol), Tuner(method, workdir, device), []
         for first in range(0, count, CHUNK_EPISODES):
             bars.show("fine-tuning", first, count)
-            correct.append(tuner.run(pool, protocol, first, min(first + CHUNK_EPISODES, count)))
-        return finetuned_result(method, pool, protocol, np.concatenate(correct), describe_environment(device))
+            guesses.append(tuner.run(pool, protocol, first, min(first + CHUNK_EPISODES, count)))
+        return finetuned_result(method, pool, protocol, np.concatenate(guesses), describe_environment(device))
     images = len(pool) + (method.metric.images if method.metric and afresh else 0)
     evaluator = Evaluator(workdir, device, advance=advancing(bars.counter("images"), images), afresh=afresh)
     return evaluator.evaluate(method, pool, protocol, () if afresh else parts_on_the_way(method, len(pool)))

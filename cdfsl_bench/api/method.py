@@ -28,11 +28,16 @@ class Choice:
     @property
     def row(self) -> str | None:
         """The name of the stored row, if no option changed its method."""
-        return self.origin.name if self.origin and self.method == self.origin.method else None
+        return self.origin.name if self.origin and self.method.key == self.origin.method.key else None
 
 
-def choose_method(keywords: Mapping[str, Any], workdir: Workdir, db: str | None = None) -> Choice:
-    """`keywords` are options, `from_sweep`, `training_seed` and `device`. None counts as left out."""
+def choose_method(
+    keywords: Mapping[str, Any], workdir: Workdir, db: str | None = None, *, runs: bool = True
+) -> Choice:
+    """`keywords` are options, `from_sweep`, `training_seed` and `device`. None counts as left out.
+
+    Without `runs`, the method may only be looked up, so a stored row's weights need not be here.
+    """
     given: dict[str, Any] = {
         name: str(value) if isinstance(value, Path) else value
         for name, value in keywords.items()
@@ -50,6 +55,8 @@ def choose_method(keywords: Mapping[str, Any], workdir: Workdir, db: str | None 
     with Database(workdir.root, db).read() as session:
         origin = find_row(session, reference, seed)
     method = builder.build(options, origin.method)
+    if runs or method.weights_key != origin.method.weights_key:
+        origin.check_weights(workdir)
     if method.training and method.weights_key != origin.method.weights_key:
         # Size and precision are part of a training job's key, so its weights go on as a plain checkpoint.
         options["checkpoint"] = str(trained_file(origin.method, workdir))

@@ -42,6 +42,15 @@ class StoredRow:
     # The targets that its own sweep reported it on.
     reported: frozenset[str] = frozenset()
 
+    def check_weights(self, workdir: Workdir) -> None:
+        if self.method.training and not workdir.find_trained(self.method.weights_key):
+            sweep = self.reference.partition(":")[0]
+            raise InputError(
+                f'the weights that the row "{self.name}" of {sweep} was trained to are not in {workdir.root}. '
+                "Use the sweep's --workdir, or have them sent: "
+                f"`cdfsl-bench export SWEEP FILE --checkpoints` there, then `cdfsl-bench import FILE` here."
+            )
+
     def seen(self, images: ImageSet, workdir: Workdir) -> tuple[np.ndarray, list[str]]:
         """Which images of a whole set were open to the search, and the sets that have since changed or gone.
 

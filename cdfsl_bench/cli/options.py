@@ -1,5 +1,7 @@
 """Options that several commands share."""
 
+import os
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -33,3 +35,10 @@ SkipDamagedOption = Annotated[
     bool, typer.Option("--skip-damaged", help="Leave out unreadable images, and record that with results.")
 ]
 DeviceOption = Annotated[str, typer.Option(metavar="auto|cpu|cuda|mps", help="auto is CUDA where present.")]
+
+
+def next_command(words: list[str], workdir: Path, db: str | None) -> str:
+    """A command to suggest, on the same store. A database's URL may hold a password, so it is not repeated."""
+    store = ["--workdir", str(workdir)] * (workdir != workdir_path(None))
+    store += ["--db", "URL"] * (bool(db) and db != os.environ.get("CDFSL_DB"))
+    return shlex.join(["cdfsl-bench", *words, *store])

@@ -13,10 +13,11 @@ if TYPE_CHECKING:
 
 
 def results(
-    sweep: Annotated[
-        str | None,
+    sweeps: Annotated[
+        list[str] | None,
         typer.Argument(
-            metavar="[SWEEP]", help="name, name@run or `evaluate`. [default: the sweep that last changed]"
+            metavar="[SWEEP]...",
+            help="name, name@run or `evaluate`; several make one table. [default: the sweep that last changed]",
         ),
     ] = None,
     everything: Annotated[
@@ -32,8 +33,19 @@ def results(
         ),
     ] = None,
     format: Annotated[
-        str, typer.Option(metavar="NAME", help="table, json, csv, markdown or latex.")
-    ] = "table",
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="table, json, csv, markdown or latex. [default: table; latex with --layout paper]",
+        ),
+    ] = None,
+    layout: Annotated[
+        str, typer.Option(metavar="full|paper", help="paper gives a method one line, in LaTeX or Markdown.")
+    ] = "full",
+    interval: Annotated[
+        str | None,
+        typer.Option(metavar="data|episodes", help="The one that --layout paper prints. [default: data]"),
+    ] = None,
     figures: Annotated[
         Path | None, typer.Option(metavar="DIR", file_okay=False, help="Also write figures here, as PDF.")
     ] = None,
@@ -47,38 +59,73 @@ def results(
     db: DbOption = None,
 ) -> None:
     """Print or export a stored leaderboard."""
-    from cdfsl_bench.records.base import suggest
     from cdfsl_bench.records.errors import InputError
-    from cdfsl_bench.report import ALL, FORMATS, load_named
+    from cdfsl_bench.report import ALL, load_named, load_several
+    from cdfsl_bench.report.exports import render_compact
     from cdfsl_bench.report.winner import winner_files
     from cdfsl_bench.store.database import Database
     from cdfsl_bench.store.sweeps import find_sweep
 
-    if format not in ("table", *FORMATS):
-        raise InputError(f'--format cannot be "{format}". {suggest(format, ("table", *FORMATS))}')
+    format = format or ("latex" if layout == "paper" else "table")
+    _check_choices(format, layout, interval)
+    sweep, *others = sweeps or [None]
+    if winner and others:
+        raise InputError("--winner writes one sweep's winners. Name one sweep.")
     if everything and (sweep or winner):
         raise InputError("--all covers every sweep. Leave out the sweep's name and --winner, or --all.")
     names = [name.strip() for name in (methods or "").split(",") if name.strip()]
     with Database(workdir, db).read() as session:
-        board = load_named(session, ALL if everything else sweep, methods=names, against=against)
+        if sweeps and others:
+            board = load_several(session, sweeps, methods=names, against=against)
+        else:
+            board = load_named(session, ALL if everything else sweep, methods=names, against=against)
         files = {}
         if winner:
             written = winner_files(session, find_sweep(session, sweep))
             files = {winner / name: text.encode() for name, text in written.items()}
+    compact = render_compact(board, format, interval or "data") if layout == "paper" else None
     if figures:
+        from cdfsl_bench.report.curves import curve_files
         from cdfsl_bench.report.figures import figure_files
+        from cdfsl_bench.report.latex import to_page
 
         drawn = figure_files(board)
         if not drawn:
             raise InputError(
                 f"{board.title} has nothing to draw. --figures needs a row that can be compared with {board.baseline}."
             )
+        if compact and format == "latex":
+            drawn["page.tex"] = to_page(compact, curve_files(board)).encode()
         files |= {figures / name: content for name, content in drawn.items()}
     for path, content in files.items():
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content)
         print(f"Wrote {path}", file=sys.stderr)
-    show(board, format)
+    if compact:
+        sys.stdout.buffer.write(compact.encode())
+    else:
+        show(board, format)
+
+
+def _check_choices(format: str, layout: str, interval: str | None) -> None:
+    from cdfsl_bench.records.base import suggest
+    from cdfsl_bench.records.errors import InputError
+    from cdfsl_bench.report.compact import INTERVALS
+    from cdfsl_bench.report.exports import COMPACT_FORMATS, FORMATS
+
+    for flag, value, choices in (
+        ("format", format, ("table", *FORMATS)),
+        ("layout", layout, ("full", "paper")),
+        ("interval", interval or "data", tuple(INTERVALS)),
+    ):
+        if value not in choices:
+            raise InputError(f'--{flag} cannot be "{value}". {suggest(value, choices)}')
+    if layout == "paper" and format not in COMPACT_FORMATS:
+        raise InputError(
+            f"--layout paper has no {format} format. Use --format {' or '.join(COMPACT_FORMATS)}."
+        )
+    if interval and layout != "paper":
+        raise InputError("--interval picks the one that a paper's table prints. Add --layout paper.")
 
 
 def show(board: "Leaderboard", format: str) -> None:

@@ -3,18 +3,23 @@
 import json
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from cdfsl_bench.cli.options import DEFAULT_WORKDIR, DbOption, JsonOption, WorkdirOption
+from cdfsl_bench.cli.options import DEFAULT_WORKDIR, DbOption, JsonOption, WorkdirOption, next_command
 from cdfsl_bench.records.errors import InputError
+
+if TYPE_CHECKING:
+    from cdfsl_bench.report import Leaderboard
 
 
 def sweep(
     file: Annotated[
         str,
-        typer.Argument(metavar="FILE", help="A sweep file, or a shipped one: tau, frozen, paper, rollout."),
+        typer.Argument(
+            metavar="FILE", help="A sweep file, or a shipped one: tau, frozen, paper, ablation, rollout."
+        ),
     ],
     target: Annotated[
         list[str] | None,
@@ -60,9 +65,26 @@ def sweep(
     except KeyboardInterrupt:
         print("Stopped. Finished work is kept: run the same command again to resume.", file=sys.stderr)
         raise typer.Exit(130) from None
-    show(board, "json" if as_json else "table")
+    if as_json:
+        show(board, "json")
+    else:
+        _show_ending(board, workdir, db)
     if failure:
         raise failure
+
+
+def _show_ending(board: "Leaderboard", workdir: Path, db: str | None) -> None:
+    from cdfsl_bench.cli.console import out
+    from cdfsl_bench.report.terminal import print_finished
+
+    steps: dict[str, list[str]] = {"Next, every note and each step of the verdict:": []}
+    if board.cells:
+        steps["Or a table and figures for a paper:"] = ["--layout", "paper", "--figures", "figures"]
+    commands = {
+        purpose: next_command(["results", board.title, *flags], workdir, db)
+        for purpose, flags in steps.items()
+    }
+    print_finished(board, out, commands)
 
 
 def init(

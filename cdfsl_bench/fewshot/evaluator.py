@@ -99,7 +99,7 @@ class Evaluator:
 
     def metric(self, method: Method) -> Whitening:
         """Fitted once and kept with the checkpoints, since its images may be gone when it is next used."""
-        metric, name = method.metric, f"{method.replace(head='prototype').key}.safetensors"
+        metric, name = method.metric, f"{method.metric_key}.safetensors"
         assert metric is not None
         if not self.afresh and (path := self.workdir.checkpoints.find("metrics", name)):
             return Whitening(**safetensors.torch.load_file(path))
@@ -122,10 +122,12 @@ class Evaluator:
     ) -> Result:
         """For a method without fine-tuning."""
         features = self.features(method, pool, protocol.preprocessing, also=also)
-        scores, per_class = score(features, pool, protocol, find_head(method.head))
+        scores, tally = score(features, pool, protocol, find_head(method.head))
         reason = "half of the smallest class leaves no image to query" if scores.halves is None else None
         digest, environment = episodes_digest(pool, protocol), describe_environment(self.device)
-        return Result(method, protocol, scores, digest, per_class, environment, reason)
+        return Result(
+            method, protocol, scores, digest, tally.per_class(), environment, reason, tally.confusion()
+        )
 
 
 def parts_on_the_way(method: Method, images: int) -> list[Part]:

@@ -55,7 +55,7 @@ class Tuner:
         self._initial = [tensor.detach().clone() for tensor in self._changing]
 
     def run(self, pool: ImageSet, protocol: Protocol, first: int, last: int) -> np.ndarray:
-        """Whether each query of episodes `first` to `last - 1` was right: (last - first, ways * queries) bool."""
+        """The way given to each query of episodes `first` to `last - 1`: (last - first, ways * queries)."""
         assert 0 <= first < last <= protocol.episodes
         episodes = draw_episodes(pool.labels, protocol.replace(episodes=max(last, 2)), groups=pool.groups)
         pixels, device = load_pixels(pool, protocol.preprocessing, self.workdir.cache), self.encoder.device
@@ -68,7 +68,7 @@ class Tuner:
             seed = seed_of("finetune", protocol.seed, number)
             with seeded(seed_of("hook", seed), device), self.encoder.blame():
                 guesses.append(self.logits(support, query, seed, flips=pool.flips).argmax(dim=-1))
-        return torch.stack(guesses).cpu().numpy() == episodes.answers[first:last]
+        return torch.stack(guesses).cpu().numpy()
 
     def logits(self, support: Tensor, query: Tensor, seed: int, *, flips: bool) -> Tensor:
         """support: (ways, shots, size, size, 3); query: (queries, size, size, 3); returns: (queries, ways)"""

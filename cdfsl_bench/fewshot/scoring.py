@@ -39,6 +39,10 @@ class Judge:
 
     def __call__(self, episodes: Episodes) -> np.ndarray:
         """Whether each query was labelled correctly: (episodes, ways * queries) bool."""
+        return self.guesses(episodes) == episodes.answers
+
+    def guesses(self, episodes: Episodes) -> np.ndarray:
+        """The way that each query is given: (episodes, ways * queries)."""
         (_, ways, shots), queries, (images, dim) = (
             episodes.support.shape,
             episodes.query.shape[1],
@@ -53,16 +57,14 @@ class Judge:
         else:
             logits_of, cells = self._by_features, (queries + ways * shots) * dim
         step = max(1, CHUNK_CELLS[self.features.device.type] // cells)
-        support, query, answers = (
-            torch.from_numpy(each).to(self.features.device) for each in vars(episodes).values()
+        support, query = (
+            torch.from_numpy(each).to(self.features.device) for each in (episodes.support, episodes.query)
         )
-        correct = torch.empty_like(answers, dtype=torch.bool)
+        guesses = torch.empty_like(query, dtype=torch.int16)
         for first in range(0, len(episodes), step):
             part = slice(first, first + step)
-            correct[part] = (
-                logits_of(support[part], query[part]).detach().max(dim=-1).indices == answers[part]
-            )
-        return correct.cpu().numpy()
+            guesses[part] = logits_of(support[part], query[part]).detach().max(dim=-1).indices
+        return guesses.cpu().numpy()
 
     @cached_property
     def _gram(self) -> Tensor:
@@ -99,17 +101,15 @@ def judge(features: Tensor, episodes: Episodes, head: Head) -> np.ndarray:
     return Judge(features, head, episodes.query.size)(episodes)
 
 
-def score(
-    features: Tensor, pool: ImageSet, sampling: Sampling, head: Head
-) -> tuple[Scores, dict[str, float]]:
-    """Each episode's accuracy on the pool and on its halves, and each class's. All methods meet the same episodes."""
+def score(features: Tensor, pool: ImageSet, sampling: Sampling, head: Head) -> tuple[Scores, Tally]:
+    """Each episode's accuracy on the pool and on its halves, and its errors. All methods meet the same episodes."""
     queries = (sampling.episodes + HALVES * EPISODES_PER_HALF) * sampling.ways * sampling.queries
     is_right, tally = Judge(features, head, queries), Tally(pool)
     for episodes in stream_episodes(pool.labels, sampling, groups=pool.groups):
-        tally.add(episodes, is_right(episodes))
+        tally.add(episodes, is_right.guesses(episodes))
     on_halves = [percent(is_right(episodes)) for episodes in stream_half_pools(pool, sampling)]
     halves = np.concatenate(on_halves).reshape(HALVES, -1) if on_halves else None
-    return Scores(tally.episodes(), halves), tally.per_class()
+    return Scores(tally.episodes(), halves), tally
 
 
 def stream_half_pools(pool: ImageSet, sampling: Sampling) -> Iterator[Episodes]:

@@ -1,4 +1,6 @@
-"""From which queries were right to the figures of a result."""
+"""From the guesses for some queries to the figures of a result."""
+
+from collections import Counter
 
 import numpy as np
 
@@ -18,25 +20,35 @@ def percent(correct: np.ndarray) -> np.ndarray:
 
 
 class Tally:
-    """Takes episodes in chunks, and keeps one number for each episode and two for each class."""
+    """Takes episodes in chunks, and keeps one number for each episode and one for each pair of classes that met."""
 
     def __init__(self, pool: ImageSet) -> None:
         self._pool = pool
         self._percents: list[np.ndarray] = []
-        self._asked, self._right = np.zeros((2, len(pool.classes)), np.int64)
+        # By true class * classes + guessed class. A full matrix of 20,000 classes would take 3 GB.
+        self._pairs: Counter[int] = Counter()
 
-    def add(self, episodes: Episodes, correct: np.ndarray) -> None:
-        labels = self._pool.labels[episodes.query]
-        self._asked += np.bincount(labels.ravel(), minlength=len(self._asked))
-        self._right += np.bincount(labels[correct], minlength=len(self._asked))
-        self._percents.append(percent(correct))
+    def add(self, episodes: Episodes, guesses: np.ndarray) -> None:
+        """guesses: (episodes, ways * queries), the way that each query was given"""
+        classes = self._pool.labels[episodes.support[..., 0]].astype(np.int64)
+        true, guessed = (np.take_along_axis(classes, ways, axis=1) for ways in (episodes.answers, guesses))
+        pairs, counts = np.unique(true * len(self._pool.classes) + guessed, return_counts=True)
+        self._pairs.update(dict(zip(pairs.tolist(), counts.tolist(), strict=True)))
+        self._percents.append(percent(guesses == episodes.answers))
 
     def episodes(self) -> np.ndarray:
         return np.concatenate(self._percents)
 
+    def confusion(self) -> dict[str, dict[str, int]]:
+        names = self._pool.classes
+        matrix: dict[str, dict[str, int]] = {}
+        for pair, count in sorted(self._pairs.items()):
+            true, guessed = divmod(pair, len(names))
+            matrix.setdefault(names[true], {})[names[guessed]] = count
+        return matrix
+
     def per_class(self) -> dict[str, float]:
-        counts = zip(self._pool.classes, self._right, self._asked, strict=True)
-        return {name: float(100 * right / asked) for name, right, asked in counts if asked}
+        return {name: 100 * row.get(name, 0) / sum(row.values()) for name, row in self.confusion().items()}
 
 
 def count_episodes(method: Method, protocol: Protocol) -> int:
@@ -45,11 +57,11 @@ def count_episodes(method: Method, protocol: Protocol) -> int:
 
 
 def finetuned_result(
-    method: Method, pool: ImageSet, protocol: Protocol, correct: np.ndarray, environment: dict[str, str]
+    method: Method, pool: ImageSet, protocol: Protocol, guesses: np.ndarray, environment: dict[str, str]
 ) -> Result:
-    """`correct` is what `finetune_episodes` gave for the protocol's first episodes."""
-    first, tally = protocol.replace(episodes=len(correct)), Tally(pool)
-    tally.add(draw_episodes(pool.labels, first, groups=pool.groups), correct)
+    """`guesses` is what `Tuner.run` gave for the protocol's first episodes."""
+    first, tally = protocol.replace(episodes=len(guesses)), Tally(pool)
+    tally.add(draw_episodes(pool.labels, first, groups=pool.groups), guesses)
     reason = "fine-tuning on 9,600 more half-pool episodes is not affordable"
     scores, digest = Scores(tally.episodes()), episodes_digest(pool, first)
-    return Result(method, protocol, scores, digest, tally.per_class(), environment, reason)
+    return Result(method, protocol, scores, digest, tally.per_class(), environment, reason, tally.confusion())

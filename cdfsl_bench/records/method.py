@@ -327,6 +327,11 @@ class Method(Record):
         ]
         return key_of(self.backbone.key, *parts) if parts else self.backbone.key
 
+    @property
+    def metric_key(self) -> str:
+        """Stands for its fitted metric, which every head shares."""
+        return self.replace(head="prototype").key
+
     def pass_key(self, pool_key: str, preprocessing: Preprocessing) -> str:
         """Equal for methods that one pass over these pixels can serve."""
         return key_of(self.weights_key, pool_key, preprocessing, self.adjustment, self.precision)

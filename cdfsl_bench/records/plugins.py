@@ -3,6 +3,8 @@
 import hashlib
 import importlib.util
 import inspect
+import json
+import shlex
 import sys
 import traceback
 from collections.abc import Callable, Iterator
@@ -38,6 +40,7 @@ class Plugin(Record):
 
     name: str
     digest: str
+    # Empty in an imported row, whose plug-ins are never loaded.
     folder: str
     transductive: bool = False
     keywords: dict[str, JsonValue] = Field(default_factory=dict)
@@ -57,6 +60,12 @@ def resolve_plugin(written: str | dict[str, Any], folder: Path) -> Plugin:
 
 def load_plugin(plugin: Plugin) -> Callable[..., Any]:
     """A new instance of a class, or the function, with the keywords given to it."""
+    if not plugin.folder:
+        written = json.dumps(plugin.written()) if plugin.keywords else plugin.name
+        raise InputError(
+            f'"{plugin.name}" is code that an imported row names, so it is not loaded. If you have that module '
+            f"and trust it, name it yourself after --hook or --head: {shlex.quote(written)}"
+        )
     found, digest = _import(plugin.name, plugin.folder, plugin.keywords)
     if digest != plugin.digest:
         raise InputError(

@@ -2,7 +2,7 @@
 
 from cdfsl_bench.report.board import Average, Cell, Column, Leaderboard, Row
 from cdfsl_bench.report.exports import FORMATS, render
-from cdfsl_bench.report.load import ALL, load_leaderboard, load_named
+from cdfsl_bench.report.load import ALL, load_leaderboard, load_named, load_several
 from cdfsl_bench.report.notes import notes
 from cdfsl_bench.report.published import Published, published_rows
 from cdfsl_bench.report.terminal import print_table
@@ -19,6 +19,7 @@ __all__ = [
     "Row",
     "load_leaderboard",
     "load_named",
+    "load_several",
     "notes",
     "print_table",
     "published_rows",

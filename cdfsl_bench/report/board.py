@@ -98,6 +98,8 @@ class Cell:
     entry_ids: tuple[int, ...]
     seed_accuracies: tuple[float, ...]
     no_halves_reason: str | None
+    # The file that it came in, if it was scored elsewhere.
+    imported: str | None
     # The row that `delta` is against; None where these episodes have no such row.
     baseline: Row | None = None
     # Whether that is another row. The baseline's own `delta` is zero.
@@ -159,6 +161,7 @@ class Cell:
             "uses_target_labels": self.row.access != "none",
             "labels": self.entry.labels,
             "tuned_on": self.entry.tuned_on,
+            "imported": self.imported,
             "varied": self.entry.varied,
             "training_seeds": list(self.runs.by_seed),
             "seed_accuracies": list(self.seed_accuracies),

@@ -10,7 +10,8 @@ from typing import Any
 from cdfsl_bench.records.base import suggest
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.report.board import Leaderboard
-from cdfsl_bench.report.latex import to_latex
+from cdfsl_bench.report.compact import CompactTable, compact_table
+from cdfsl_bench.report.latex import compact_to_latex, to_latex
 from cdfsl_bench.report.layout import panels, stored_rows
 from cdfsl_bench.report.notes import notes
 from cdfsl_bench.report.paper import LEGEND, Value, caption, stanzas
@@ -22,6 +23,13 @@ def render(board: Leaderboard, format: str) -> str:
     if format not in _WRITERS:
         raise InputError(f'"{format}" is no export format. {suggest(format, FORMATS)}')
     return _WRITERS[format](board)
+
+
+def render_compact(board: Leaderboard, format: str, interval: str) -> str:
+    """The layout that papers print. `format` is one of `COMPACT_FORMATS`, and `interval` of `INTERVALS`."""
+    if not board.cells:
+        raise InputError(f"{board.title} has no accuracies for a paper's table. Leave out --layout.")
+    return _COMPACT_WRITERS[format](compact_table(board, interval))
 
 
 def records(board: Leaderboard) -> list[dict[str, Any]]:
@@ -80,8 +88,17 @@ def _to_markdown(board: Leaderboard) -> str:
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
-def _markdown_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    lines = [list(map(_escape, headings)), [":--"] + ["--:"] * (len(headings) - 1), *rows]
+def _compact_to_markdown(table: CompactTable) -> str:
+    headings = [*table.stub, *(f"{name} {each}" for name, shots in table.groups for each in shots)]
+    rows = []
+    for title, lines in table.sections.items():
+        rows += [[f"*{title}*"] + [""] * (len(headings) - 1)] * bool(title)
+        rows += [[*map(_escape, stub), *map(_markdown_value, values)] for stub, values in lines]
+    return f"{_markdown_table(headings, rows, len(table.stub))}\n\n{_escape(table.caption)}\n"
+
+
+def _markdown_table(headings: Sequence[str], rows: Iterable[Sequence[str]], texts: int = 1) -> str:
+    lines = [list(map(_escape, headings)), [":--"] * texts + ["--:"] * (len(headings) - texts), *rows]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
@@ -102,3 +119,5 @@ _WRITERS: dict[str, Callable[[Leaderboard], str]] = {
     "latex": to_latex,
 }
 FORMATS = tuple(_WRITERS)
+_COMPACT_WRITERS = {"markdown": _compact_to_markdown, "latex": compact_to_latex}
+COMPACT_FORMATS = tuple(_COMPACT_WRITERS)

@@ -12,6 +12,8 @@ from matplotlib.lines import Line2D
 
 from cdfsl_bench.analysis.pictures import STYLE
 from cdfsl_bench.report.board import Cell, Column, Leaderboard, Row
+from cdfsl_bench.report.curve_figures import curve_figure
+from cdfsl_bench.report.curves import curve_files
 from cdfsl_bench.report.labels import tau_grid
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
@@ -26,11 +28,17 @@ def figure_files(board: Leaderboard) -> dict[str, bytes]:
     files = {}
     with rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
-        for name, draw in (("differences", forest_plot), ("source-target", trade_off), ("tau", tau_by_block)):
-            if figure := draw(board):
+        figures = {
+            "differences.pdf": forest_plot(board),
+            "source-target.pdf": trade_off(board),
+            "tau.pdf": tau_by_block(board),
+            **{name: curve_figure(curve) for name, curve in curve_files(board).items()},
+        }
+        for name, figure in figures.items():
+            if figure:
                 content = io.BytesIO()
                 figure.savefig(content, format="pdf", metadata={"CreationDate": None})
-                files[f"{name}.pdf"] = content.getvalue()
+                files[name] = content.getvalue()
     return files
 
 

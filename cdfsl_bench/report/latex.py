@@ -1,14 +1,15 @@
-"""booktabs tables to `\\input` into a paper. They are plain ASCII, so any engine and font encoding will do."""
+"""booktabs tables to `\\input` into a paper. Any engine and font encoding will do."""
 
 import re
-import textwrap
-import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from cdfsl_bench.report.board import Leaderboard
+from cdfsl_bench.report.compact import CompactTable
+from cdfsl_bench.report.curves import Curve
 from cdfsl_bench.report.layout import Panel, panels, stored_rows
 from cdfsl_bench.report.notes import notes
 from cdfsl_bench.report.paper import LEGEND, Value, caption, stanzas
+from cdfsl_bench.report.tex import count_lines, escape, folded, with_scripts
 from cdfsl_bench.report.verdict import verdict_paragraphs
 
 HEADER = r"% Needs \usepackage{booktabs}. With \usepackage{graphicx}, a wide table shrinks to fit the line."
@@ -18,47 +19,10 @@ LINES_PER_TABLE = 46
 # In characters. A longer name is folded.
 LONGEST_LABEL = 20
 LONGEST_HEADING = 13
-
-_SYMBOLS = {
-    **{char: f"\\{char}" for char in "&%$#_{}"},
-    # After a row's end, these would be read as its options.
-    **{char: f"{{{char}}}" for char in "[]*"},
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    '"': "''",
-    "`": "{`}",
-    "±": r"$\pm$",
-    "×": r"$\times$",
-    "−": "$-$",
-    "†": r"$^\dagger$",
-    "‡": r"$^\ddagger$",
-    "–": "--",
-    "—": "---",
-    "‘": "{`}",
-    "’": "'",
-    "“": "{``}",
-    "”": "''",
-    **{
-        char: f"\\{name}{{}}"
-        for char, name in zip("ßæÆøØłŁ", ["ss", "ae", "AE", "o", "O", "l", "L"], strict=True)
-    },
-    **{
-        char: f"$\\{unicodedata.name(char).split()[-1].lower().replace('lamda', 'lambda')}$"
-        for char in "αβγδεζηθικλμνξπρστυφχψω"
-    },
-    "Δ": r"$\Delta$",
-}
-_ACCENTS = dict(
-    zip(
-        "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327",
-        "`'^~=u.\"rHvc",
-        strict=True,
-    )
-)
+# In the paper's layout, which gives a method one line and a data set several columns.
+COMPACT_COLUMNS = 12
+LONGEST_COMPACT_LABEL = 32
+_FIT_TO_LINE = r"\ifdefined\resizebox\ifdim\wd0>\linewidth\sbox0{\resizebox{\linewidth}{!}{\usebox0}}\fi\fi"
 
 
 def to_latex(board: Leaderboard) -> str:
@@ -79,43 +43,97 @@ def to_latex(board: Leaderboard) -> str:
     if sentences := notes(board) + verdict_paragraphs(board):
         lines = [rf"\noindent {escape(sentence)}\par" for sentence in sentences]
         blocks.append("\n".join([r"{\footnotesize\raggedright", *lines, "}"]))
-    return "\n\n".join(blocks) + "\n"
+    return with_scripts("\n\n".join(blocks) + "\n")
 
 
-def escape(text: str) -> str:
-    """Users' text as text. A character that pdfLaTeX has no glyph for is written as its code point."""
-    text = unicodedata.normalize("NFC", " ".join(text.split()))
-    # Two hyphens would join into a dash.
-    return "{}".join("".join(map(_character, part)) for part in re.split("(?<=-)(?=-)", text))
+def compact_to_latex(table: CompactTable) -> str:
+    blocks, first = [HEADER], 0
+    most = max(1, COMPACT_COLUMNS // max(len(shots) for _, shots in table.groups))
+    for start in range(0, len(table.groups), most):
+        groups = table.groups[start : start + most]
+        part = slice(first, first + sum(len(shots) for _, shots in groups))
+        first = part.stop
+        columns = "l" * len(table.stub) + "c" * (part.stop - part.start)
+        head = _compact_head(table.stub, groups)
+        blocks += [_float(table.caption, columns, head, body) for body in _compact_bodies(table, part)]
+    return with_scripts("\n\n".join(blocks) + "\n")
 
 
-def _character(char: str) -> str:
-    if char in _SYMBOLS:
-        return _SYMBOLS[char]
-    if char.isascii() and char.isprintable():
-        return char
-    parts = unicodedata.normalize("NFD", char)
-    letter, accent = parts[0], parts[1:]
-    if letter.isascii() and letter.isalpha() and accent in _ACCENTS:
-        return f"\\{_ACCENTS[accent]}{{{letter}}}"
-    return f"{{[}}U+{ord(char):04X}{{]}}"
+def to_page(table: str, figures: Mapping[str, Curve]) -> str:
+    """A whole document: a table, and each curve's file with its caption."""
+    lines = [
+        r"\documentclass{article}",
+        r"\usepackage[margin=15mm]{geometry}",
+        r"\usepackage{booktabs,graphicx}",
+        r"\pagestyle{empty}",
+        r"\renewcommand{\topfraction}{1}\renewcommand{\textfraction}{0}\setcounter{totalnumber}{9}",
+        r"\begin{document}",
+        table,
+    ]
+    for file, curve in figures.items():
+        lines += [
+            r"\begin{figure}[!htbp]",
+            rf"\sbox0{{\includegraphics{{{file}}}}}",
+            _FIT_TO_LINE,
+            r"\makebox[\linewidth]{\usebox0}\setlength{\abovecaptionskip}{0pt}",
+            rf"\caption{{{escape(f'{curve.title}. {curve.legend}')}}}",
+            r"\end{figure}",
+        ]
+    return with_scripts("\n".join([*lines, r"\end{document}", ""]))
+
+
+def _compact_head(stub: list[str], groups: Sequence[tuple[str, list[str]]]) -> list[str]:
+    names, rules, last = [], [], len(stub)
+    for name, shots in groups:
+        label = folded(name, LONGEST_HEADING * len(shots), "b")
+        names.append(rf"\multicolumn{{{len(shots)}}}{{c}}{{{label}}}")
+        rules.append(rf"\cmidrule(lr){{{last + 1}-{last + len(shots)}}}")
+        last += len(shots)
+    under = [each for _, shots in groups for each in shots]
+    return [_row([""] * len(stub) + names), "".join(rules), _row(stub + under)]
+
+
+def _compact_bodies(table: CompactTable, part: slice) -> Iterator[list[str]]:
+    body: list[str] = []
+    height = 0
+    for title, lines in table.sections.items():
+        for index, (stub, values) in enumerate(lines):
+            needed = max(count_lines(each, LONGEST_COMPACT_LABEL) for each in stub)
+            if body and height + needed > LINES_PER_TABLE:
+                yield body
+                body, height = [], 0
+            if title and not (index and body):
+                body += [r"\midrule"] * bool(body)
+                body.append(
+                    _row([rf"\multicolumn{{{len(stub) + len(values[part])}}}{{l}}{{\textit{{{title}}}}}"])
+                )
+                height += 1
+            labels = [folded(each, LONGEST_COMPACT_LABEL, "t") for each in stub]
+            body.append(_row([*labels, *map(_value, values[part])]))
+            height += needed
+    yield body
 
 
 def _table(title: str, headings: Sequence[str], body: Sequence[str]) -> str:
+    head = _row([folded(heading, LONGEST_HEADING, "b") for heading in headings])
+    return _float(title, "l" * len(headings), [head], body)
+
+
+def _float(title: str, columns: str, head: Sequence[str], body: Sequence[str]) -> str:
     return "\n".join(
         [
             r"\begin{table}[!htbp]",
             r"\centering\footnotesize\setlength{\tabcolsep}{3pt}",
             rf"\caption{{{escape(title)}}}",
             r"\smallskip",
-            rf"\sbox0{{\begin{{tabular}}{{{'l' * len(headings)}}}",
+            rf"\sbox0{{\begin{{tabular}}{{{columns}}}",
             r"\toprule",
-            _row([_folded(heading, LONGEST_HEADING, "b") for heading in headings]),
+            *head,
             r"\midrule",
             *body,
             r"\bottomrule",
             r"\end{tabular}}",
-            r"\ifdefined\resizebox\ifdim\wd0>\linewidth\sbox0{\resizebox{\linewidth}{!}{\usebox0}}\fi\fi",
+            _FIT_TO_LINE,
             r"\makebox[\linewidth]{\usebox0}",
             r"\end{table}",
         ]
@@ -128,7 +146,7 @@ def _bodies(panel: Panel, part: slice) -> Iterator[list[str]]:
     for title, section in stanzas(panel).items():
         filled = (stanza for stanza in section if any(each.number for each in stanza[0][1][part]))
         for index, ((label, values), *below) in enumerate(filled):
-            needed = len(textwrap.wrap(label, LONGEST_LABEL)) + len(below)
+            needed = count_lines(label, LONGEST_LABEL) + len(below)
             if body and height + needed > LINES_PER_TABLE:
                 yield body
                 body, height = [], 0
@@ -136,17 +154,10 @@ def _bodies(panel: Panel, part: slice) -> Iterator[list[str]]:
                 body += [r"\midrule"] * bool(body)
                 body.append(_row([rf"\textit{{{title}}}"] + [""] * len(values[part])))
                 height += 1
-            body.append(_row([_folded(label, LONGEST_LABEL, "t"), *map(_value, values[part])]))
+            body.append(_row([folded(label, LONGEST_LABEL, "t"), *map(_value, values[part])]))
             body += [_row([rf"\quad {escape(name)}", *map(_value, each[part])]) for name, each in below]
             height += needed
     yield body
-
-
-def _folded(text: str, width: int, align: str) -> str:
-    if len(text) <= width:
-        return escape(text)
-    lines = r"\\ ".join(map(escape, textwrap.wrap(text, width)))
-    return rf"\begin{{tabular}}[{align}]{{@{{}}l@{{}}}}{lines}\end{{tabular}}"
 
 
 def _value(value: Value) -> str:

@@ -36,7 +36,7 @@ class Line:
     row: Row
     # One for each heading.
     values: list[Cell | Average | None]
-    # Its backbone where rows differ in theirs, and on the store's board where it comes from.
+    # Its backbone where rows differ in theirs, on the store's board where it comes from, and `imported`.
     facts: list[str]
 
     @property
@@ -98,6 +98,7 @@ def _panel(board: Leaderboard, ways: int, shots: int, columns: Sequence[Column])
         headings.insert(targets, Heading("average", "Average", [f"{targets} targets"], None))
 
     sections: dict[str, list[Line]] = defaultdict(list)
+    some_local = not all(cell.imported for cell in board.cells)
     whole_store = board.scope == "store"
     backbones = whole_store or len({short_backbone(cell.method) for cell in board.cells}) > 1
     for row in board.rows:
@@ -106,6 +107,8 @@ def _panel(board: Leaderboard, ways: int, shots: int, columns: Sequence[Column])
             origins = ", ".join(dict.fromkeys(origin for cell in cells for origin in cell.origins))
             unsaid = whole_store and not row.label.endswith(f"({origins})")
             about = [short_backbone(cells[0].method)] * backbones + [origins] * unsaid
+            # A table that is all imported says so once, in its notes.
+            about += ["imported"] * (some_local and any(cell.imported for cell in cells))
             sections[row.league].append(Line(row, found, about))
     published: dict[tuple[str, str], list[float | None]] = defaultdict(lambda: [None] * len(headings))
     for index, heading in enumerate(headings):

@@ -15,7 +15,7 @@ from cdfsl_bench.report import queries
 from cdfsl_bench.report.board import Cell, Column, Leaderboard
 from cdfsl_bench.report.labels import column_labels
 from cdfsl_bench.report.ranking import average_targets, compare, rank
-from cdfsl_bench.report.slots import Slot, distinct_slots, named_slots
+from cdfsl_bench.report.slots import Slot, distinct_slots, joined_slots, named_slots
 from cdfsl_bench.report.testbeds import Testbed, list_testbeds
 from cdfsl_bench.report.verdict import RUNGS, rung_of
 from cdfsl_bench.stats.intervals import Estimate, estimate
@@ -40,6 +40,22 @@ def load_named(
     return load_leaderboard(session, find_sweep(session, reference), methods=methods, against=against)
 
 
+def load_several(
+    session: Session,
+    references: Sequence[str],
+    *,
+    methods: Sequence[str] | None = None,
+    against: str | None = None,
+) -> Leaderboard:
+    """One table from several sweeps. What they share is one row."""
+    sweeps = list(dict.fromkeys(find_sweep(session, each) for each in references))
+    if len(sweeps) == 1:
+        return load_leaderboard(session, sweeps[0], methods=methods, against=against)
+    slots = joined_slots(each for sweep in sweeps for each in queries.of_sweep(session, sweep.id))
+    _check_names(slots, methods, against, "this leaderboard")
+    return _load_runs(session, sweeps, slots, _shown(slots, methods, None), against)
+
+
 def load_leaderboard(
     session: Session,
     sweep: SweepRow,
@@ -49,10 +65,15 @@ def load_leaderboard(
     entry_ids: Sequence[int] | None = None,
 ) -> Leaderboard:
     """`methods` and `entry_ids` limit what is shown; the baseline is looked up among all of the sweep's rows."""
-    mixed = sweep.name == EVALUATE
     slots = named_slots(queries.of_sweep(session, sweep.id))
     _check_names(slots, methods, against, f'the sweep "{sweep.name}"')
-    shown = _shown(slots, methods, entry_ids)
+    return _load_runs(session, [sweep], slots, _shown(slots, methods, entry_ids), against)
+
+
+def _load_runs(
+    session: Session, sweeps: Sequence[SweepRow], slots: list[Slot], shown: list[Slot], against: str | None
+) -> Leaderboard:
+    mixed = [sweep.name for sweep in sweeps] == [EVALUATE]
     base = _base(slots)
     rungs = {slot: rung_of(slot.entry, slot.first.method, base or slot.first.method) for slot in slots}
     default = "source-baseline" if "source-baseline" in rungs.values() and not mixed else "pretrained"
@@ -79,11 +100,11 @@ def load_leaderboard(
     board = _assemble(session, slots, places, baselines, ladders, against or default)
     return replace(
         board,
-        title=sweep.name if mixed else f"{sweep.name}@{sweep.run}",
+        title=EVALUATE if mixed else ", ".join(f"{sweep.name}@{sweep.run}" for sweep in sweeps),
         scope="evaluate" if mixed else "sweep",
-        status=sweep.status,
+        status=next((sweep.status for sweep in sweeps if sweep.status != "finished"), "finished"),
         averages=[] if mixed else average_targets(board.cells),
-        faithfulness=queries.faithfulness(session, sweep.id),
+        faithfulness=[each for sweep in sweeps for each in queries.faithfulness(session, sweep.id)],
     )
 
 
@@ -179,6 +200,7 @@ def _nearest(slot: Slot, candidates: list[Slot]) -> Slot | None:
             ours.backbone.digest != theirs.backbone.digest,
             ours.backbone.image_size != theirs.backbone.image_size,
             ours.precision != theirs.precision,
+            set(other.origins).isdisjoint(slot.origins),
             other.entry.dataset != slot.entry.dataset,
         )
 
@@ -279,4 +301,5 @@ def _cell(slot: Slot, column: Column, runs: Replicates, details: Mapping[str, An
         entry_ids=tuple(each.id for each in members),
         seed_accuracies=tuple(each.accuracy for each in members),
         no_halves_reason=next((each.no_halves_reason for each in members if each.no_halves_reason), None),
+        imported=next((each.imported for each in members if each.imported), None),
     )

@@ -15,6 +15,10 @@ SELECTIONS = {
     "source-validation": "tuned on the source's validation classes, scored on all of each target",
     "not-held-out": "scored on the images that it was tuned on, so its accuracy is too high",
 }
+MARKS = {
+    "†": "used target labels, though not those of the scored images.",
+    "‡": "was tuned on the scored images, so its accuracy is too high.",
+}
 # Rows whose name says what they are: anywhere, and within their own sweep.
 DEFINED = ("pretrained", "multi-block", "learned-metric")
 DEFINED_BY_SWEEP = ("source-baseline", "target-baseline", "paper")
@@ -30,12 +34,40 @@ def explain_selection(entry: Entry) -> str:
 
 def notes(board: Leaderboard) -> list[str]:
     """Plain sentences, without the verdicts."""
-    lines = []
-    if board.status != "finished" and board.scope == "sweep":
-        lines.append(f"This run's status is {board.status}, so rows may be missing.")
+    lines = list(_status(board))
     if board.cells:
         lines += [*_reading(board), *_selection(board), *_settings(board), *_assumptions(board)]
-    return list(dict.fromkeys(lines))
+    return list(dict.fromkeys([*lines, *_imports(board)]))
+
+
+def short_notes(board: Leaderboard) -> list[str]:
+    """The few that leave room for a verdict on the same screen."""
+    reading = f"Δ is paired, against {board.baseline}. Intervals are 95%; ±data decides wins and ties."
+    marked = [cell for cell in board.cells if cell.row.mark]
+    marks = [f"{mark} {MARKS[mark]}" for mark, _ in _by((cell.row.mark, cell) for cell in marked)]
+    return [*_status(board), *[reading] * bool(board.cells), *marks]
+
+
+def footnotes(board: Leaderboard) -> list[str]:
+    """What a paper's caption cannot leave out."""
+    shown = [column for column in board.columns if column.role == "target"]
+    altered = dict.fromkeys(
+        column.dataset for column in shown if any("non-standard" in note for note in column.data_notes)
+    )
+    lines = [*_status(board), *_rules(board), *_shortened(board)]
+    lines += [f"Not the standard copy: {', '.join(altered)}."] * bool(altered)
+    return list(dict.fromkeys([*lines, *_published(board), *_imports(board)]))
+
+
+def _status(board: Leaderboard) -> Iterator[str]:
+    if board.status != "finished" and board.scope == "sweep":
+        yield f"This run's status is {board.status}, so rows may be missing."
+
+
+def _imports(board: Leaderboard) -> Iterator[str]:
+    for file, cells in _by((cell.imported, cell) for cell in board.cells):
+        rows = "every row" if len(cells) == len(board.cells) else _labels(cells)
+        yield f"Imported from {file}, not scored here: {rows}."
 
 
 def _reading(board: Leaderboard) -> Iterator[str]:
@@ -60,9 +92,7 @@ def _reading(board: Leaderboard) -> Iterator[str]:
         )
     for reason, cells in _by((cell.no_halves_reason, cell) for cell in board.cells):
         yield f"No ±data for {_where(cells, board)}: {_sentence(reason)}"
-    shortened = (cell for cell in board.cells if cell.episodes < cell.column.protocol.episodes)
-    for count, cells in _by((f"{cell.episodes:,}", cell) for cell in shortened):
-        yield f"{_where(cells, board)}: scored on the first {count} episodes."
+    yield from _shortened(board)
     for column in board.columns:
         if column.flags_to_join:
             yield (
@@ -71,12 +101,23 @@ def _reading(board: Leaderboard) -> Iterator[str]:
             )
 
 
-def _selection(board: Leaderboard) -> Iterator[str]:
+def _shortened(board: Leaderboard) -> Iterator[str]:
+    shortened = (cell for cell in board.cells if cell.episodes < cell.column.protocol.episodes)
+    for count, cells in _by((f"{cell.episodes:,}", cell) for cell in shortened):
+        yield f"{_where(cells, board)}: scored on the first {count} episodes."
+
+
+def _rules(board: Leaderboard) -> Iterator[str]:
     selected = [cell for cell in board.cells if cell.entry.selection]
     for rule, cells in _by(
         (f"{cell.entry.selection} ({explain_selection(cell.entry)})", cell) for cell in selected
     ):
         yield f"{cells[0].row.mark} Selection for {_labels(cells)}: {rule}.".lstrip()
+
+
+def _selection(board: Leaderboard) -> Iterator[str]:
+    yield from _rules(board)
+    selected = [cell for cell in board.cells if cell.entry.selection]
     counted = [cell for cell in selected if cell.entry.labels and cell.column.role == "target"]
     for names, cells in _by(
         (_labels(cells), cells[0])
@@ -115,6 +156,10 @@ def _assumptions(board: Leaderboard) -> Iterator[str]:
     for column in board.columns:
         for note in column.data_notes:
             yield f"{column.dataset}: {_sentence(note)}"
+    yield from _published(board)
+
+
+def _published(board: Leaderboard) -> Iterator[str]:
     for column in board.columns:
         for each in published_rows(board, column):
             yield f"{each.name}: published, not rerun here. Source: {each.source}."

@@ -45,6 +45,7 @@ class Stored(NamedTuple):
     ci_data: float | None
     no_halves_reason: str | None
     episodes_hash: str
+    imported: str | None
 
     @property
     def seed(self) -> int | None:
@@ -105,7 +106,7 @@ def faithfulness(session: Session, sweep_id: int) -> list[Artifact]:
 
 def _stored(session: Session, wanted: ColumnElement[bool], *order: Any) -> list[Stored]:
     fields = [cast(column, Text) if _is_json(column) else column for column in _ENTRY_COLUMNS]
-    summary = [ResultRow.__table__.c[name] for name in Stored._fields[-5:]]
+    summary = [ResultRow.__table__.c[name] for name in Stored._fields[-6:]]
     query = select(
         *(EntryRow.id, SweepRow.name, SweepRow.run, EntryRow.current, ResultRow.key),
         *(

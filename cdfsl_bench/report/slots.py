@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from cdfsl_bench.records.method import Method
@@ -53,6 +53,36 @@ def distinct_slots(stored: Iterable[Stored]) -> list[Slot]:
     for each in stored:
         groups[each.episodes_key, each.recipe].append(each)
     return _slots(list(map(_home_first, groups.values())), qualified=True)
+
+
+def joined_slots(stored: Iterable[Stored]) -> list[Slot]:
+    """Several sweeps' slots. Namesakes are one row where they are one method, or one rule's winners."""
+    rows: dict[tuple[str, ...], dict[tuple[str, str], list[Stored]]] = defaultdict(lambda: defaultdict(list))
+    for each in stored:
+        rows[each.origin, *_identity(each)][each.entry.dataset, each.episodes_key].append(each)
+    joined: dict[tuple[str, ...], dict[tuple[str, str], list[Stored]]] = {}
+    for row, cells in rows.items():
+        home = next((each for each in joined if each[1:] == row[1:] and _one_row(joined[each], cells)), row)
+        for place, group in cells.items():
+            joined.setdefault(home, {}).setdefault(place, []).extend(group)
+    groups = [(home[0], group) for home, cells in joined.items() for group in cells.values()]
+    # The first of a group names its row, so it stands under the sweep that the row first came from.
+    slots = _slots([[group[0]._replace(origin=home), *group] for home, group in groups], qualified=True)
+    return [
+        replace(slot, origins=tuple(dict.fromkeys(each.origin for each in group)))
+        for slot, (_, group) in zip(slots, groups, strict=True)
+    ]
+
+
+def _one_row(ours: Mapping[Any, list[Stored]], theirs: Mapping[Any, list[Stored]]) -> bool:
+    def nature(cells: Mapping[Any, list[Stored]]) -> tuple[object, ...]:
+        first = next(iter(cells.values()))[0]
+        if first.entry.selection:
+            return first.entry.selection, first.method.backbone.key, _kind(first.method)
+        return (first.recipe,)
+
+    shared = ours.keys() & theirs.keys()
+    return nature(ours) == nature(theirs) and all(ours[at][0].recipe == theirs[at][0].recipe for at in shared)
 
 
 def _home_first(group: list[Stored]) -> list[Stored]:

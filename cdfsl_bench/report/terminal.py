@@ -2,7 +2,7 @@
 
 import re
 import textwrap
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from rich import box
 from rich.cells import cell_len
@@ -13,8 +13,8 @@ from rich.text import Text
 from cdfsl_bench.report.board import Average, Cell, Column, Leaderboard
 from cdfsl_bench.report.labels import pool_fact
 from cdfsl_bench.report.layout import Line, Panel, column_facts, panels, stored_rows
-from cdfsl_bench.report.notes import notes
-from cdfsl_bench.report.verdict import verdicts
+from cdfsl_bench.report.notes import notes, short_notes
+from cdfsl_bench.report.verdict import headlines, verdicts
 from cdfsl_bench.stats.intervals import Estimate
 
 # Text folds down to this width. Past that the table overflows the terminal, since a number is never cut.
@@ -23,6 +23,28 @@ WIDEST_PROSE = 110
 
 
 def print_table(board: Leaderboard, console: Console) -> None:
+    _print_figures(board, console)
+    _print_notes(console, notes(board), verdicts(board))
+
+
+def print_finished(board: Leaderboard, console: Console, commands: Mapping[str, str]) -> None:
+    """As a sweep ends: notes, verdict and `commands`, each under its purpose, share the last screen."""
+    _print_figures(board, console)
+    ending = [line for purpose, command in commands.items() for line in (purpose, f"  {command}")]
+    sentences, ladders = short_notes(board), verdicts(board)
+    lines = [*sentences, *ending, *(step for steps in ladders.values() for step in steps)]
+    height = sum(len(_wrap(console, line)) for line in lines) + 2 * len(ladders) + 3
+    searched = any(cell.rung == "tuned" for cell in board.cells)
+    if not searched or height > console.height:
+        ladders = {board.title: headlines(board)} if headlines(board) else {}
+    _print_notes(console, sentences, ladders)
+    console.print()
+    for line in ending:
+        # Never folded, so that a command can be copied.
+        console.print(Text(_printable(line)), soft_wrap=True)
+
+
+def _print_figures(board: Leaderboard, console: Console) -> None:
     _say(console, board.title, "bold")
     if not board.cells and not board.faithfulness:
         _say(console, "No results yet.")
@@ -36,11 +58,14 @@ def print_table(board: Leaderboard, console: Console) -> None:
             console, artifact.name, table["columns"], [(row, "") for row in stored_rows(table)], texts
         )
         _say(console, artifact.content.get("caption", ""))
-    if sentences := notes(board):
+
+
+def _print_notes(console: Console, sentences: list[str], ladders: Mapping[str, list[str]]) -> None:
+    if sentences:
         console.print()
     for sentence in sentences:
         _say(console, sentence)
-    for title, steps in verdicts(board).items():
+    for title, steps in ladders.items():
         console.print()
         _say(console, f"Verdict on {title}", "bold")
         for step in steps:
@@ -138,14 +163,17 @@ def _widest(texts: Iterable[str]) -> int:
 
 
 def _say(console: Console, text: str, style: str = "") -> None:
-    lines = textwrap.wrap(
+    for line in _wrap(console, text):
+        console.print(Text(line, style), soft_wrap=True)
+
+
+def _wrap(console: Console, text: str) -> list[str]:
+    return textwrap.wrap(
         _printable(text),
         min(console.width, WIDEST_PROSE),
         subsequent_indent="  ",
         break_on_hyphens=False,
     )
-    for line in lines:
-        console.print(Text(line, style), soft_wrap=True)
 
 
 def _printable(text: str) -> str:

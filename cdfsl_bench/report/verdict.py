@@ -43,6 +43,22 @@ def verdict_paragraphs(board: Leaderboard) -> list[str]:
     return [f"{place}. {' '.join(sentences)}" for place, sentences in verdicts(board).items()]
 
 
+def headlines(board: Leaderboard) -> list[str]:
+    """One sentence for each target and protocol: the search's hardest test, or else the best row's gain."""
+    lines = []
+    for column in board.columns:
+        cells = [cell for cell in board.cells if cell.column is column and column.role == "target"]
+        place = f"{column.label} {column.protocol.shots}-shot"
+        if tuned := next((cell for cell in cells if cell.rung == "tuned" and cell.comparisons), None):
+            rival, gap = min(tuned.comparisons.items(), key=lambda each: (each[1].sign, each[1].mean))
+            lines.append(f"{place}: {tuned.row.label} {_outcome(rival, gap)}.")
+        elif compared := [cell for cell in cells if cell.compared]:
+            best = min(compared, key=lambda cell: (cell.row.precedence, -cell.accuracy.mean))
+            assert best.baseline and best.delta
+            lines.append(f"{place}: at best, {best.row.label} {_outcome(best.baseline.label, best.delta)}.")
+    return lines
+
+
 def _step(cell: Cell) -> str:
     question = RUNGS[cell.rung or ""][0]
     if cell.row.access == "leaked":

@@ -11,6 +11,7 @@ from cdfsl_bench.records.data import Data
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.method import OPTIONS, Method
 from cdfsl_bench.records.plugins import Plugin
+from cdfsl_bench.records.text import walk
 from cdfsl_bench.report.labels import file_stems
 from cdfsl_bench.report.notes import SELECTIONS
 from cdfsl_bench.store.tables import EntryRow, SweepRow
@@ -46,6 +47,11 @@ def _sweep_file(name: str, sweep: SweepRow, entry: EntryRow) -> str:
         "methods": {"winner": _overrides(method, spec.get("method") or {}) | {"note": note}},
         "resources": spec.get("resources"),
     }
+    if sweep.imported and any(map(_names_code, walk(values))):
+        raise InputError(
+            f'"{sweep.name}" was imported and names a plug-in, which running its winner\'s file would load. '
+            "Ask for the sweep file and its modules."
+        )
     yaml, text = YAML(typ="safe", pure=True), io.StringIO()
     yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
     for plugin in (method.head, method.hook, method.training and method.training.loss):
@@ -55,6 +61,12 @@ def _sweep_file(name: str, sweep: SweepRow, entry: EntryRow) -> str:
             )
     yaml.dump({key: value for key, value in values.items() if value}, text)
     return text.getvalue()
+
+
+def _names_code(value: Any) -> bool:
+    if not isinstance(value, dict):
+        return False
+    return bool(value.get("hook") or value.get("training_loss")) or ":" in str(value.get("head"))
 
 
 def _overrides(method: Method, fixed: dict[str, Any]) -> dict[str, Any]:

@@ -162,6 +162,12 @@ def list_winners(session: Session, sweep_id: int) -> dict[tuple[TrialRow, str], 
     return dict(winners)
 
 
+def varied_entries(session: Session, sweep_id: int) -> Sequence[int]:
+    """The ids of the current entries that a `vary` made."""
+    query = select(EntryRow.id).filter_by(sweep_id=sweep_id, current=True)
+    return session.scalars(query.where(cast(EntryRow.varied, Text) != "null")).all()
+
+
 def outline_entries(session: Session, sweep_id: int) -> Sequence[Any]:
     """The id, name, data set, ways and shots of each current entry: what a leaderboard can be filtered by."""
     shape = (ProtocolRow.definition[name].as_integer().label(name) for name in ("ways", "shots"))

@@ -17,14 +17,18 @@ def stored_keys(session: Session, keys: Iterable[str]) -> set[str]:
     return set(session.scalars(select(ResultRow.key).where(ResultRow.key.in_(list(keys)))))
 
 
-def save_result(session: Session, result: Result) -> None:
+def save_result(session: Session, result: Result, imported: str | None = None) -> None:
+    """`imported` names the file that the result came in."""
     if stored_keys(session, [result.key]):
         return
     method, protocol, summary = result.method, result.protocol, estimate(result.scores)
+    # Paths are no part of a key, so a colleague's must not replace those that work here.
+    known = session.get(MethodRow, method.key) if imported else None
     session.add(
         ResultRow(
             key=result.key,
-            method=session.merge(MethodRow(key=method.key, definition=method.model_dump(mode="json"))),
+            method=known
+            or session.merge(MethodRow(key=method.key, definition=method.model_dump(mode="json"))),
             protocol=session.merge(
                 ProtocolRow(key=protocol.key, pool=protocol.pool, definition=protocol.model_dump(mode="json"))
             ),
@@ -35,6 +39,8 @@ def save_result(session: Session, result: Result) -> None:
             episodes=len(result.scores.episodes),
             episodes_hash=result.episodes_hash,
             per_class=result.per_class,
+            confusion=result.confusion,
+            imported=imported,
             environment=result.environment,
             scores=pack_scores(result.scores),
         )

@@ -53,6 +53,8 @@ class SweepRow(Base):
     precision: Mapped[str | None] = mapped_column(Name)
     # The progress of the latest start, in order: {"source training": [done, total], ...}.
     phases: Mapped[dict[str, Any] | None]
+    # The name of the file that it came in, if it ran elsewhere.
+    imported: Mapped[str | None]
     ray_dashboard: Mapped[str | None]
     error: Mapped[str | None]
     created: Mapped[datetime] = mapped_column(default=now)
@@ -112,7 +114,10 @@ class ResultRow(Base):
     episodes: Mapped[int]
     episodes_hash: Mapped[str] = mapped_column(Key)
     per_class: Mapped[dict[str, Any]] = mapped_column(deferred=True)
+    confusion: Mapped[dict[str, Any] | None] = mapped_column(deferred=True)
     environment: Mapped[dict[str, Any]] = mapped_column(deferred=True)
+    # The name of the file that it came in, if it was scored elsewhere.
+    imported: Mapped[str | None]
     # `Scores` as a compressed .npz.
     scores: Mapped[bytes] = mapped_column(deferred=True)
     created: Mapped[datetime] = mapped_column(default=now)

@@ -66,24 +66,24 @@ def _add_finetuning(wanted: Evaluation, books: Books, jobs: Jobs) -> None:
         jobs.workdir.checkpoints,
     )
     count = count_episodes(method, protocol)
-    names = {first: f"{wanted.key}-{first}.npz" for first in range(0, count, CHUNK_EPISODES)}
+    names = {first: f"{wanted.key}-guesses-{first}.npz" for first in range(0, count, CHUNK_EPISODES)}
     chunks: dict[int, tuple[np.ndarray, dict[str, str]]] = {}
     for first, name in names.items():
         if path := checkpoints.find(CHUNKS, name):
             with np.load(path) as kept:
-                chunks[first] = kept["correct"], json.loads(str(kept["environment"]))
+                chunks[first] = kept["guesses"], json.loads(str(kept["environment"]))
 
     def join() -> None:
         if len(chunks) < len(names):
             return
-        correct = np.concatenate([chunks[first][0] for first in names])
-        books.save_results([finetuned_result(method, pool, protocol, correct, chunks[0][1])])
+        guesses = np.concatenate([chunks[first][0] for first in names])
+        books.save_results([finetuned_result(method, pool, protocol, guesses, chunks[0][1])])
         for name in names.values():
             checkpoints.drop(CHUNKS, name)
 
     def keep(first: int, reply: "Reply") -> None:
         chunks[first], content = reply.value, io.BytesIO()
-        np.savez(content, correct=reply.value[0], environment=json.dumps(reply.value[1]))
+        np.savez(content, guesses=reply.value[0], environment=json.dumps(reply.value[1]))
         checkpoints.put_bytes(CHUNKS, names[first], content.getvalue())
         join()
 

@@ -15,6 +15,7 @@ from cdfsl_bench.report.labels import tau_grid
 from cdfsl_bench.report.layout import stored_rows
 from cdfsl_bench.report.notes import explain_selection
 from cdfsl_bench.store import browse
+from cdfsl_bench.web.curves import frame_of
 
 FILES = resources.files("cdfsl_bench.dashboards")
 # The largest whole number that every database takes.
@@ -87,6 +88,7 @@ _templates.filters |= {
     "explain_selection": explain_selection,
     "stored_rows": stored_rows,
     "tau_grid": tau_grid,
+    "frame_of": frame_of,
     "quoted": shlex.quote,
     "flatten": flatten,
     "without_database": _without_database,

@@ -18,6 +18,7 @@ from cdfsl_bench.report.slots import Slot, named_slots
 from cdfsl_bench.stats.intervals import Estimate, difference, estimate
 from cdfsl_bench.store.tables import EntryRow, ProtocolRow
 from cdfsl_bench.web.charts import Axis, axis_over
+from cdfsl_bench.web.confusion import lay_out_confusion
 from cdfsl_bench.web.pages import MAX_ID, Id, Store, found, render_page
 
 router = APIRouter()
@@ -78,6 +79,7 @@ def result_page(
         protocol=own.stored.protocol,
         command=reproduce_command(own.stored),
         per_class=dict(sorted(entry.result.per_class.items(), key=lambda item: item[1])),
+        confusion=entry.result.confusion and lay_out_confusion(entry.result.confusion),
         others=others,
         comparison=other and _compare(session, own, other),
         back=back,

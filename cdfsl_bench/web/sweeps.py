@@ -17,6 +17,7 @@ from cdfsl_bench.store import browse
 from cdfsl_bench.store.sweeps import find_sweep
 from cdfsl_bench.store.tables import ArtifactRow, EntryRow, SweepRow, TrialRow
 from cdfsl_bench.web.artifacts import group_runs
+from cdfsl_bench.web.curves import load_curves
 from cdfsl_bench.web.importance import in_effect
 from cdfsl_bench.web.pages import PageNumber, Store, found, render_page
 from cdfsl_bench.web.study import StudySummary, load_study, tau_of_params
@@ -96,6 +97,7 @@ def sweep_page(
         states=browse.count_trials(session, [sweep.id])[sweep.id],
         results=browse.count_results(session, [sweep.id])[sweep.id],
         winners=sorted(winners, key=lambda winner: winner.entry.role == "source"),
+        curves=load_curves(session, sweep),
         studies=studies,
         study_name=name,
         study=summary,

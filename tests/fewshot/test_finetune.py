@@ -23,7 +23,9 @@ ADJUSTED = Adjustment(tau={0: 0.3, 1: 0}, mask_cls_from=2)
 
 
 def finetune_episodes(method, pool, protocol, first, last, workdir, device):
-    return Tuner(method, workdir, device).run(pool, protocol, first, last)
+    """Whether each query was right."""
+    guesses = Tuner(method, workdir, device).run(pool, protocol, first, last)
+    return guesses == draw_episodes(pool.labels, protocol).answers[first:last]
 
 
 @pytest.fixture

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 import torch
 from scipy.spatial.distance import cdist
+from sklearn.metrics import confusion_matrix
+from sklearn.neighbors import NearestCentroid
 
 from cdfsl_bench.fewshot import scoring
 from cdfsl_bench.fewshot.episodes import Episodes, draw_episodes
@@ -51,11 +53,22 @@ def test_bad_logits_never_become_a_score(spoil, message):
 
 
 def test_per_class_accuracy_counts_each_query_for_its_true_class():
-    correct = POOL.labels[EPISODES.query] % 2 == 0
+    guesses = (EPISODES.answers + POOL.labels[EPISODES.query] % 2) % 5
     tally = Tally(POOL)
     for part in (slice(20), slice(20, None)):
-        tally.add(EPISODES[part], correct[part])
+        tally.add(EPISODES[part], guesses[part])
     assert tally.per_class() == dict(zip(POOL.classes, [100, 0] * 3, strict=True))
+
+
+def test_the_confusion_matrix_is_scikit_learns():
+    guessed = []
+    for support, query in zip(EPISODES.support, EPISODES.query, strict=True):
+        rows = support.ravel()
+        guessed += list(NearestCentroid().fit(FEATURES[rows], POOL.labels[rows]).predict(FEATURES[query]))
+    expected = confusion_matrix(POOL.labels[EPISODES.query].ravel(), guessed)
+    found = score(FEATURES, POOL, Sampling(episodes=len(EPISODES)), prototype)[1].confusion()
+    assert [[found[true].get(guess, 0) for guess in POOL.classes] for true in POOL.classes] == expected.tolist()
+    assert expected.trace() < expected.sum()
 
 
 def test_each_half_pool_is_another_half_of_whole_groups():

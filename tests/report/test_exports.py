@@ -97,7 +97,7 @@ def test_latex_compiles_and_fits_the_page(awkward, database, load, tmp_path, pac
         **standard,
     )
     text = "".join(render(board, "latex") for board in (awkward, load("rollout"), load("wide")))
-    assert text.isascii() and "72.15" in text
+    assert "72.15" in text
     bold = re.findall(r"\\textbf\{(.*?)\}", render(awkward, "latex"))
     assert sorted(bold) == sorted(f"{cell.accuracy.mean:.2f}" for cell in awkward.cells if cell.best)
     (tmp_path / "paper.tex").write_text(

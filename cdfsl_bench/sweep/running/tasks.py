@@ -92,9 +92,9 @@ class Tasks:
             self._tuner = None  # Its memory is free before the next one needs any.
             self.evaluator.activations.clear()
             self._tuner = Tuner(method, self.workdir, self.device)
-        correct = self._tuner.run(pool, protocol, first, last)
+        guesses = self._tuner.run(pool, protocol, first, last)
         self._count("episodes", last - first)
-        return correct, describe_environment(self.device)
+        return guesses, describe_environment(self.device)
 
     def overlays(self, before: Method, after: Method, pool: ImageSet) -> list[Artifact]:
         from cdfsl_bench.analysis.overlays import sweep_overlays

@@ -1,0 +1,1 @@
+"""A sweep in one file, for `export` and `import`."""
