@@ -8,7 +8,7 @@ import pytest
 
 from cdfsl_bench import Classifier, evaluate, load_results
 
-FORMATS = sorted((Path(__file__).parent / "formats").iterdir())
+FORMATS = sorted(each.parent for each in Path(__file__).parent.glob("formats/*/expected.json"))
 pytestmark = pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
 
 

@@ -2,8 +2,10 @@
 
 import json
 
+import numpy as np
 import safetensors.torch
 import torch
+from PIL import Image
 
 DEPTH, DIM, HEADS, PATCH, SIZE = 3, 32, 4, 4, 16
 
@@ -63,3 +65,15 @@ def save_random_weights(name, path):
             tensor += 0.2 * torch.rand_like(tensor)
     weights.save(path)
     return path
+
+
+def write_images(folder, seed, splits, count=24):
+    """A class for each of `splits`, of noisy copies of one look."""
+    random = np.random.default_rng(seed)
+    for index, split in enumerate(splits):
+        (place := folder / split / f"class-{index}").mkdir(parents=True)
+        look = random.uniform(100, 150, (4, 4, 3))
+        for number in range(count):
+            pixels = (look + random.normal(0, 40, look.shape)).clip(0, 255).astype(np.uint8)
+            Image.fromarray(pixels).resize((16, 16)).save(place / f"{number}.png")
+    return str(folder)

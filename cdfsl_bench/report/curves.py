@@ -75,14 +75,16 @@ class Curve:
         if self.down:
             return (
                 "Colour is the paired difference to the framed cell: blue above it, red below. "
-                "A star marks a difference beyond its 95% ±data."
+                "A star marks a difference beyond its 95% interval over episodes and images."
             )
         legend = (
-            "A bar is the 95% ±data of the paired difference to the hollow point, "
+            "A bar is the 95% interval, over episodes and images, of the paired difference to the hollow point, "
             "so one that misses the dashed line is a gain or a loss."
         )
         gaps = [point.gap for points in self.points.values() for point in points if point.gap]
-        return legend + " A point without a bar has no ±data." * any(gap.ci_data is None for gap in gaps)
+        return legend + " A point without a bar has no such interval." * any(
+            gap.ci_data is None for gap in gaps
+        )
 
 
 def curves(board: Leaderboard) -> list[Curve]:

@@ -67,7 +67,9 @@ def test_the_confusion_matrix_is_scikit_learns():
         guessed += list(NearestCentroid().fit(FEATURES[rows], POOL.labels[rows]).predict(FEATURES[query]))
     expected = confusion_matrix(POOL.labels[EPISODES.query].ravel(), guessed)
     found = score(FEATURES, POOL, Sampling(episodes=len(EPISODES)), prototype)[1].confusion()
-    assert [[found[true].get(guess, 0) for guess in POOL.classes] for true in POOL.classes] == expected.tolist()
+    assert [
+        [found[true].get(guess, 0) for guess in POOL.classes] for true in POOL.classes
+    ] == expected.tolist()
     assert expected.trace() < expected.sum()
 
 

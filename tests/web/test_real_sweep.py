@@ -6,25 +6,14 @@ import shlex
 import numpy as np
 import pytest
 from fastapi.testclient import TestClient
-from PIL import Image
 from sqlalchemy import select, update
 
 from cdfsl_bench.store.database import Database
 from cdfsl_bench.store.tables import EntryRow, ResultRow
 from cdfsl_bench.web.app import create_app
 from tests.sweep.running import sweep, write_sweep
+from tests.tiny import write_images
 from tests.web.reading import part, row_names
-
-
-def write_images(folder, seed, splits):
-    random = np.random.default_rng(seed)
-    for index, split in enumerate(splits):
-        (place := folder / split / f"class-{index}").mkdir(parents=True)
-        look = random.uniform(100, 150, (4, 4, 3))
-        for number in range(24):
-            pixels = (look + random.normal(0, 40, look.shape)).clip(0, 255).astype(np.uint8)
-            Image.fromarray(pixels).resize((16, 16)).save(place / f"{number}.png")
-    return str(folder)
 
 
 @pytest.fixture(scope="module")
@@ -104,6 +93,33 @@ def test_a_winner_file_gives_the_winners_number(real, cli, tmp_path):
     [again] = [each for each in json.loads(out) if (each["method"], each["dataset"]) == ("winner", "moss")]
     [tuned] = [each for each in records if (each["method"], each["dataset"]) == ("tuned", "moss")]
     assert (again["seed_accuracies"], again["protocol"]) == (tuned["seed_accuracies"], tuned["protocol"])
+
+
+def test_an_import_prints_the_same_table_and_scores_a_trained_row_again(real, cli, tmp_path):
+    workdir, database, client = real
+    light, full = tmp_path / "light.zip", tmp_path / "full.zip"
+    assert cli("export", "small", light, "--workdir", workdir)[0] == 0
+    assert cli("export", "small", full, "--checkpoints", "--workdir", workdir)[0] == 0
+    assert "source-baseline" in cli("import", light)[2]
+    mark = "Imported from light.zip, not scored here: every row.\n"
+    table = cli("results", "small")[1]
+    assert mark in table and table.replace(mark, "") == cli("results", "small", "--workdir", workdir)[1]
+
+    trained = next(each for each in entries(database) if each.name == "tuned+metric")
+    status, _, error = cli(*command_of(client, trained))
+    assert status == 2 and 'row "tuned+metric"' in error and "--checkpoints" in error
+    assert "New results: 0" in cli("import", full)[1]
+    status, out, error = cli(*command_of(client, trained))
+    assert status == 0 and "holds" in out, error
+
+
+def test_every_kind_of_result_has_its_confusion_matrix(real):
+    with real[1].read() as session:
+        for result in session.scalars(select(ResultRow).where(ResultRow.episodes != 10)):
+            counts, queries = result.confusion, result.episodes * 3 * 3
+            assert sum(sum(row.values()) for row in counts.values()) == queries
+            right = sum(row.get(name, 0) for name, row in counts.items())
+            assert 100 * right / queries == pytest.approx(result.accuracy, abs=1e-3)
 
 
 def test_the_command_of_every_kind_of_result_scores_it_again(real, cli):
