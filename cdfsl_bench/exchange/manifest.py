@@ -128,7 +128,7 @@ class Manifest(Record):
     @property
     def content_key(self) -> str:
         """Equal for copies of one run, however many stores they have been through."""
-        return key_of(self.model_dump(mode="json", exclude={"format", "results"}))
+        return key_of(self.model_dump(mode="json", exclude={"format", "results"}, exclude_defaults=True))
 
     def weights(self) -> dict[str, str]:
         """The files under `checkpoints/` that its rows need, each with the name of a row that does."""

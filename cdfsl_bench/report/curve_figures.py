@@ -85,6 +85,7 @@ def _heat_map(axes: Axes, points: list[Point], across: Scale, down: Scale) -> No
         range(len(columns)), range(len(rows)), gaps, cmap="RdBu", vmin=-reach, vmax=reach, zorder=0
     )
     axes.set_yticks(range(len(rows)), rows)
+    axes.invert_yaxis()
     _label_across(axes, dict(enumerate(columns)))
 
 
