@@ -68,7 +68,7 @@ def results(
 
     format = format or ("latex" if layout == "paper" else "table")
     _check_choices(format, layout, interval)
-    sweep, *others = sweeps or [None]
+    sweep, others = (sweeps[0], sweeps[1:]) if sweeps else (None, [])
     if winner and others:
         raise InputError("--winner writes one sweep's winners. Name one sweep.")
     if everything and (sweep or winner):

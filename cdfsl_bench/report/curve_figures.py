@@ -90,5 +90,7 @@ def _heat_map(axes: Axes, points: list[Point], across: Scale, down: Scale) -> No
 
 
 def _label_across(axes: Axes, ticks: dict[float, str]) -> None:
-    slanted = {"rotation": 30, "ha": "right"} if max(map(len, ticks.values())) > 5 else {}
-    axes.set_xticks(list(ticks), [textwrap.fill(label, 16) for label in ticks.values()], **slanted)
+    angle, side = (30, "right") if max(map(len, ticks.values())) > 5 else (0, "center")
+    axes.set_xticks(
+        list(ticks), [textwrap.fill(label, 16) for label in ticks.values()], rotation=angle, ha=side
+    )
