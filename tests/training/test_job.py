@@ -73,7 +73,8 @@ def plugin(tmp_path, monkeypatch):
 
 
 def trained(method, pool, workdir, steps=None):
-    return Weights.load(train(method, pool, workdir, CPU, ([] if steps is None else steps).append)).digest()
+    steps = [] if steps is None else steps
+    return Weights.load(train(method, pool, workdir, CPU, lambda step, total: steps.append(step))).digest()
 
 
 def interrupt(method, pool, workdir, at):
