@@ -8,12 +8,12 @@ import pytest
 
 from cdfsl_bench import Classifier, evaluate, load_results
 
-FORMATS = sorted(each.parent for each in Path(__file__).parent.glob("formats/*/expected.json"))
+FORMATS = sorted((Path(__file__).parent / "formats").iterdir())
 pytestmark = pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
 
 
 def expected(folder, kind):
-    return json.loads((folder / "expected.json").read_text())[kind]
+    return ({"options": {}} | json.loads((folder / "expected.json").read_text()))[kind]
 
 
 def test_a_database_keeps_its_results(folder, tmp_path):
@@ -23,8 +23,10 @@ def test_a_database_keeps_its_results(folder, tmp_path):
         assert {name: record[name] for name in stored} == pytest.approx(stored)
 
 
-def test_a_checkpoint_keeps_its_accuracy(folder, tmp_path):
+def test_a_checkpoint_keeps_its_accuracy(folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(folder)
     options = {"image_size": 16, "precision": "fp32", "episodes": 200, "workdir": tmp_path, "quiet": True}
+    options |= expected(folder, "options")
     record = evaluate("digits", checkpoint=str(folder / "checkpoint.safetensors"), **options)
     assert record["accuracy"] == pytest.approx(expected(folder, "accuracy"), abs=0.05)
 

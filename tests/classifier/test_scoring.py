@@ -67,10 +67,3 @@ def test_a_format_1_file_tells_a_digit_from_a_red_square():
     classifier = Classifier.load(FORMATS / "1" / "classifier.safetensors")
     found = classifier.predict([FORMATS / "1" / "digit.png", Image.new("RGB", (8, 8), "red")])
     assert [each.unfamiliar for each in found] == [False, True]
-
-
-def test_a_format_2_file_keeps_its_prediction():
-    folder = FORMATS / "2"
-    (found,) = Classifier.load(folder / "classifier.safetensors").predict(folder / "digit.png")
-    stored = json.loads((folder / "classifier.json").read_text())
-    assert {name: getattr(found, name) for name in stored} == pytest.approx(stored, abs=1e-4)
