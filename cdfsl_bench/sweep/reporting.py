@@ -35,18 +35,17 @@ def add_evaluations(phase: str, wanted: Sequence[Evaluation], books: Books, jobs
         _add_group(phase, group, books, jobs)
 
 
-def _add_group(phase: str, group: Sequence[Evaluation], books: Books, jobs: Jobs) -> None:
+def _add_group(phase: str, group: Sequence[Evaluation], books: Books, jobs: Jobs, suffix: str = "") -> None:
     def split(_: str) -> None:
         """One row's head should not cost the others their results."""
         for each in group:
-            _add_group(phase, [each], books, jobs)
+            _add_group(phase, [each], books, jobs, f", {each.protocol.shots}-shot")
 
     first, pairs = group[0], [(each.method, each.protocol) for each in group]
-    shots = f", {first.protocol.shots}-shot" * (len(group) == 1)
     jobs.add(
         Job(
             phase,
-            f"evaluate {first.entry.name} on {first.entry.dataset}{shots}",
+            f"evaluate {first.entry.name} on {first.entry.dataset}{suffix}",
             "evaluate",
             (first.pool, pairs),
             lambda reply: books.save_results(reply.value),
