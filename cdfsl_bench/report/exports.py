@@ -50,12 +50,12 @@ def _to_csv(board: Leaderboard) -> str:
     names = list(dict.fromkeys(name for record in rows for name in record))
     if rows:
         writer = csv.writer(text)
-        writer.writerow(map(_csv_value, names))
-        writer.writerows([_csv_value(record.get(name)) for name in names] for record in rows)
+        writer.writerow(map(csv_value, names))
+        writer.writerows([csv_value(record.get(name)) for name in names] for record in rows)
     return text.getvalue()
 
 
-def _csv_value(value: Any) -> Any:
+def csv_value(value: Any) -> Any:
     if isinstance(value, dict | list):
         return json.dumps(value, ensure_ascii=False)
     # A spreadsheet would run such text as a formula.
