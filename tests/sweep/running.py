@@ -44,6 +44,8 @@ def slow(support, query):
 
 def gated(support, query):
     """After a few trials it waits for the file `go`, so that a test can look at a running search."""
+    if "trial" not in ray.get_runtime_context().get_task_name():
+        return prototype(support, query)
     _sign("head")
     while (HERE / "head.log").read_text().count("\\n") > 4 and not (HERE / "go").exists():
         time.sleep(0.1)

@@ -52,7 +52,7 @@ def stack(tmp_path_factory, postgres, tiny_model):
         )
         with driving(cluster.workdir, file, "--address", cluster.address, "--db", db) as driver:
             wait_for(lambda: len({each[0] for each in signatures(folder, "head")}) == 3)
-            metrics = look(lambda: exported_metrics(cluster), "ray_cdfsl_episodes_total")
+            metrics = look(lambda: exported_metrics(cluster), "ray_cdfsl_images_per_second")
             titles = look(lambda: worker_titles(cluster), "digits trial")
             (folder / "go").touch()
             records = driver.finish()
