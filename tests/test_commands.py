@@ -125,6 +125,28 @@ def test_the_samples_score_as_in_a_separate_implementation(samples, workdir, nam
     assert np.array(found) == pytest.approx(np.array(expected), abs=0.6)
 
 
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("cropdiseases", [64.7, 83.4, 68.1, 85.8, 68.1, 87.8]),
+        ("isic", [33.4, 47.2, 34.1, 47.8, 34.1, 49.5]),
+        ("chestx", [24.2, 29.1, 24.4, 29.8, 24.4, 29.8]),
+        ("miniimagenet", [81.8, 93.8, 73.1, 89.9, 73.1, 91.6]),
+    ],
+)
+def test_multi_block_scores_as_in_a_separate_implementation(samples, workdir, name, expected):
+    common = {"split": "test"} if name == "miniimagenet" else {}
+    common |= {"image_size": 112, "episodes": 3000, "workdir": workdir.root, "quiet": True}
+    found = [
+        evaluate(samples / f"{name}.zip", shots=shots, features=features, head=head, **common)["accuracy"]
+        for features, head in [("last", "prototype"), ("multi-block", "prototype"), ("multi-block", "lda")]
+        for shots in (1, 5)
+    ]
+    print(name, np.round(found, 2).tolist())
+    assert found == pytest.approx(expected, abs=0.6)
+
+
 @pytest.mark.parametrize(
     ("arguments", "unwanted"),
     [(["--help"], "torch numpy pydantic sqlalchemy ray"), (["results"], "torch ray")],
