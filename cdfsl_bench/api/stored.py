@@ -83,6 +83,8 @@ class StoredRow:
             "selection": "other-data",
             "tuned_on": ", ".join(each.name for each in self.searched) or "other data",
         }
+        if self.selection == "source-validation":  # That rule saw no target, so it is true of any.
+            marks = {"selection": self.selection}
         if unchecked:
             marks["note"] = (
                 f"{', '.join(unchecked)} has changed or gone, so we could not check that these are other images."
