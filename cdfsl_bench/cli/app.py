@@ -1,5 +1,7 @@
 """The list of commands, and how failures end the program."""
 
+import atexit
+import gc
 import sys
 from collections.abc import Callable, Sequence
 from typing import NoReturn
@@ -71,6 +73,8 @@ def build_app(arguments: Sequence[str]) -> typer.Typer:
 def main() -> None:
     # A name that the terminal cannot show must not cost a finished table.
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
+    # Otherwise Python spends half a second on PyTorch's objects as it ends.
+    atexit.register(gc.freeze)
     try:
         build_app(sys.argv[1:])(prog_name="cdfsl-bench")
     except InputError as error:

@@ -19,6 +19,7 @@ from cdfsl_bench.sweep.planning.dimensions import Dimensions, Point, build_dimen
 from cdfsl_bench.sweep.planning.file import SweepFile
 from cdfsl_bench.sweep.planning.rows import NamedMethod, Rows
 from cdfsl_bench.sweep.planning.selection import Study, build_studies
+from cdfsl_bench.sweep.startup import collector_paused
 
 # The first release did not have these rows, so they are no part of a run's key.
 LATER_ROWS = ("multi-block", "learned-metric", "tuned+metric")
@@ -59,8 +60,9 @@ class Plan:
             else []
         )
         self.rows = Rows(spec, builder)
-        self.dimensions = self._check_search()
-        self.key = self._identify()
+        with collector_paused():  # A backbone that is new to the work folder is read here.
+            self.dimensions = self._check_search()
+            self.key = self._identify()
 
     @property
     def faithfulness(self) -> bool:

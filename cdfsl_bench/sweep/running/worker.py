@@ -10,6 +10,7 @@ import ray
 from cdfsl_bench.cache import Workdir
 from cdfsl_bench.records.errors import describe_failure, is_disk_full
 from cdfsl_bench.sweep.running.placement import Share
+from cdfsl_bench.sweep.startup import collector_paused
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,8 @@ class Worker:
         self.sweep, self.workdir, self.memory_gb = sweep, workdir, memory_gb
 
     def warm_up(self, share: Share) -> None:
-        from cdfsl_bench.sweep.running.tasks import Tasks
+        with collector_paused():
+            from cdfsl_bench.sweep.running.tasks import Tasks
 
         self.tasks = Tasks(self.sweep, self.workdir, share, self.memory_gb)
 
