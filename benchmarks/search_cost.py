@@ -8,6 +8,7 @@ from cdfsl_bench.store.database import Database
 from cdfsl_bench.sweep.books import open_books
 from cdfsl_bench.sweep.planning.file import read_sweep
 from cdfsl_bench.sweep.planning.plan import Plan
+from cdfsl_bench.sweep.running.cluster import Cluster
 from cdfsl_bench.sweep.running.jobs import Job, Jobs
 from cdfsl_bench.sweep.searching.search import Search
 
@@ -17,7 +18,7 @@ def run_search(plan: Plan) -> tuple[float, Search]:
     with progress_bars(quiet=True) as bars, open_books(plan, Database(plan.workdir.root), bars) as books:
         plan.settle_precision(None)
         search = Search(plan, books)
-        with Jobs(plan, books, None) as jobs:
+        with Cluster(plan.workdir.root) as cluster, Jobs(plan, books, cluster) as jobs:
             jobs.add(
                 Job("start", "start", "device_is_spoiled", (), lambda _: None, [plan.rows.pretrained()], [])
             )

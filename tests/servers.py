@@ -45,6 +45,15 @@ def clean_environment(**extra):
     } | extra
 
 
+def running(processes):
+    found = []
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                found.append(process)
+    return found
+
+
 def kill_tree(pid):
     with suppress(psutil.NoSuchProcess):
         root = psutil.Process(pid)

@@ -11,10 +11,12 @@ from cdfsl_bench.records.errors import WorkError
 from cdfsl_bench.report import Leaderboard, load_leaderboard
 from cdfsl_bench.report.exports import records
 from cdfsl_bench.store.database import Database
+from cdfsl_bench.store.sweeps import has_finished
 from cdfsl_bench.store.tables import SweepRow
 from cdfsl_bench.sweep.driver import run_plan
 from cdfsl_bench.sweep.planning.file import SweepFile, read_sweep
 from cdfsl_bench.sweep.planning.plan import Plan
+from cdfsl_bench.sweep.running.cluster import Cluster
 
 
 def run_sweep(
@@ -44,9 +46,12 @@ def sweep_leaderboard(
 ) -> tuple[Leaderboard, WorkError | None]:
     """Some jobs may fail while the rest still make a table."""
     database = Database(workdir.root, db)
-    with progress_bars(quiet=quiet) as bars:
+    with progress_bars(quiet=quiet) as bars, Cluster(workdir.root, address) as cluster:
+        # Such a sweep will need Ray, which can start while the plan reads the data and the backbone.
+        if not database.write(lambda session: has_finished(session, file.spec.name)):
+            cluster.prepare()
         plan = Plan(file, workdir, bars.counter("checking images"))
-        sweep_id, failures = run_plan(plan, database, address, bars)
+        sweep_id, failures = run_plan(plan, database, cluster, bars)
     board = database.write(lambda session: load_leaderboard(session, session.get_one(SweepRow, sweep_id)))
     lines = [f"{name} failed: {cause}" for name, cause in failures.items()]
     way_out = "The other results are stored. Running this again retries what failed."

@@ -16,6 +16,10 @@ def find_run(session: Session, name: str, key: str) -> SweepRow | None:
     return session.scalar(select(SweepRow).filter_by(name=name, key=key))
 
 
+def has_finished(session: Session, name: str) -> bool:
+    return session.scalar(select(SweepRow.id).filter_by(name=name, status="finished").limit(1)) is not None
+
+
 def open_run(session: Session, name: str, key: str, **columns: Any) -> SweepRow:
     """The run with this key, made under the name's next number if it is new."""
     sweep = find_run(session, name, key)

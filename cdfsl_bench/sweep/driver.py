@@ -5,19 +5,19 @@ from cdfsl_bench.store.database import Database
 from cdfsl_bench.sweep.books import open_books
 from cdfsl_bench.sweep.planning.plan import Plan
 from cdfsl_bench.sweep.reporting import add_evaluations, report_winner
-from cdfsl_bench.sweep.running.cluster import cluster_address
+from cdfsl_bench.sweep.running.cluster import Cluster
 from cdfsl_bench.sweep.running.jobs import Jobs
 from cdfsl_bench.sweep.searching.search import Search
 
 
-def run_plan(plan: Plan, database: Database, address: str | None, bars: Bars) -> tuple[int, dict[str, str]]:
+def run_plan(plan: Plan, database: Database, cluster: Cluster, bars: Bars) -> tuple[int, dict[str, str]]:
     """Returns the run's id, and the causes of any work that failed while the rest went on.
 
     A phase queues its jobs, and each job starts once what it needs exists, so phases overlap.
     """
-    with open_books(plan, database, bars) as books, Jobs(plan, books, cluster_address(address)) as jobs:
+    with open_books(plan, database, bars) as books, Jobs(plan, books, cluster) as jobs:
         precision = books.run.precision
-        if not precision and plan.spec.backbone.precision == "auto" and jobs.address:
+        if not precision and plan.spec.backbone.precision == "auto" and cluster.address:
             precision = jobs.join_cluster()
         plan.settle_precision(precision)
         search = Search(plan, books)

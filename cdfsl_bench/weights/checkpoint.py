@@ -153,7 +153,7 @@ class Weights:
         architecture = stored_architecture(path)
         if architecture is None:
             raise InputError(f"{path} is not a cdfsl-bench checkpoint.")
-        return cls(architecture, safetensors.torch.load(path.read_bytes()))
+        return cls(architecture, safetensors.torch.load_file(path))
 
     def save(self, path: Path) -> None:
         header = {"format": FORMAT_VERSION, "architecture": self.architecture.model_dump()}

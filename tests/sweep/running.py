@@ -29,6 +29,7 @@ HERE = Path(__file__).parent
 def _sign(kind):
     if not ray.is_initialized():
         return
+    assert os.environ["HOME"] != os.environ.get("CDFSL_PRIVATE_HOME")
     share = ray.get_runtime_context().get_assigned_resources()
     cpus = ray.cluster_resources()["CPU"]
     with (HERE / f"{kind}.log").open("a") as log:

@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 from types import SimpleNamespace
 
+import psutil
 import pytest
 from sqlalchemy import delete, select, update
 
@@ -17,7 +18,7 @@ from cdfsl_bench import evaluate, load_results, run_sweep
 from cdfsl_bench.store.database import Database
 from cdfsl_bench.store.tables import EntryRow, ResultRow
 from cdfsl_bench.sweep.planning.plan import LATER_ROWS
-from tests.servers import COMMAND, clean_environment, wait_for
+from tests.servers import COMMAND, clean_environment, running, wait_for
 from tests.sweep.running import TAU, driving, stored_trials, sweep, write_sweep
 
 ROLLOUT = {"discard_ratio": {"low": 0, "high": 0.9}, "readout_weight": {"low": 0, "high": 1}}
@@ -103,7 +104,7 @@ def test_every_socket_is_on_loopback(done):
 
 
 def test_a_second_run_starts_no_ray_and_gives_the_same_records(done, monkeypatch):
-    monkeypatch.setattr("cdfsl_bench.sweep.running.jobs.connect", None)
+    monkeypatch.setattr("cdfsl_bench.sweep.running.cluster.private_home", None)
     again = run_sweep(done.file, workdir=done.work, quiet=True)
     assert json.loads(json.dumps(again)) == done.records
     assert load_results("small", workdir=done.work) == again
@@ -144,17 +145,26 @@ def test_after_sigkill_and_sigterm_a_rerun_with_more_trials_goes_on(tmp_path, ti
     with driving(work, file) as driver:
         wait_for(complete)
         [home] = {each.environ().get("HOME") for each in driver.survivors() if each.name() == "raylet"}
+        started = psutil.Process(driver.process.pid).children(recursive=True)
         driver.process.kill()
-        wait_for(lambda: not driver.survivors(), 90)
+        wait_for(lambda: not driver.survivors() and not running(started), 90)
     assert Path(home, "ray_bootstrap_config.yaml").exists()
     killed_at = complete()
     with driving(work, file) as driver:
         wait_for(lambda: complete() > killed_at)
         assert not Path(home).exists()
+        started = psutil.Process(driver.process.pid).children(recursive=True)
+        # As on a busy machine, these cannot end by themselves in time.
+        agents = [
+            each for each in running(started) if each.name().startswith(("ray::Dashboard", "ray::RuntimeEnv"))
+        ]
+        assert len(agents) == 2
+        for agent in agents:
+            agent.suspend()
         driver.process.send_signal(signal.SIGTERM)
         driver.finish(130)
     assert "run the same command again to resume" in driver.err
-    assert driver.survivors() == []
+    assert driver.survivors() == running(started) == []
     before = stored_trials(database)
 
     sweep(work, file, "--set", "search.trials=14")
@@ -220,7 +230,7 @@ def test_a_finished_run_without_the_later_rows_is_reprinted_as_it_is(done, tmp_p
         session.execute(delete(ResultRow).where(ResultRow.key.in_(keys)))
 
     Database(work).write(forget)
-    monkeypatch.setattr("cdfsl_bench.sweep.running.jobs.connect", None)
+    monkeypatch.setattr("cdfsl_bench.sweep.running.cluster.private_home", None)
     status, out, err = cli("sweep", done.file, "--json", "--workdir", work)
     assert status == 0 and "this run ended without multi-block, learned-metric" in err
     assert row(json.loads(out), "tuned")["accuracy"] == row(done.records, "tuned")["accuracy"]

@@ -1,19 +1,25 @@
 """What a sweep makes of the machine that it finds: GPUs, a Ray that does not start, and workers that go bad."""
 
+import json
 import os
 import re
 import site
+import subprocess
 from pathlib import Path
 
+import psutil
 import pytest
 import torch
 
 from cdfsl_bench.encoder import devices
 from cdfsl_bench.records.errors import InputError, WorkError
 from cdfsl_bench.records.spec import Resources
-from cdfsl_bench.sweep.running.cluster import connect
+from cdfsl_bench.sweep.running.cluster import Cluster
+from cdfsl_bench.sweep.running.home import environment_of, private_home
 from cdfsl_bench.sweep.running.placement import Node, Share, place
 from cdfsl_bench.sweep.running.worker import Worker
+from tests.servers import running
+from tests.sweep.running import write_sweep
 
 CPUS, GPUS = Node("a", 8, 0), Node("b", 8, 2)
 
@@ -72,21 +78,48 @@ def test_a_worker_whose_device_no_longer_computes_asks_to_be_replaced(workdir, s
     assert reply.error.startswith("TypeError") and reply.worker_lost == spoiled
 
 
-def test_a_ray_that_times_out_is_a_plain_message_and_keeps_the_user_site(workdir, monkeypatch):
-    seen = {}
+SLOW_RAY = """
+import json, os, pathlib
 
-    def init(*_, **options):
-        seen.update(os.environ, **options)
-        raise Exception("The current node timed out during startup.")
+def init(*_, **options):
+    pathlib.Path(__file__).with_suffix(".json").write_text(json.dumps(dict(os.environ)))
+    raise Exception("The current node timed out\\nduring startup.")
+"""
 
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
-        patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
-        monkeypatch.setattr("ray.init", init)
+
+def test_a_ray_that_times_out_is_a_plain_message_and_keeps_the_user_site(workdir, tmp_path, monkeypatch):
+    (tmp_path / "ray.py").write_text(SLOW_RAY)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    monkeypatch.setenv("CDFSL_DB", "postgresql://me:secret@localhost/db")
+    before = dict(os.environ)
     with (
-        pytest.raises(WorkError, match=r"Ray did not start \(The current node timed out.*run this again"),
-        connect("title", workdir.root),
+        pytest.raises(WorkError, match=r"did not start \(The current node timed out during.*run this again"),
+        Cluster(workdir.root) as cluster,
     ):
-        pass
+        cluster.join("title")
+    seen = json.loads((tmp_path / "ray.json").read_text())
     assert seen["PYTHONUSERBASE"] == site.getuserbase() and seen["HOME"] != str(Path.home())
-    assert not Path(seen["HOME"]).exists()
+    assert not Path(seen["HOME"]).exists() and "CDFSL_DB" not in seen
+    assert {name: os.environ.get(name) for name in ("HOME", "RAY_AUTH_MODE")} == {
+        name: before.get(name) for name in ("HOME", "RAY_AUTH_MODE")
+    }
+
+
+def test_leaving_a_private_home_ends_its_orphans_and_renamed_children_and_nothing_else():
+    # The first sleep loses its parent, and the second its environment, as a process with a new title does.
+    script = "(sleep 60 & echo $!); env -i sleep 60 & echo $!; wait"
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as bystander:
+        with private_home() as home:
+            shell = subprocess.Popen(
+                ["sh", "-c", script], env=os.environ | environment_of(home), stdout=subprocess.PIPE
+            )
+            started = [psutil.Process(int(shell.stdout.readline())) for _ in range(2)]
+        assert shell.communicate(timeout=5) and shell.returncode == -9
+        assert running(started) == [] and bystander.poll() is None
+
+
+def test_a_mistake_in_the_plan_ends_the_ray_that_was_starting(cli, tmp_path, tiny_model):
+    before = set(psutil.Process().children(recursive=True))
+    status, _, err = cli("sweep", write_sweep(tmp_path, tiny_model, targets=["no-such-folder"]))
+    assert status == 2 and "no-such-folder" in err
+    assert running(set(psutil.Process().children(recursive=True)) - before) == []

@@ -9,12 +9,12 @@ Every private name of Ray's that we use is in this file. They are why pyproject.
 import logging
 import os
 import secrets
-import shutil
 import signal
-import site
-import tempfile
+import subprocess
+import sys
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from types import SimpleNamespace
@@ -23,7 +23,8 @@ from unittest.mock import patch
 
 from filelock import FileLock, Timeout
 
-from cdfsl_bench.records.errors import InputError, WorkError, is_disk_full
+from cdfsl_bench.records.errors import InputError, WorkError
+from cdfsl_bench.sweep.running.home import PRIVATE_HOME, end_processes, environment_of, private_home
 
 # The longest wait for another sweep's Ray to start.
 START_SECONDS = 120
@@ -32,6 +33,7 @@ QUIET = {
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
 }
+SILENT: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.CRITICAL}
 LOOPBACK_ONLY: dict[str, str] = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 
 
@@ -45,14 +47,56 @@ def token_file(folder: Path) -> Path:
     return path
 
 
-def cluster_address(address: str | None) -> str | None:
-    """The cluster to join: the one asked for, or the one that `ray job submit` started this process on."""
-    return address or (os.environ.get("RAY_ADDRESS") if "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ else None)
+class Cluster(ExitStack):
+    """The cluster at `address`, or else a private one, which leaving this ends.
+
+    A private head node has a process of its own, so that it starts while the driver does other work.
+    """
+
+    def __init__(self, workdir: Path, address: str | None = None) -> None:
+        super().__init__()
+        submitted = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ  # `ray job submit` started this process.
+        self.address = address or (os.environ.get("RAY_ADDRESS") if submitted else None)
+        self._workdir = workdir
+        self._head: subprocess.Popen[bytes] | None = None
+
+    def prepare(self) -> None:
+        """Start a private cluster, unless that is done, and do not wait for it."""
+        if self.address or self._head:
+            return
+        self._home = self.enter_context(private_home())
+        changes = _settings(self._workdir, None) | LOOPBACK_ONLY | environment_of(self._home)
+        with (self._home / "head.log").open("wb") as log:
+            self._head = subprocess.Popen(
+                [sys.executable, "-P", "-m", __name__],
+                env={name: value for name, value in os.environ.items() if name != "CDFSL_DB"} | changes,
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,  # Ctrl-C is for the driver.
+            )
+        self.enter_context(self._head)
+        self.callback(end_processes, self._home)
+
+    def join(self, title: str) -> str | None:
+        """Connect this process. Returns the dashboard's URL."""
+        self.prepare()
+        return self.enter_context(_connect(title, self._workdir, self.address, self._wait_for_head))
+
+    def _wait_for_head(self) -> str:
+        assert self._head is not None
+        while not (self._home / "address").exists():
+            if self._head.poll() is not None:
+                lines = (self._home / "head.log").read_text(errors="replace").splitlines()
+                raise _no_start(lines[-1] if lines else f"exit status {self._head.returncode}")
+            time.sleep(0.05)
+        return (self._home / "address").read_text()
 
 
 @contextmanager
-def connect(title: str, workdir: Path, address: str | None = None) -> Iterator[str | None]:
-    """Join the cluster at `address`, or run a private one until the block ends. Yields its dashboard's URL."""
+def _connect(
+    title: str, workdir: Path, address: str | None, private_address: Callable[[], str]
+) -> Iterator[str | None]:
     local = address is None or address.startswith(("127.", "localhost:"))
     with ExitStack() as stack:
         settings = _settings(workdir, address) | (LOOPBACK_ONLY if local else {})
@@ -74,54 +118,51 @@ def connect(title: str, workdir: Path, address: str | None = None) -> Iterator[s
         stack.enter_context(patch.object(utils, "get_entrypoint_name", lambda: title))
         # It would print a page about every dead worker or node to stdout, among the results.
         stack.enter_context(patch.object(worker, "print_to_stdstream", lambda *args, **options: None))
-        common: dict[str, Any] = {
-            "log_to_driver": False,
-            "logging_level": logging.CRITICAL,
-            "namespace": title,
-        }
-        home = stack.enter_context(_private_home())
-        stack.callback(ray.shutdown, wait_for_processes=True)
+        stack.callback(ray.shutdown)
         with sigterm_interrupts():  # Which also puts back the handler that Ray replaces.
-            if address is None:
-                context = _start_private(home, common)
-            else:
-                try:
-                    context = ray.init(address, **common)
-                except (ConnectionError, ValueError, RuntimeError, RayError) as error:
-                    raise InputError(
-                        f"cannot join the Ray cluster at {address}: {str(error).strip().splitlines()[0]}\n"
-                        "Run this on one of its nodes, with RAY_AUTH_TOKEN_PATH naming the cluster's token file."
-                    ) from None
+            found = address or private_address()
+            try:
+                context = ray.init(found, namespace=title, **SILENT)
+            except (ConnectionError, ValueError, RuntimeError, RayError) as error:
+                if address is None:
+                    raise _no_start(str(error)) from None
+                raise InputError(
+                    f"cannot join the Ray cluster at {address}: {str(error).strip().splitlines()[0]}\n"
+                    "Run this on one of its nodes, with RAY_AUTH_TOKEN_PATH naming the cluster's token file."
+                ) from None
         yield f"http://{context.dashboard_url}" if context.dashboard_url else None
 
 
-def _start_private(home: Path, options: Mapping[str, Any]) -> Any:
+def _no_start(cause: str) -> WorkError:
+    return WorkError(
+        f"Ray did not start ({' '.join(cause.split()):.200}). The machine may be too busy or short of memory. "
+        "Nothing is lost: run this again."
+    )
+
+
+def _host_private_cluster() -> None:
+    """The head's process. Its input closes when the driver ends, however that happens."""
+    home = Path.home()
+    if os.environ.get(PRIVATE_HOME) != str(home):
+        sys.exit("Only a sweep starts this. To start a node, use `cdfsl-bench node`.")
     import ray
 
     # One start at a time: Ray gives its node 30 seconds, which two starts on a busy machine can overrun.
     turn = FileLock(home.parent / f"cdfsl-start-{os.getuid()}.lock")
     with suppress(Timeout, PermissionError):
         turn.acquire(timeout=START_SECONDS)
-    workers = {"env_vars": {"HOME": str(Path.home())}}
     try:
-        with _environment(_in_home(home) | {"CDFSL_DB": None}):
-            return ray.init(
-                "local",
-                _temp_dir=str(home),
-                runtime_env=workers,
-                num_cpus=usable_cpus(),
-                object_store_memory=512 * 2**20,
-                **options,
-            )
+        ray.init(
+            "local", _temp_dir=str(home), num_cpus=usable_cpus(), object_store_memory=512 * 2**20, **SILENT
+        )
     except Exception as error:  # A node that times out raises Exception itself.
-        if is_disk_full(error):
-            raise
-        raise WorkError(
-            f"Ray did not start ({' '.join(str(error).split()):.200}). The machine may be too busy or short of memory. "
-            "Nothing is lost: run this again."
-        ) from None
-    finally:
-        turn.release()
+        sys.exit(" ".join(str(error).split()))
+    turn.release()
+    (home / "address.new").write_text(ray.get_runtime_context().gcs_address)
+    (home / "address.new").rename(home / "address")
+    sys.stdin.read()
+    end_processes(home)
+    os._exit(0)  # Ray's own ending would wait for those.
 
 
 def usable_cpus() -> int:
@@ -134,15 +175,14 @@ def usable_cpus() -> int:
 def run_node(workdir: Path, address: str | None, options: Sequence[str], *, loopback: bool) -> None:
     """Turn this process into `ray start --block`, which ends on SIGTERM or Ctrl-C."""
     os.environ.update(_settings(workdir, address) | (LOOPBACK_ONLY if loopback else {}))
-    # The head's workers inherit its private HOME, and should still find downloaded models.
-    os.environ.setdefault("XDG_CACHE_HOME", str(Path.home() / ".cache"))
     from ray._private import ray_constants
     from ray.scripts import scripts
 
     if loopback and address:
         # The command takes Ray's loopback setting to mean one node, though any number can share a machine.
         scripts.ray_constants = SimpleNamespace(**vars(ray_constants) | {"ENABLE_RAY_CLUSTER": True})  # type: ignore[assignment]
-    with _private_home() as home, _environment({} if address else _in_home(home)):
+    with private_home() as home:
+        os.environ.update({} if address else environment_of(home))
         role = ["--address", address] if address else ["--head", "--temp-dir", str(home)]
         scripts.cli.main(
             ["start", "--block", *role, "--num-cpus", str(usable_cpus()), *options], prog_name="ray"
@@ -171,47 +211,16 @@ def _settings(workdir: Path, address: str | None) -> dict[str, str]:
 
 
 @contextmanager
-def _private_home() -> Iterator[Path]:
-    """A HOME for a head node. Ray sends no metadata request when it finds this file there."""
-    # Short, because Ray's sockets go below it and their paths are limited to about 100 bytes.
-    parent = Path("/tmp" if len(tempfile.gettempdir()) > 12 else tempfile.gettempdir())
-    _clear_abandoned(parent)
-    home = Path(tempfile.mkdtemp(prefix="cdfsl", dir=parent))
-    try:
-        with FileLock(home / "owner.lock"):
-            (home / "owner").touch()
-            (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-            yield home
-    finally:
-        shutil.rmtree(home, ignore_errors=True)
-
-
-def _clear_abandoned(parent: Path) -> None:
-    """A folder whose lock is free, after its owner took it, is that of a process that was killed."""
-    for home in parent.glob("cdfsl????????"):
-        with suppress(Timeout, OSError):
-            if home.lstat().st_uid == os.getuid() and (home / "owner").exists():
-                with FileLock(home / "owner.lock", timeout=0):
-                    shutil.rmtree(home)
-
-
-def _in_home(home: Path) -> dict[str, str | None]:
-    """Packages that were installed with `pip install --user` stay where they are."""
-    return {"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}
-
-
-@contextmanager
-def _environment(changes: Mapping[str, str | None]) -> Iterator[None]:
-    def apply(values: Mapping[str, str | None]) -> None:
-        for name, value in values.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
-
-    before = {name: os.environ.get(name) for name in changes}
-    apply(changes)
+def _environment(changes: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ[name] for name in changes if name in os.environ}
+    os.environ.update(changes)
     try:
         yield
     finally:
-        apply(before)
+        for name in changes:
+            os.environ.pop(name, None)
+        os.environ.update(before)
+
+
+if __name__ == "__main__":
+    _host_private_cluster()

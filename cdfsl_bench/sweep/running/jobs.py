@@ -12,7 +12,7 @@ from cdfsl_bench.records.data import Preprocessing
 from cdfsl_bench.records.method import Method
 from cdfsl_bench.sweep.books import Books
 from cdfsl_bench.sweep.planning.plan import Plan, name_training
-from cdfsl_bench.sweep.running.cluster import connect, token_file
+from cdfsl_bench.sweep.running.cluster import Cluster, token_file
 from cdfsl_bench.sweep.running.placement import Node, place
 
 if TYPE_CHECKING:
@@ -49,11 +49,11 @@ class Job:
 
 
 class Jobs(ExitStack):
-    """Leaving it stops the workers, and a private Ray."""
+    """Leaving it drops the decoding that has not begun. The workers end with the cluster."""
 
-    def __init__(self, plan: Plan, books: Books, address: str | None) -> None:
+    def __init__(self, plan: Plan, books: Books, cluster: Cluster) -> None:
         super().__init__()
-        self.workdir, self.address = plan.workdir, address
+        self.workdir, self._cluster = plan.workdir, cluster
         self._plan, self._books = plan, books
         self._nodes: list[Node] | None = None
         self._pool: Pool | None = None
@@ -90,18 +90,16 @@ class Jobs(ExitStack):
 
     def join_cluster(self) -> str:
         """Returns the precision that every node of someone else's cluster has natively."""
-        spec, root = self._plan.spec, self.workdir.root
-        url = self.enter_context(connect(f"cdfsl-bench sweep {spec.name}", root, self.address))
+        spec, root, private = self._plan.spec, self.workdir.root, self._cluster.address is None
+        url = self._cluster.join(f"cdfsl-bench sweep {spec.name}")
         self._books.update(ray_dashboard=url)
         if url:
-            self._books.say(
-                f"Ray dashboard: {url}" + ("" if self.address else f" (token in {token_file(root)})")
-            )
+            self._books.say(f"Ray dashboard: {url}" + (f" (token in {token_file(root)})" if private else ""))
         from cdfsl_bench.sweep.running.nodes import survey_nodes
 
         sets = [*spec.targets, *([spec.source.data] if spec.source else [])]
         paths = [each.data for each in sets if Path(each.data).is_absolute()]
-        self._nodes = survey_nodes(root, paths, spec.resources, self._books.say, private=self.address is None)
+        self._nodes = survey_nodes(root, paths, spec.resources, self._books.say, private=private)
         used = [node for node in self._nodes if node.gpus] or self._nodes
         return "bf16" if all(node.precision == "bf16" for node in used) else "fp32"
 

@@ -1,5 +1,6 @@
 """A Ray actor that runs one job at a time. The driver imports this, so torch comes in only on the worker."""
 
+import gc
 import socket
 import time
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ import ray
 
 from cdfsl_bench.cache import Workdir
 from cdfsl_bench.records.errors import describe_failure, is_disk_full
+from cdfsl_bench.sweep.running.home import leave_private_home
 from cdfsl_bench.sweep.running.placement import Share
 from cdfsl_bench.sweep.startup import collector_paused
 
@@ -28,8 +30,11 @@ class Worker:
         self.sweep, self.workdir, self.memory_gb = sweep, workdir, memory_gb
 
     def warm_up(self, share: Share) -> None:
+        leave_private_home()
         with collector_paused():
             from cdfsl_bench.sweep.running.tasks import Tasks
+
+            gc.freeze()  # Or each full collection walks through all of PyTorch.
 
         self.tasks = Tasks(self.sweep, self.workdir, share, self.memory_gb)
 
