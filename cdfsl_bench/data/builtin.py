@@ -25,11 +25,11 @@ _VERSION = 1
 
 
 def _digits() -> Iterator[tuple[str, Image.Image]]:
-    from sklearn.datasets import load_digits
-
-    digits = load_digits()
-    for number, (pixels, label) in enumerate(zip(digits.images, digits.target, strict=True)):
-        yield f"{label}/{number:04}", Image.fromarray(np.rint(pixels * 255 / 16).astype(np.uint8))
+    """From scikit-learn's own file, since importing it takes seconds. A line is 8 x 8 pixels and a label."""
+    file = distribution("scikit-learn").locate_file("sklearn/datasets/data/digits.csv.gz")
+    for number, line in enumerate(np.loadtxt(str(file), dtype=int, delimiter=",")):
+        pixels = np.rint(line[:-1].reshape(8, 8) * 255 / 16).astype(np.uint8)
+        yield f"{line[-1]}/{number:04}", Image.fromarray(pixels)
 
 
 def _glyphs() -> Iterator[tuple[str, Image.Image]]:

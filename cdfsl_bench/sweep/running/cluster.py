@@ -16,6 +16,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -146,7 +147,10 @@ def _host_private_cluster() -> None:
     if os.environ.get(PRIVATE_HOME) != str(home):
         sys.exit("Only a sweep starts this. To start a node, use `cdfsl-bench node`.")
     import ray
+    from ray._private import parameter
 
+    # That process only forwards workers' output to drivers, and ours takes none.
+    parameter.RayParams = partial(parameter.RayParams, include_log_monitor=False)  # type: ignore[misc,assignment]
     # One start at a time: Ray gives its node 30 seconds, which two starts on a busy machine can overrun.
     turn = FileLock(home.parent / f"cdfsl-start-{os.getuid()}.lock")
     with suppress(Timeout, PermissionError):
