@@ -149,8 +149,9 @@ def _host_private_cluster() -> None:
     import ray
     from ray._private import parameter
 
-    # That process only forwards workers' output to drivers, and ours takes none.
-    parameter.RayParams = partial(parameter.RayParams, include_log_monitor=False)  # type: ignore[misc,assignment]
+    # Ray's log monitor only forwards workers' output to drivers, and ours takes none.
+    settings: Callable[..., Any] = parameter.RayParams
+    patch.object(parameter, "RayParams", partial(settings, include_log_monitor=False)).start()
     # One start at a time: Ray gives its node 30 seconds, which two starts on a busy machine can overrun.
     turn = FileLock(home.parent / f"cdfsl-start-{os.getuid()}.lock")
     with suppress(Timeout, PermissionError):
