@@ -127,18 +127,11 @@ def _print(finding: "Finding") -> None:
     from rich.table import Table
 
     from cdfsl_bench.cli.console import out
+    from cdfsl_bench.report.layout import stored_rows
 
     table = Table(box=None, pad_edge=False)
-    shown = []
-    for heading, cells in zip(finding.columns, zip(*finding.rows, strict=True), strict=True):
-        table.add_column(heading, justify="left" if isinstance(cells[0], str) else "right", overflow="fold")
-        digits = max(len(str(cell).partition(".")[2]) for cell in cells)
-        shown.append(
-            [
-                "-" if cell is None else f"{cell:.{digits}f}" if isinstance(cell, float) else str(cell)
-                for cell in cells
-            ]
-        )
-    for row in zip(*shown, strict=True):
+    for heading, cell in zip(finding.columns, finding.rows[0], strict=True):
+        table.add_column(heading, justify="left" if isinstance(cell, str) else "right", overflow="fold")
+    for row in stored_rows(finding.content["table"]):
         table.add_row(*row)
     out.print("", finding.caption, table, sep="\n")
