@@ -79,16 +79,18 @@ def test_a_worker_whose_device_no_longer_computes_asks_to_be_replaced(workdir, s
 
 
 SLOW_RAY = """
-import json, os, pathlib
+import json, os, pathlib, ray
 
 def init(*_, **options):
     pathlib.Path(__file__).with_suffix(".json").write_text(json.dumps(dict(os.environ)))
     raise Exception("The current node timed out\\nduring startup.")
+
+ray.init = init
 """
 
 
 def test_a_ray_that_times_out_is_a_plain_message_and_keeps_the_user_site(workdir, tmp_path, monkeypatch):
-    (tmp_path / "ray.py").write_text(SLOW_RAY)
+    (tmp_path / "sitecustomize.py").write_text(SLOW_RAY)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     monkeypatch.setenv("CDFSL_DB", "postgresql://me:secret@localhost/db")
     before = dict(os.environ)
@@ -97,7 +99,7 @@ def test_a_ray_that_times_out_is_a_plain_message_and_keeps_the_user_site(workdir
         Cluster(workdir.root) as cluster,
     ):
         cluster.join("title")
-    seen = json.loads((tmp_path / "ray.json").read_text())
+    seen = json.loads((tmp_path / "sitecustomize.json").read_text())
     assert seen["PYTHONUSERBASE"] == site.getuserbase() and seen["HOME"] != str(Path.home())
     assert not Path(seen["HOME"]).exists() and "CDFSL_DB" not in seen
     assert {name: os.environ.get(name) for name in ("HOME", "RAY_AUTH_MODE")} == {
