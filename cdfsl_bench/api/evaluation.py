@@ -174,4 +174,6 @@ def _score(
         return finetuned_result(method, pool, protocol, np.concatenate(guesses), describe_environment(device))
     images = len(pool) + (method.metric.images if method.metric and afresh else 0)
     evaluator = Evaluator(workdir, device, advance=advancing(bars.counter("images"), images), afresh=afresh)
-    return evaluator.evaluate(method, pool, protocol, () if afresh else parts_on_the_way(method, len(pool)))
+    also = () if afresh else parts_on_the_way(method, len(pool))
+    advance_episodes = advancing(bars.counter("episodes"), protocol.episodes)
+    return evaluator.evaluate(method, pool, protocol, also, advance_episodes)

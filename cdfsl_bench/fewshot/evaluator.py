@@ -118,11 +118,16 @@ class Evaluator:
         return fitted
 
     def evaluate(
-        self, method: Method, pool: ImageSet, protocol: Protocol, also: Collection[Part] = ()
+        self,
+        method: Method,
+        pool: ImageSet,
+        protocol: Protocol,
+        also: Collection[Part] = (),
+        advance_episodes: Callable[[int], object] = lambda episodes: None,
     ) -> Result:
         """For a method without fine-tuning."""
         features = self.features(method, pool, protocol.preprocessing, also=also)
-        scores, tally = score(features, pool, protocol, find_head(method.head))
+        scores, tally = score(features, pool, protocol, find_head(method.head), advance_episodes)
         reason = "half of the smallest class leaves no image to query" if scores.halves is None else None
         digest, environment = episodes_digest(pool, protocol), describe_environment(self.device)
         return Result(

@@ -1,6 +1,6 @@
 """Scoring episodes on a pool's features."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 
 import numpy as np
@@ -101,12 +101,19 @@ def judge(features: Tensor, episodes: Episodes, head: Head) -> np.ndarray:
     return Judge(features, head, episodes.query.size)(episodes)
 
 
-def score(features: Tensor, pool: ImageSet, sampling: Sampling, head: Head) -> tuple[Scores, Tally]:
+def score(
+    features: Tensor,
+    pool: ImageSet,
+    sampling: Sampling,
+    head: Head,
+    advance: Callable[[int], object] = lambda episodes: None,
+) -> tuple[Scores, Tally]:
     """Each episode's accuracy on the pool and on its halves, and its errors. All methods meet the same episodes."""
     queries = (sampling.episodes + HALVES * EPISODES_PER_HALF) * sampling.ways * sampling.queries
     is_right, tally = Judge(features, head, queries), Tally(pool)
     for episodes in stream_episodes(pool.labels, sampling, groups=pool.groups):
         tally.add(episodes, is_right.guesses(episodes))
+        advance(len(episodes))
     on_halves = [percent(is_right(episodes)) for episodes in stream_half_pools(pool, sampling)]
     halves = np.concatenate(on_halves).reshape(HALVES, -1) if on_halves else None
     return Scores(tally.episodes(), halves), tally
