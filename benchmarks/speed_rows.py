@@ -21,7 +21,8 @@ from cdfsl_bench.data import ImageSet, load_pixels, open_data
 from cdfsl_bench.data.pools import cap
 from cdfsl_bench.encoder.hardware import native_precision
 from cdfsl_bench.records.data import Data, Preprocessing
-from cdfsl_bench.records.method import DEFAULT_MODEL, Adjustment, Method, Readout
+from cdfsl_bench.records.method import Adjustment, Method, Readout
+from cdfsl_bench.records.options import DEFAULT_MODEL
 from cdfsl_bench.records.protocol import Sampling
 from cdfsl_bench.weights.checkpoint import Architecture, Weights
 from cdfsl_bench.weights.identity import resolve_backbone

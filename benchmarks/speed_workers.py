@@ -23,6 +23,7 @@ from cdfsl_bench.fewshot.evaluator import Evaluator
 from cdfsl_bench.fewshot.heads import HEADS
 from cdfsl_bench.fewshot.scoring import judge, score
 from cdfsl_bench.records.method import Adjustment, Method, Training
+from cdfsl_bench.records.options import defaults_of
 from cdfsl_bench.records.protocol import Sampling
 from cdfsl_bench.stats.intervals import estimate
 from cdfsl_bench.sweep.searching.scorer import Scorer
@@ -109,7 +110,7 @@ def training_step(method: Method, pixels: np.ndarray, labels: np.ndarray) -> tup
     trainer = Trainer(
         vit,
         int(labels.max()) + 1,
-        Training(source="digits", pool="", batch_size=len(labels)),
+        Training(source="digits", pool="", **defaults_of("training") | {"batch_size": len(labels)}),
         method.precision,
     )
     images, answers = torch.tensor(pixels, device=device).float(), torch.tensor(labels, device=device)

@@ -11,18 +11,18 @@ from cdfsl_bench.cache import Workdir
 from cdfsl_bench.data import ImageSet, open_data
 from cdfsl_bench.data.pools import search_pool, training_pool
 from cdfsl_bench.records.data import Data
+from cdfsl_bench.records.describing import option_value
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.features import Metric
-from cdfsl_bench.records.method import (
+from cdfsl_bench.records.method import Method, Training
+from cdfsl_bench.records.options import (
     BACKBONE_OPTIONS,
     OPTIONS,
     READING_OPTIONS,
-    Adjustment,
-    Method,
-    Readout,
-    Training,
+    Reading,
+    defaults_of,
+    overlay,
 )
-from cdfsl_bench.records.options import Reading, overlay
 from cdfsl_bench.records.plugins import resolve_plugin
 from cdfsl_bench.weights.identity import resolve_backbone
 
@@ -47,8 +47,10 @@ class Builder:
         self._plugin = cache(lambda text: resolve_plugin(json.loads(text), folder))
 
     def build(self, options: Mapping[str, Any], base: Method | None = None) -> Method:
-        """`options` are checked ones, or a method's `all_options`. They change `base`, if there is one."""
-        start = {name: base.value(name) if base else OPTIONS[name].default for name in BACKBONE_OPTIONS}
+        """`options` are checked ones. They change `base`, if there is one, and else the defaults."""
+        start = {
+            name: option_value(base, name) if base else OPTIONS[name].default for name in BACKBONE_OPTIONS
+        }
         options = overlay(start | {"tau": base.adjustment.tau if base else {}}, options)
         if base is None or any(
             options[name] != start[name] for name in BACKBONE_OPTIONS if name != "precision"
@@ -68,9 +70,9 @@ class Builder:
         for name, option in OPTIONS.items():
             if name in options:
                 sections[option.section][option.field] = self._resolve(name, options[name])
-        fields = (dict(base) if base else {}) | sections[""] | {"backbone": backbone}
-        for name, empty in (("adjustment", Adjustment()), ("readout", Readout())):
-            fields[name] = fields.get(name, empty).replace(**sections[name])
+        fields = (dict(base) if base else defaults_of("")) | sections[""] | {"backbone": backbone}
+        for name in ("adjustment", "readout"):
+            fields[name] = (dict(getattr(base, name)) if base else defaults_of(name)) | sections[name]
         if options.get("source") or sections["training"]:
             fields["training"] = self._training(options, sections["training"])
         if options.get("metric"):
@@ -82,8 +84,8 @@ class Builder:
             raise InputError(
                 f'the built-in head "{value["use"]}" takes no keywords. Write head: {value["use"]}.'
             )
-        is_plugin = OPTIONS[name].metavar == "PLUG-IN" or (name == "head" and ":" in str(value))
-        return self._plugin(json.dumps(value)) if is_plugin and value is not None else value
+        built_in = value is None or (name == "head" and ":" not in str(value))
+        return self._plugin(json.dumps(value)) if OPTIONS[name].plugin and not built_in else value
 
     def _metric(self, data: Any, **cut: Any) -> Metric:
         pool = search_pool(self.open(Data.checked(data)), **cut)
@@ -99,4 +101,9 @@ class Builder:
             "images_per_class": images_per_class,
             "seed": options.get("training_seed", 0),
         }
-        return Training.checked(settings | job | {"pool": self.source_pool(source, images_per_class).key})
+        return Training.checked(
+            defaults_of("training")
+            | settings
+            | job
+            | {"pool": self.source_pool(source, images_per_class).key}
+        )

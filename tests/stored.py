@@ -14,6 +14,7 @@ from cdfsl_bench.records.method import (
     Training,
     paper_adjustment,
 )
+from cdfsl_bench.records.options import defaults_of
 from cdfsl_bench.records.protocol import Protocol
 from cdfsl_bench.records.result import Artifact, Entry, Result, Scores
 from cdfsl_bench.stats.intervals import EPISODES_PER_HALF, HALVES
@@ -28,6 +29,10 @@ def make_method(model="facebook/dinov2-small", image_size=112, checkpoint=None, 
         model=model, checkpoint=checkpoint, digest=key_of(model, checkpoint), depth=12, image_size=image_size
     )
     return Method(backbone=backbone, **{"precision": "bf16"} | fields)
+
+
+def make_training(**fields):
+    return Training(**defaults_of("training") | fields)
 
 
 def make_protocol(dataset, pool="all", image_size=112, **sampling):
@@ -114,7 +119,7 @@ def store_sweep(
 
     def methods(abandonment=None, **fields):
         trainings = [
-            Training(
+            make_training(
                 source=Data(data=source), pool=key_of(source), epochs=2, abandonment=abandonment, seed=seed
             )
             for seed in (seeds if source and abandonment is not None else ())

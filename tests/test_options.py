@@ -1,15 +1,17 @@
 """One schema: every option is a key, a flag and a keyword, and a method survives the way to options and back."""
 
 import json
+from dataclasses import replace
 
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from cdfsl_bench.methods import Builder
+from cdfsl_bench.records.describing import option_value, options_of
 from cdfsl_bench.records.errors import InputError
-from cdfsl_bench.records.method import OPTIONS, TRAINING_OPTIONS, Method
-from cdfsl_bench.records.options import Options
+from cdfsl_bench.records.method import Method
+from cdfsl_bench.records.options import BACKBONE_OPTIONS, OPTIONS, TRAINING_OPTIONS, Options
 from cdfsl_bench.records.space import Space
 from cdfsl_bench.records.spec import MethodSpec
 from tests.tiny import DEPTH, HEADS
@@ -86,6 +88,28 @@ def written(draw, weights):
     )
 
 
+def all_options(method):
+    options = {name: option_value(method, name) for name in BACKBONE_OPTIONS} | options_of(method)
+    if training := method.training:
+        options |= {"source": training.source.written(), "images_per_class": training.images_per_class}
+        options["training_seed"] = training.seed
+    return options
+
+
+@pytest.mark.parametrize(("name", "default"), [("epochs", 7), ("head", "lda"), ("readout_weight", 0.5)])
+def test_a_new_default_makes_new_keys_and_leaves_stored_methods_alone(
+    builder, tiny_model, monkeypatch, name, default
+):
+    options, old = {"model": tiny_model, "image_size": 16, "source": "glyphs"}, OPTIONS[name].default
+    before = builder.build(options)
+    stored, key = before.model_dump_json(), before.key
+    monkeypatch.setitem(OPTIONS, name, replace(OPTIONS[name], default=default))
+    after = builder.build(options)
+    assert option_value(after, name) == default and after.key != key
+    assert builder.build(options | {name: old}).key == Method.model_validate_json(stored).key == key
+    assert options_of(before)[name] == old
+
+
 def test_the_property_test_covers_every_option():
     assert {*VALUES, "model", "checkpoint"} == set(OPTIONS)
 
@@ -100,13 +124,15 @@ def test_any_method_goes_to_options_and_back_to_its_key(builder, tiny_model, tin
             assume(False)
 
     method, other = draw(), draw()
-    options = json.loads(json.dumps(method.all_options()))
+    options = json.loads(json.dumps(all_options(method)))
     checked = Options.checked({name: each for name, each in options.items() if name in OPTIONS}).given()
     assert builder.build(options | checked).key == method.key
     assert Method.model_validate(json.loads(method.model_dump_json())).key == method.key
     # Training seeds are one row of a table, so they alone may look alike.
     seeds = {each.training and each.training.seed for each in (method, other)}
-    assert (method.options(other) == other.options(other)) == (method.key == other.key) or len(seeds) > 1
+    assert (options_of(method, other) == options_of(other, other)) == (method.key == other.key) or len(
+        seeds
+    ) > 1
 
 
 def test_every_option_is_a_key_a_flag_and_where_it_can_be_a_dimension(cli):

@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from cdfsl_bench.encoder.blocks import attention_weights, finish_block, split_heads
 from cdfsl_bench.encoder.vit import Vit
-from cdfsl_bench.records.method import MaskMode
+from cdfsl_bench.records.values import MaskMode
 
 
 @torch.no_grad()

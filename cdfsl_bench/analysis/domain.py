@@ -22,9 +22,10 @@ from cdfsl_bench.fewshot.heads import find_head
 from cdfsl_bench.fewshot.scoring import score
 from cdfsl_bench.records.base import Record, seed_of
 from cdfsl_bench.records.errors import InputError
-from cdfsl_bench.records.method import Method, Tau
+from cdfsl_bench.records.method import Method
 from cdfsl_bench.records.protocol import Sampling
 from cdfsl_bench.records.result import Scores
+from cdfsl_bench.records.values import Tau
 
 
 class Scope(Record):

@@ -19,7 +19,8 @@ from cdfsl_bench.encoder.vit import Vit
 from cdfsl_bench.records.base import Record, as_list
 from cdfsl_bench.records.data import Preprocessing
 from cdfsl_bench.records.errors import InputError
-from cdfsl_bench.records.method import Adjustment, Fusion, Share, check_block
+from cdfsl_bench.records.method import Adjustment, check_block
+from cdfsl_bench.records.values import Fusion, Share
 
 ARRAYS_FORMAT = 1
 PANELS_A_ROW = 6

@@ -8,6 +8,7 @@ from cdfsl_bench.analysis.trace import rollout_maps
 from cdfsl_bench.data import load_pixels
 from cdfsl_bench.data.imageset import ImageSet
 from cdfsl_bench.fewshot.evaluator import Evaluator
+from cdfsl_bench.records.describing import options_of
 from cdfsl_bench.records.method import Method
 from cdfsl_bench.records.result import Artifact
 from cdfsl_bench.records.text import describe
@@ -30,7 +31,7 @@ def sweep_overlays(
         panels = [Tile("image"), *(Tile(name, each[index]) for name, each in maps.items())]
         caption = (
             f"Attention rollout on {dataset}, class {label}. "
-            f"Before: {describe(before.options())}. After: {describe(after.options())}."
+            f"Before: {describe(options_of(before))}. After: {describe(options_of(after))}."
         )
         picture = sheet([Strip("", Image.fromarray(pixels[index]), panels)], dpi=110)
         overlays.append(Artifact("overlay", f"{dataset}/{index}", {"caption": caption}, picture))

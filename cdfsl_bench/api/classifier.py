@@ -16,7 +16,8 @@ from cdfsl_bench.classifier.scoring import score_classifier
 from cdfsl_bench.data import ImageSet, open_data
 from cdfsl_bench.encoder.hardware import pick_device
 from cdfsl_bench.records.data import Data
-from cdfsl_bench.records.method import BACKBONE_OPTIONS, Method
+from cdfsl_bench.records.method import Method
+from cdfsl_bench.records.options import BACKBONE_OPTIONS
 
 if TYPE_CHECKING:
     from cdfsl_bench.api.stored import StoredRow

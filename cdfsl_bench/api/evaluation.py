@@ -20,6 +20,7 @@ from cdfsl_bench.fewshot.groups import group_notes, with_groups
 from cdfsl_bench.fewshot.tally import CHUNK_EPISODES, count_episodes, finetuned_result
 from cdfsl_bench.progress import Bars, advancing, progress_bars
 from cdfsl_bench.records.data import Data
+from cdfsl_bench.records.describing import options_of
 from cdfsl_bench.records.errors import InputError, WorkError
 from cdfsl_bench.records.protocol import Groups, Pool, Protocol, Sampling
 from cdfsl_bench.records.result import Entry, Result, result_key
@@ -129,7 +130,7 @@ def run_evaluation(
             scored, with_groups(sampling, scored, groups), choice.method.backbone.image_size
         )
         key = result_key(choice.method, protocol)
-        plain = not (choice.method.options() or choice.method.backbone.checkpoint)
+        plain = not (options_of(choice.method) or choice.method.backbone.checkpoint)
         entry = Entry.checked(
             {
                 "name": choice.row or ("pretrained" if plain else "custom"),

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cdfsl_bench.records.describing import option_value, options_of
 from cdfsl_bench.records.method import INDUCTIVE_HEADS, Adjustment, Method
 from cdfsl_bench.records.text import flow
 
@@ -21,13 +22,13 @@ class Recipe(NamedTuple):
 
     def describe(self) -> str:
         """The head and all that differs from the untouched backbone, in a sweep file's words."""
-        options = {"head": self.method.head} | self.method.options()
+        options = {"head": self.method.head} | options_of(self.method)
         return ", ".join(f"{name}: {value}" for name, value in options.items())
 
     def flags(self, given: Method) -> str:
         """What makes a command that named `given` fit exactly this."""
         method = self.method
-        words = ["--features", flow(method.value("features")), "--head", str(method.head)]
+        words = ["--features", flow(option_value(method, "features")), "--head", str(method.head)]
         words += ["--scale-channels"] * self.scale_channels
         if method.adjustment != given.adjustment:
             taus = [_spelled(method.adjustment.at(block)[0]) for block in range(method.backbone.depth)]

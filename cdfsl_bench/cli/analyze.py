@@ -55,6 +55,7 @@ def analyze(
     from cdfsl_bench.progress import advancing, progress_bars
     from cdfsl_bench.records.base import key_of
     from cdfsl_bench.records.data import Data
+    from cdfsl_bench.records.describing import options_of
     from cdfsl_bench.records.protocol import Sampling
     from cdfsl_bench.records.result import Artifact
     from cdfsl_bench.records.text import describe
@@ -89,7 +90,7 @@ def analyze(
     backbone = chosen.backbone
     setting = (
         f"{Path(backbone.checkpoint or backbone.model).name} at {backbone.image_size} pixels, "
-        f"{describe(chosen.options())}, {ways}-way {shots}-shot."
+        f"{describe(options_of(chosen))}, {ways}-way {shots}-shot."
     )
     print(setting)
     key = key_of(chosen.key, scope, [pool.key for pool in pools.values()])[:8]

@@ -20,7 +20,7 @@ def doctor(
     """Check this machine's devices, a model on each, the work folder and the store. Exits 1 if a check fails."""
     from cdfsl_bench.api.doctor import run_checks
     from cdfsl_bench.cache import Workdir
-    from cdfsl_bench.records.method import DEFAULT_MODEL
+    from cdfsl_bench.records.options import DEFAULT_MODEL
 
     checks = []
     for check in run_checks(model or DEFAULT_MODEL, image_size, Workdir(workdir), db):

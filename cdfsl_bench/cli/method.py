@@ -9,7 +9,7 @@ import typer
 
 from cdfsl_bench.cli.options import DeviceOption
 from cdfsl_bench.records.errors import InputError
-from cdfsl_bench.records.method import BACKBONE_OPTIONS, OPTIONS, TRAINING_OPTIONS
+from cdfsl_bench.records.options import BACKBONE_OPTIONS, OPTIONS, TRAINING_OPTIONS
 from cdfsl_bench.records.text import parse_yaml
 
 _STORED_ROW = {

@@ -10,7 +10,7 @@ from timm.models.vision_transformer import Block
 from torch import Tensor, nn
 from torch.nn import functional
 
-from cdfsl_bench.records.method import MaskMode
+from cdfsl_bench.records.values import MaskMode
 
 QUERY, KEY, VALUE = range(3)
 

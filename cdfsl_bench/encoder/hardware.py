@@ -13,7 +13,7 @@ from torch import Tensor
 
 from cdfsl_bench.encoder.devices import cuda_fault
 from cdfsl_bench.records.errors import InputError, WorkError
-from cdfsl_bench.records.method import Precision
+from cdfsl_bench.records.values import Precision
 
 T = TypeVar("T")
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cdfsl_bench.records.method import Fusion
+from cdfsl_bench.records.values import Fusion
 
 
 def fuse_heads(maps: Tensor, fusion: Fusion) -> Tensor:

@@ -4,11 +4,13 @@ import difflib
 import hashlib
 import json
 from collections.abc import Iterable
+from functools import cache
 from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from cdfsl_bench.records.errors import InputError
+from cdfsl_bench.records.omitted import OMITTED
 
 # Goes up when a fix changes results, so that nothing computed before the fix is reused.
 NUMERICS_VERSION = 1
@@ -17,8 +19,7 @@ NUMERICS_VERSION = 1
 class Record(BaseModel):
     """An immutable value that refuses unknown fields.
 
-    Its key leaves out fields at their default, so a new option keeps old keys and a default may
-    never change. It also leaves out `UNHASHED`: labels and paths, which do not alter a result.
+    Its key leaves out the values in `OMITTED`, and the fields in `UNHASHED`: labels and paths, which alter no result.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
@@ -58,12 +59,16 @@ class Record(BaseModel):
 
     def identity(self) -> dict[str, Any]:
         """The fields that the key covers."""
-        return {
-            name: getattr(self, name)
-            for name, field in type(self).model_fields.items()
-            if name not in self.UNHASHED
-            and getattr(self, name) != field.get_default(call_default_factory=True)
-        }
+        omitted, covered = _omitted(type(self)), {}
+        for name in type(self).model_fields:
+            if name in self.UNHASHED:
+                continue
+            value = getattr(self, name)
+            if isinstance(value, Record):
+                value = value.identity()
+            if name not in omitted or value != omitted[name]:
+                covered[name] = value
+        return covered
 
     def written(self) -> Any:
         """As a user would write it."""
@@ -72,6 +77,11 @@ class Record(BaseModel):
     @property
     def key(self) -> str:
         return key_of(NUMERICS_VERSION, self)
+
+
+@cache
+def _omitted(record: type) -> dict[str, Any]:
+    return {name: value for each in record.__mro__ for name, value in OMITTED.get(each.__name__, {}).items()}
 
 
 def as_list(value: Any) -> Any:

@@ -1,83 +1,63 @@
-"""A method: everything about how images become predictions. A field with an `Option` is one that users set."""
+"""A method: everything about how images become predictions, with every value resolved.
+
+A default here is the value under which a field has no effect, and so what a stored method means that lacks the field.
+What users get by default is in `options.py`.
+"""
 
 import math
-import re
-from collections.abc import Mapping
-from copy import deepcopy
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Discriminator, Field, Tag, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from cdfsl_bench.records.base import Record, key_of, suggest
 from cdfsl_bench.records.data import Data, Preprocessing
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.features import Block, Features, Kind, Metric, Part, every_part, parts_of
-from cdfsl_bench.records.plugins import Plugin, PluginName
+from cdfsl_bench.records.plugins import Plugin
 from cdfsl_bench.records.reading import Normalization, Pooling
-from cdfsl_bench.records.schema import Option, find_options
+from cdfsl_bench.records.values import (
+    Count,
+    Draw,
+    Epochs,
+    Fusion,
+    ImageSize,
+    MaskMode,
+    Precision,
+    Rate,
+    Seed,
+    Share,
+    Taus,
+)
 
-DEFAULT_MODEL = "facebook/dinov2-small"
 INDUCTIVE_HEADS = ("prototype", "cosine", "simpleshot", "logistic", "lda")
 TRANSDUCTIVE_HEADS = ("centered", "soft-kmeans", "tim")
-# How weights are read. A backbone keeps only those that differ from what its model and checkpoint say.
-READING_OPTIONS = ("attention_heads", "normalization", "pooling")
-
-Tau = Annotated[float, Field(ge=0, le=100)]
-# One for a block, or one for each of its attention heads. A plain union would report each mistake twice.
-Taus = Annotated[
-    Annotated[Tau, Tag("")] | Annotated[tuple[Tau, ...], Field(min_length=1), Tag("heads")],
-    Discriminator(lambda value: "heads" if isinstance(value, list | tuple) else ""),
-]
-Share = Annotated[float, Field(ge=0, le=1)]
-Rate = Annotated[float, Field(ge=0, le=1)]
-Seed = Annotated[int, Field(ge=0, lt=2**63)]
-ImageSize = Annotated[int, Field(ge=8, le=1024)]
-Precision = Literal["fp32", "bf16"]
-MaskMode = Literal["renormalize", "zero"]
-Fusion = Literal["mean", "min", "max"]
-
-
-def _name_blocks(tau: Any) -> Any:
-    if not isinstance(tau, Mapping):
-        raise ValueError("needs a value for each block, such as {0: 0.3, 11: 0} or {all: 0.5}.")
-    for block in tau:
-        if not re.fullmatch("[0-9]+|all", str(block)):
-            raise ValueError(f'"{block}" is no block. Blocks count from 0, and "all" names every one.')
-    blocks = [block if block == "all" else str(int(block)) for block in tau]
-    if repeated := [block for block in blocks if blocks.count(block) > 1]:
-        raise ValueError(f"names block {repeated[0]} twice. Keep one value.")
-    return dict(zip(blocks, tau.values(), strict=True))
 
 
 class Backbone(Record):
     """A network's initial weights. `digest` stands for their content; the names only say where they came from."""
 
     UNHASHED = frozenset(
-        {"model", "checkpoint", "depth", "kind", "heads", "averages", "read_as", *READING_OPTIONS}
+        {"model", "checkpoint", "attention_heads", "normalization", "pooling"}
+        | {"depth", "kind", "heads", "averages", "read_as"}
     )
 
-    model: Annotated[str, Option("A timm name, hub repository or folder.", "M", default=DEFAULT_MODEL)]
-    checkpoint: Annotated[str | None, Option("Weights to use in place of the model's.", "F")] = None
-    attention_heads: Annotated[
-        Annotated[int, Field(ge=1)] | None, Option("In a ViT's block, if not as many as the model's.")
-    ] = None
-    normalization: Annotated[
-        Normalization, Option("imagenet, inception, clip, or as in '{mean: 0.4, std: 0.2}'.", "NAME")
-    ] = None
-    pooling: Annotated[
-        Pooling | None, Option("A ViT's last feature: its CLS token, or its patches' mean.", "cls|mean")
-    ] = None
+    model: str
+    checkpoint: str | None = None
+    # Each of these three only where it differs from what the model and the checkpoint say.
+    attention_heads: Count | None = None
+    normalization: Normalization = None
+    pooling: Pooling | None = None
     digest: str
     # Blocks, or stages. 0 where the model does not say what they are.
     depth: int
     kind: Kind = "vit"
-    # Attention heads in a block of a `vit`. The first release did not record them.
+    # Attention heads in a block of a `vit`, where they are known.
     heads: int | None = None
     # Whether a `vit`'s last feature is its patches' mean.
     averages: bool = False
     # The settings in use, in words, where the model's name does not vouch for them.
     read_as: str | None = None
-    image_size: Annotated[ImageSize, Option("In pixels.", default=224)]
+    image_size: ImageSize
 
     def need_attention(self, what: str) -> None:
         if self.kind != "vit":
@@ -97,23 +77,18 @@ class Backbone(Record):
 
 
 class Training(Record):
-    """One source-training job, at the paper's rates by default. `pool` stands for the images that it learns from."""
+    """One source-training job. `pool` stands for the images that it learns from."""
 
     UNHASHED = frozenset({"source", "images_per_class"})
 
-    abandonment: Annotated[
-        Share, Option("Each block's chance of tau = 0.", "P", searchable=True, attention=True)
-    ] = 0.0
-    draw: Annotated[Literal["step", "epoch"], Option("How often that is drawn.", "step|epoch")] = "step"
-    epochs: Annotated[int, Field(ge=1, le=10_000), Option("Passes over the source.")] = 50
-    batch_size: Annotated[int, Field(ge=1), Option("Images in a step.")] = 128
-    backbone_lr: Annotated[Rate, Option("The backbone's learning rate.", "RATE")] = 1e-6
-    head_lr: Annotated[Rate, Option("The classifier's learning rate.", "RATE")] = 1e-3
-    weight_decay: Annotated[Share, Option("As in AdamW.", "D")] = 0.0
-    loss: Annotated[
-        Plugin | None,
-        Option("Your own loss, in place of cross-entropy.", "PLUG-IN", "training_loss", PluginName | None),
-    ] = None
+    abandonment: Share
+    draw: Draw
+    epochs: Epochs
+    batch_size: Count
+    backbone_lr: Rate
+    head_lr: Rate
+    weight_decay: Share
+    loss: Plugin | None
     source: Data
     images_per_class: int | None = None
     pool: str
@@ -132,22 +107,9 @@ class Training(Record):
 class Adjustment(Record):
     """Attention at test time: a temperature for some blocks, and where the CLS key starts to be masked."""
 
-    tau: Annotated[
-        dict[Block, Taus],
-        Option(
-            "Multiply a block's attention logits. BLOCK counts from 0, or is `all`. A,B,... has a VALUE for each head.",
-            "BLOCK=VALUE",
-            written=Annotated[dict[str, Taus], BeforeValidator(_name_blocks)],
-            attention=True,
-        ),
-    ] = Field(default_factory=dict)
-    mask_cls_from: Annotated[
-        Block | None, Option("Hide the CLS key from this block on.", "BLOCK", searchable=True, attention=True)
-    ] = None
-    mask_mode: Annotated[
-        MaskMode,
-        Option("Before or after the softmax.", "renormalize|zero", searchable=True, switch="mask_cls_from"),
-    ] = "renormalize"
+    tau: dict[Block, Taus] = Field(default_factory=dict)
+    mask_cls_from: Block | None = None
+    mask_mode: MaskMode = "renormalize"
 
     @field_validator("tau")
     @classmethod
@@ -186,16 +148,9 @@ class Adjustment(Record):
 class Readout(Record):
     """The feature: (1 - weight) * CLS + weight * the patches pooled by attention rollout."""
 
-    weight: Annotated[
-        Share,
-        Option("The rollout's share of the feature.", "W", "readout_weight", searchable=True, attention=True),
-    ] = 0.0
-    discard_ratio: Annotated[
-        Share, Option("The share of attention that it drops.", "R", searchable=True, switch="readout_weight")
-    ] = 0.0
-    fusion: Annotated[
-        Fusion, Option("How it joins the heads.", "mean|min|max", searchable=True, switch="readout_weight")
-    ] = "mean"
+    weight: Share = 0.0
+    discard_ratio: Share = 0.0
+    fusion: Fusion = "mean"
 
 
 class Finetune(Record):
@@ -219,30 +174,15 @@ class Method(Record):
     """In the order that an image meets them: backbone, hook, attention, read-out, feature, metric and head."""
 
     backbone: Backbone
-    precision: Annotated[
-        Precision,
-        Option("auto is bf16 where it is native.", "auto|fp32|bf16", "", Literal["auto", Precision], "auto"),
-    ]
+    precision: Precision
     training: Training | None = None
-    hook: Annotated[
-        Plugin | None,
-        Option(
-            "Your module, which may change the tokens before each block.",
-            "PLUG-IN",
-            written=PluginName | None,
-        ),
-    ] = None
+    hook: Plugin | None = None
     adjustment: Adjustment = Adjustment()
     readout: Readout = Readout()
-    features: Annotated[
-        Features,
-        Option("last, multi-block, or blocks as in '{cls: [11], mean: [5, 7]}'.", "NAME", searchable=True),
-    ] = "last"
+    features: Features = "last"
     metric: Metric | None = None
-    head: Annotated[
-        str | Plugin, Option("A built-in head, or your own.", "NAME", written=PluginName, searchable=True)
-    ] = "prototype"
-    finetune: Annotated[Finetune | None, Option("Fine-tune, as in '{scope: last}'.", "YAML")] = None
+    head: str | Plugin = "prototype"
+    finetune: Finetune | None = None
 
     @field_validator("readout")
     @classmethod
@@ -273,9 +213,16 @@ class Method(Record):
         return self
 
     def _check_attention(self) -> None:
-        used = [name for name, each in OPTIONS.items() if each.attention and self.value(name) != each.default]
-        for name in used + ["finetune.scope tau"] * bool(self.finetune and self.finetune.scope == "tau"):
-            self.backbone.need_attention(name)
+        uses_attention = {
+            "abandonment": self.training and self.training.abandonment,
+            "tau": self.adjustment.tau,
+            "mask_cls_from": self.adjustment.mask_cls_from is not None,
+            "readout_weight": self.readout.weight,
+            "finetune.scope tau": self.finetune and self.finetune.scope == "tau",
+        }
+        for name, used in uses_attention.items():
+            if used:
+                self.backbone.need_attention(name)
         if self.hook and self.backbone.kind == "staged":
             raise ValueError(f'hook needs tokens, and "{self.backbone.model}" has feature maps. Use a ViT.')
 
@@ -335,43 +282,6 @@ class Method(Record):
     def pass_key(self, pool_key: str, preprocessing: Preprocessing) -> str:
         """Equal for methods that one pass over these pixels can serve."""
         return key_of(self.weights_key, pool_key, preprocessing, self.adjustment, self.precision)
-
-    def value(self, name: str) -> Any:
-        """An option's value, as users write it."""
-        option = OPTIONS[name]
-        record = getattr(self, option.section) if option.section else self
-        value = option.default if record is None else getattr(record, option.field)
-        return value.written() if isinstance(value, Record) else deepcopy(value)
-
-    def options(self, base: Self | None = None) -> dict[str, Any]:
-        """What differs from the untouched backbone, and where the backbone or source differs from `base`'s."""
-        options = {}
-        for name, option in OPTIONS.items():
-            usual = option.default
-            if name in BACKBONE_OPTIONS and (base or name not in READING_OPTIONS):
-                usual = (base or self).value(name)
-            # p = 0 is what tells a plainly trained method from an untrained one.
-            if self.value(name) != usual or (name == "abandonment" and self.training):
-                options[name] = self.value(name)
-        if self.metric:
-            options["metric"] = self.metric.written()
-        if self.training and base and base.training and self.training.pool != base.training.pool:
-            options["source"] = self.training.source.written()
-            options["images_per_class"] = self.training.images_per_class
-        return options
-
-    def all_options(self) -> dict[str, Any]:
-        """From these, `methods.Builder` makes the same method again."""
-        options = {name: self.value(name) for name in BACKBONE_OPTIONS} | self.options()
-        if training := self.training:
-            options |= {"source": training.source.written(), "images_per_class": training.images_per_class}
-            options["training_seed"] = training.seed
-        return options
-
-
-OPTIONS = dict(find_options(Method))
-BACKBONE_OPTIONS = (*(name for name, option in OPTIONS.items() if option.section == "backbone"), "precision")
-TRAINING_OPTIONS = tuple(name for name, option in OPTIONS.items() if option.section == "training")
 
 
 def check_block(block: int, depth: int, option: str) -> None:

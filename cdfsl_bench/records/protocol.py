@@ -6,7 +6,7 @@ from pydantic import Field
 
 from cdfsl_bench.records.base import Record, key_of
 from cdfsl_bench.records.data import Preprocessing
-from cdfsl_bench.records.method import Seed
+from cdfsl_bench.records.values import Seed
 
 Ways = Annotated[int, Field(ge=2, le=1000)]
 Shots = Annotated[int, Field(ge=1, le=1000)]

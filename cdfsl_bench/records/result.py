@@ -34,7 +34,7 @@ class Result:
     environment: dict[str, str]
     # Why `scores.halves` is None.
     no_halves_reason: str | None = None
-    # By a query's class, how often it was given each class; counts of 0 are left out. The first release kept none.
+    # By a query's class, how often it was given each class; counts of 0 are left out. Not every result has one.
     confusion: dict[str, dict[str, int]] | None = None
 
     @property

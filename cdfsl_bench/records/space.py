@@ -6,7 +6,8 @@ from pydantic import BeforeValidator, Field, create_model, model_validator
 
 from cdfsl_bench.records.base import Record, as_list
 from cdfsl_bench.records.features import Block
-from cdfsl_bench.records.method import OPTIONS, Tau
+from cdfsl_bench.records.options import OPTIONS
+from cdfsl_bench.records.values import Tau
 
 MAX_STEPS = 1000
 

@@ -8,8 +8,7 @@ from pydantic import BeforeValidator, Field, JsonValue, field_validator, model_v
 
 from cdfsl_bench.records.base import Record, as_list
 from cdfsl_bench.records.data import Data
-from cdfsl_bench.records.method import BACKBONE_OPTIONS, OPTIONS, TRAINING_OPTIONS, Seed
-from cdfsl_bench.records.options import Options
+from cdfsl_bench.records.options import BACKBONE_OPTIONS, OPTIONS, TRAINING_OPTIONS, Options
 from cdfsl_bench.records.protocol import (
     REPORT_POOLS,
     EpisodeCount,
@@ -23,9 +22,9 @@ from cdfsl_bench.records.protocol import (
 )
 from cdfsl_bench.records.schema import record_of
 from cdfsl_bench.records.space import Space
+from cdfsl_bench.records.values import Count, Seed
 
 BUILT_IN_ROWS = ("pretrained", "source-baseline", "target-baseline", "paper", "untuned", "tuned")
-Count = Annotated[int, Field(ge=1)]
 
 
 class BackboneSpec(record_of({name: OPTIONS[name] for name in BACKBONE_OPTIONS})):  # type: ignore[misc]

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from cdfsl_bench.records.describing import options_of
 from cdfsl_bench.records.method import Method
 from cdfsl_bench.records.protocol import REPORT_POOLS, Protocol
 from cdfsl_bench.records.result import Artifact, Entry
@@ -119,7 +120,7 @@ class Cell:
 
     @property
     def options(self) -> dict[str, Any]:
-        return self.method.options(self.base)
+        return options_of(self.method, self.base)
 
     @property
     def seed_sd(self) -> float | None:

@@ -5,7 +5,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
-from cdfsl_bench.records.method import OPTIONS
+from cdfsl_bench.records.describing import options_of
+from cdfsl_bench.records.options import OPTIONS
 from cdfsl_bench.records.text import flow, walk
 from cdfsl_bench.report.board import Cell, Column, Leaderboard
 from cdfsl_bench.report.labels import file_stems
@@ -133,7 +134,7 @@ def _curve(name: str, options: list[str], cells: list[Cell], board: Leaderboard)
 
 def _changes(cell: Cell) -> int:
     """The reference is the row that changes least, such as p = 0 or τ = 1, or else the first."""
-    options = cell.method.options().items()
+    options = options_of(cell.method).items()
     changed = [each for name, each in options if name not in OPTIONS or each != OPTIONS[name].default]
     return len(list(walk(changed)))
 

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from pathlib import PurePath
 from typing import Any, TypeVar
 
+from cdfsl_bench.records.describing import options_of
 from cdfsl_bench.records.method import Method
 from cdfsl_bench.records.protocol import Protocol
 from cdfsl_bench.records.text import flow
@@ -47,7 +48,7 @@ def method_facts(method: Method) -> list[str]:
         PurePath(backbone.checkpoint).name if backbone.checkpoint else "",
         f"{backbone.image_size} px",
         method.precision,
-        settings(method.options()),
+        settings(options_of(method)),
         f"training seed {method.training.seed}" if method.training else "",
     ]
 

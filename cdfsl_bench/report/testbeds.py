@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from sqlalchemy.orm import Session
 
+from cdfsl_bench.records.describing import options_of
 from cdfsl_bench.records.protocol import Protocol
 from cdfsl_bench.report import queries
 from cdfsl_bench.report.commands import evaluate_command, protocol_flags
@@ -102,6 +103,6 @@ def strays(
         returning = slot.row.access == "leaked" and testbed.pool != "all"
         if first.current and first.method_key not in known and (fair or returning) and len(commands) < most:
             known.add(first.method_key)
-            options = settings(first.method.options(here[0].method))
+            options = settings(options_of(first.method, here[0].method))
             commands[slot.row.name + f" ({options})" * bool(options)] = evaluate_command(first, here[0])
     return commands

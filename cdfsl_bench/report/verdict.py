@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from cdfsl_bench.records.describing import options_of
 from cdfsl_bench.records.method import Method
 from cdfsl_bench.records.result import Entry
 from cdfsl_bench.report.board import Cell, Leaderboard
@@ -24,7 +25,7 @@ def rung_of(entry: Entry, method: Method, base: Method) -> str | None:
     if entry.selection:
         return "tuned"
     if entry.name == "multi-block":
-        return entry.name if method.options(base) == {"features": "multi-block", "head": "lda"} else None
+        return entry.name if options_of(method, base) == {"features": "multi-block", "head": "lda"} else None
     return entry.name if entry.name in BASELINES else None
 
 

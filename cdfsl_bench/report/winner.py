@@ -8,8 +8,10 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from cdfsl_bench.records.data import Data
+from cdfsl_bench.records.describing import options_of
 from cdfsl_bench.records.errors import InputError
-from cdfsl_bench.records.method import OPTIONS, Method
+from cdfsl_bench.records.method import Method
+from cdfsl_bench.records.options import OPTIONS
 from cdfsl_bench.records.plugins import Plugin
 from cdfsl_bench.records.text import walk
 from cdfsl_bench.report.labels import file_stems
@@ -73,7 +75,7 @@ def _overrides(method: Method, fixed: dict[str, Any]) -> dict[str, Any]:
     """A named method starts from the sweep's `method`, so what the search set back to a default must be said."""
     options = {
         name: OPTIONS[name].default for name in fixed if name in OPTIONS and OPTIONS[name].searchable
-    } | method.options()
+    } | options_of(method)
     if fixed.get("tau"):
         options["tau"] = {"all": 1} | method.adjustment.tau
     return options

@@ -9,8 +9,9 @@ from torch.nn import functional
 from cdfsl_bench.encoder.base import Encoder
 from cdfsl_bench.encoder.hardware import Chunks, autocast, pick_batch_size
 from cdfsl_bench.records.errors import WorkError
-from cdfsl_bench.records.method import Adjustment, Precision, Training
+from cdfsl_bench.records.method import Adjustment, Training
 from cdfsl_bench.records.plugins import blaming, load_plugin
+from cdfsl_bench.records.values import Precision
 
 Loss = Callable[[Callable[[Tensor], Tensor], nn.Linear, Tensor, Tensor], Tensor]
 

@@ -26,7 +26,8 @@ from cdfsl_bench.fewshot.episodes import make_protocol
 from cdfsl_bench.fewshot.evaluator import Evaluator
 from cdfsl_bench.records.data import Data
 from cdfsl_bench.records.errors import InputError
-from cdfsl_bench.records.method import DEFAULT_MODEL, Adjustment, Finetune, Readout
+from cdfsl_bench.records.method import Adjustment, Finetune, Readout
+from cdfsl_bench.records.options import DEFAULT_MODEL
 from cdfsl_bench.records.protocol import Sampling
 from cdfsl_bench.records.result import Entry
 from cdfsl_bench.store.database import Database

@@ -12,6 +12,7 @@ import transformers
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD, OPENAI_CLIP_MEAN, OPENAI_CLIP_STD
 
 from cdfsl_bench.methods import Builder
+from cdfsl_bench.records.describing import options_of
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.options import Options
 from cdfsl_bench.records.spec import SweepSpec
@@ -184,7 +185,7 @@ def test_each_setting_can_be_given_and_outlives_the_cache(build, weights, workdi
     shutil.rmtree(workdir.cache.root)
     encoder = build_encoder(method, workdir)
     assert_computes(encoder, net, (0.4, 0.2))
-    assert (method.options(), method.parts) == (settings, (encoder.last,))
+    assert (options_of(method), method.parts) == (settings, (encoder.last,))
     assert len({build().key, *(build(**{name: value}).key for name, value in settings.items())}) == 4
     assert build(attention_heads=HEADS, normalization="imagenet", pooling="cls") == build()
 

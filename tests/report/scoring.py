@@ -3,9 +3,8 @@
 from dataclasses import replace
 
 from cdfsl_bench.records.data import Data
-from cdfsl_bench.records.method import Training
 from cdfsl_bench.records.result import Scores
-from tests.stored import make_entry, make_method, make_protocol, make_result
+from tests.stored import make_entry, make_method, make_protocol, make_result, make_training
 
 PROTOCOL = make_protocol("leaves", episodes=400)
 
@@ -15,7 +14,7 @@ def scored(name, accuracy, protocol=PROTOCOL, *, dataset="leaves", entry=None, *
 
 
 def training(seed, **fields):
-    return Training(source=Data(data="glyphs"), pool="pool", seed=seed, **fields)
+    return make_training(source=Data(data="glyphs"), pool="pool", seed=seed, **fields)
 
 
 def two_seeds(gains):

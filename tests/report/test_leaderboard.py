@@ -4,11 +4,10 @@ from sqlalchemy import event
 
 from cdfsl_bench.records.data import Data
 from cdfsl_bench.records.errors import InputError
-from cdfsl_bench.records.method import Training
 from cdfsl_bench.report import load_leaderboard, notes, published_rows
 from cdfsl_bench.store.sweeps import find_sweep, list_trials
 from tests.report.scoring import scored
-from tests.stored import make_protocol, store_results, store_sweep
+from tests.stored import make_protocol, make_training, store_results, store_sweep
 
 DINO = "vit_small_patch16_224.dino"
 
@@ -24,7 +23,7 @@ def by_row(board, dataset, shots=5):
 def test_a_cell_is_the_mean_of_its_seeds_paired_with_the_baseline(database, load):
     base = scored("pretrained", 60)
     seeds = [
-        scored("mine", 62 + 2 * seed, training=Training(source=Data(data="s"), pool="p", seed=seed))
+        scored("mine", 62 + 2 * seed, training=make_training(source=Data(data="s"), pool="p", seed=seed))
         for seed in range(3)
     ]
     ids = store_results(database, "run", [base, *seeds])

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from cdfsl_bench.records.describing import options_of
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.sweep.planning.plan import training_jobs
 from tests.sweep.running import TAU, write_sweep
@@ -40,7 +41,7 @@ def test_search_and_report_pools_share_no_image(plan_of, tmp_path, rule):
 
 def test_the_baselines_are_those_of_the_design(plan_of):
     plan = plan_of(source=SOURCE, methods={"mine": {"abandonment": 0.5, "head": "tim"}})
-    assert {row.name: row.methods[0].options() for row in plan.rows.fixed_rows()} == {
+    assert {row.name: options_of(row.methods[0]) for row in plan.rows.fixed_rows()} == {
         "pretrained": {},
         "source-baseline": {"abandonment": 0, "epochs": 1},
         "target-baseline": {"head": "logistic"},

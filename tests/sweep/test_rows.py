@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from cdfsl_bench.fewshot.evaluator import Evaluator
+from cdfsl_bench.records.describing import options_of
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.sweep.planning.file import read_sweep
 from cdfsl_bench.sweep.planning.plan import Plan
@@ -30,7 +31,7 @@ def test_vary_makes_a_row_for_each_combination(plan_of):
         "steps": {"vary": {"finetune.steps": [2]}},
     }
     rows = rows_of(plan_of("methods.p.vary.tau.1=[0.25]", source=SOURCE, methods=methods))
-    assert rows["p (abandonment=0.5 tau.1=0.25)"].method.options() == {
+    assert options_of(rows["p (abandonment=0.5 tau.1=0.25)"].method) == {
         "abandonment": 0.5,
         "epochs": 1,
         "tau": {1: 0.25},
@@ -38,7 +39,7 @@ def test_vary_makes_a_row_for_each_combination(plan_of):
     assert (
         rows["p (abandonment=0 tau.1=0.25)"].method.weights_key == rows["source-baseline"].method.weights_key
     )
-    assert rows["both (tau.2=[0 1 1 2] trained=false)"].method.options() == {"tau": {0: 2, 2: (0, 1, 1, 2)}}
+    assert options_of(rows["both (tau.2=[0 1 1 2] trained=false)"].method) == {"tau": {0: 2, 2: (0, 1, 1, 2)}}
     assert rows["steps (finetune.steps=2)"].entry.varied == {
         "method": "steps",
         "values": {"finetune.steps": 2},
@@ -98,7 +99,7 @@ def test_a_cnn_sweep_has_no_paper_row_and_rows_of_other_sizes_share_its_episodes
 def test_a_users_method_takes_a_new_rows_place(plan_of, name):
     plan = plan_of(methods={name: {"head": "cosine"}}, search={"space": TAU})
     table = plan.fixed_evaluations() + plan.tuned_evaluations(plan.studies[0], plan.dimensions.rest, 1)
-    assert [each.method.options() for each in table if each.entry.name == name] == [{"head": "cosine"}]
+    assert [options_of(each.method) for each in table if each.entry.name == name] == [{"head": "cosine"}]
 
 
 def test_only_a_search_that_sees_target_labels_gets_metric_rows(plan_of):

@@ -16,13 +16,13 @@ from cdfsl_bench.fewshot.episodes import make_protocol
 from cdfsl_bench.fewshot.evaluator import Evaluator
 from cdfsl_bench.records.data import Data
 from cdfsl_bench.records.errors import InputError, WorkError
-from cdfsl_bench.records.method import Training
 from cdfsl_bench.records.plugins import resolve_plugin
 from cdfsl_bench.records.protocol import Sampling
 from cdfsl_bench.records.spec import SweepSpec
 from cdfsl_bench.training.job import train
 from cdfsl_bench.training.trainer import Trainer
 from cdfsl_bench.weights.checkpoint import Weights
+from tests.stored import make_training
 
 CPU = torch.device("cpu")
 EPOCHS, STEPS_PER_EPOCH = 3, 3
@@ -54,7 +54,7 @@ def method_with(tiny_method, pool):
             "abandonment": 0.5,
             "pool": pool.key,
         }
-        return tiny_method.replace(training=Training(source="digits", **usual | options))
+        return tiny_method.replace(training=make_training(source="digits", **usual | options))
 
     return make
 

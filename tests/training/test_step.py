@@ -5,9 +5,10 @@ from torch.nn import functional
 
 from cdfsl_bench.encoder.augment import augment
 from cdfsl_bench.records.errors import WorkError
-from cdfsl_bench.records.method import Adjustment, Training
+from cdfsl_bench.records.method import Adjustment
 from cdfsl_bench.training.trainer import Trainer, draw_abandonment
 from tests.encoder.reference import MEAN, STD, random_pixels
+from tests.stored import make_training
 from tests.tiny import DEPTH, SIZE
 
 IMAGES, LABELS = torch.tensor(random_pixels(7)).float(), torch.arange(7) % 3
@@ -17,7 +18,9 @@ IMAGES, LABELS = torch.tensor(random_pixels(7)).float(), torch.arange(7) % 3
 def make_trainer(weights):
     def make(precision="fp32", loss=None, **options):
         torch.manual_seed(0)
-        trainer = Trainer(weights.build(SIZE), 3, Training(source="digits", pool="", **options), precision)
+        trainer = Trainer(
+            weights.build(SIZE), 3, make_training(source="digits", pool="", **options), precision
+        )
         trainer.loss = loss or trainer.loss
         return trainer
 

@@ -3,14 +3,13 @@ import shlex
 import numpy as np
 
 from cdfsl_bench.records.data import Data
-from cdfsl_bench.records.method import Training
 from cdfsl_bench.records.result import Entry
-from tests.stored import make_entry, make_method, make_protocol, make_result, store_results
+from tests.stored import make_entry, make_method, make_protocol, make_result, make_training, store_results
 from tests.web.reading import part
 
 
 def trained(seed, **fields):
-    return make_method(training=Training(source=Data(data="glyphs"), pool="pool", seed=seed), **fields)
+    return make_method(training=make_training(source=Data(data="glyphs"), pool="pool", seed=seed), **fields)
 
 
 def test_the_command_carries_every_option_and_survives_a_shell(client, database):

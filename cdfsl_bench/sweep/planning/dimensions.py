@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from cdfsl_bench.records.base import Record
+from cdfsl_bench.records.describing import option_value
 from cdfsl_bench.records.errors import InputError
-from cdfsl_bench.records.method import OPTIONS, Method, Readout, check_block, paper_adjustment
+from cdfsl_bench.records.method import Method, Readout, check_block, paper_adjustment
+from cdfsl_bench.records.options import OPTIONS
 from cdfsl_bench.records.space import Numbers
 from cdfsl_bench.records.spec import SearchSpec
 from cdfsl_bench.records.text import flow
@@ -142,7 +144,7 @@ def build_dimensions(search: SearchSpec, fixed: Method, readout: Readout, top: i
     """Refuses a dimension that cannot change the score. `top` is the highest block that a feature reads."""
     space = search.space
     searched = [name for name, option in OPTIONS.items() if option.searchable and getattr(space, name)]
-    current = {name: fixed.value(name) for name in OPTIONS} | readout.model_dump()
+    current = {name: option_value(fixed, name) for name in OPTIONS} | readout.model_dump()
 
     def named(*sections: str) -> list[Dimension]:
         names = [name for section in sections for name in searched if OPTIONS[name].section == section]

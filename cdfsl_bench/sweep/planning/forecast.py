@@ -13,7 +13,9 @@ from cdfsl_bench.encoder.hardware import pick_device, prepare_process
 from cdfsl_bench.fewshot.evaluator import Evaluator
 from cdfsl_bench.fewshot.tally import count_episodes
 from cdfsl_bench.fewshot.temperatures import IMAGES_SEEN
-from cdfsl_bench.records.method import BACKBONE_OPTIONS, TRAINING_OPTIONS, Method
+from cdfsl_bench.records.describing import options_of
+from cdfsl_bench.records.method import Method
+from cdfsl_bench.records.options import BACKBONE_OPTIONS, TRAINING_OPTIONS
 from cdfsl_bench.records.text import describe
 from cdfsl_bench.store import results, sweeps
 from cdfsl_bench.store.database import Database
@@ -114,7 +116,7 @@ def _training(plan: Plan, table: list[Evaluation], stored: set[str], clock: _Clo
         passes = 0 if done else TRAINING_PASSES * method.training.epochs * len(plan.source_pool)
         rows = list(dict.fromkeys(each.entry.name for each in table if each.method.weights_key == key))
         rows += ["tuned"] * (key in training_jobs(searched))
-        options = {name: value for name, value in method.options(base).items() if name in NETWORK_OPTIONS}
+        options = {name: value for name, value in options_of(method, base).items() if name in NETWORK_OPTIONS}
         yield Item(name_training(method), 1, int(done), clock.seconds(method, passes), rows, options)
 
 
@@ -147,7 +149,7 @@ def _searches(plan: Plan, trials: list[TrialRow], clock: _Clock) -> Iterator[Ite
             )
         seconds = clock.seconds(methods[0], len(methods) * (passes + report) if left else 0)
         rows = dict.fromkeys(each.entry.name for each in plan.tuned_evaluations(study, dimensions.rest, 0))
-        options = methods[0].options(plan.rows.pretrained())
+        options = options_of(methods[0], plan.rows.pretrained())
         yield Item(f"search {study.name}, and its winner", done + left, done, seconds, list(rows), options)
 
 
@@ -176,5 +178,5 @@ def _rows(plan: Plan, table: list[Evaluation], stored: set[str], clock: _Clock) 
             cached,
             clock.seconds(method, passes),
             [name],
-            method.options(plan.rows.pretrained()),
+            options_of(method, plan.rows.pretrained()),
         )

@@ -11,7 +11,8 @@ from cdfsl_bench.methods import Builder
 from cdfsl_bench.records.base import key_of
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.features import METRIC_HEAD, Metric, Part
-from cdfsl_bench.records.method import OPTIONS, Method, Readout, check_mappable
+from cdfsl_bench.records.method import Method, Readout, check_mappable
+from cdfsl_bench.records.options import OPTIONS
 from cdfsl_bench.records.protocol import REPORT_POOLS, Protocol, Sampling
 from cdfsl_bench.records.result import Entry, result_key
 from cdfsl_bench.sweep.planning.columns import ReportPool, report_pools

@@ -6,8 +6,8 @@ from typing import Any
 
 from cdfsl_bench.methods import Builder
 from cdfsl_bench.records.errors import InputError
-from cdfsl_bench.records.method import READING_OPTIONS, TRAINING_OPTIONS, Method, paper_adjustment
-from cdfsl_bench.records.options import overlay
+from cdfsl_bench.records.method import Method, paper_adjustment
+from cdfsl_bench.records.options import READING_OPTIONS, TRAINING_OPTIONS, overlay
 from cdfsl_bench.records.spec import SweepSpec
 from cdfsl_bench.sweep.planning.dimensions import PAPER_ABANDONMENT
 from cdfsl_bench.sweep.planning.vary import variants

@@ -7,7 +7,7 @@ from typing import Any
 
 from cdfsl_bench.records.base import suggest
 from cdfsl_bench.records.errors import InputError
-from cdfsl_bench.records.method import OPTIONS
+from cdfsl_bench.records.options import OPTIONS
 from cdfsl_bench.records.spec import MethodSpec
 from cdfsl_bench.records.text import flow
 
