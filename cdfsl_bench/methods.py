@@ -10,6 +10,7 @@ from typing import Any
 from cdfsl_bench.cache import Workdir
 from cdfsl_bench.data import ImageSet, open_data
 from cdfsl_bench.data.pools import search_pool, training_pool
+from cdfsl_bench.data.unseen import seen_by
 from cdfsl_bench.records.data import Data
 from cdfsl_bench.records.describing import option_value
 from cdfsl_bench.records.errors import InputError
@@ -24,6 +25,7 @@ from cdfsl_bench.records.options import (
     overlay,
 )
 from cdfsl_bench.records.plugins import resolve_plugin
+from cdfsl_bench.records.seen import NOTHING, Seen, seen_in_weights
 from cdfsl_bench.weights.identity import resolve_backbone
 
 
@@ -45,6 +47,16 @@ class Builder:
             )
         )
         self._plugin = cache(lambda text: resolve_plugin(json.loads(text), folder))
+        self._seen_in_weights = cache(seen_in_weights)
+        self._seen_in_training = cache(
+            lambda source, images_per_class: seen_by("training", self.source_pool(source, images_per_class))
+        )
+
+    def seen(self, method: Method) -> Seen:
+        """What the weights of a method that was built here have seen: its checkpoint, and its own training."""
+        checkpoint, training = method.backbone.checkpoint, method.training
+        seen = self._seen_in_weights(Path(checkpoint)) if checkpoint else NOTHING
+        return seen | self._seen_in_training(training.source, training.images_per_class) if training else seen
 
     def build(self, options: Mapping[str, Any], base: Method | None = None) -> Method:
         """`options` are checked ones. They change `base`, if there is one, and else the defaults."""

@@ -1,5 +1,6 @@
 """Synthetic sweeps in a store, for tests of whatever reads one. No model is run."""
 
+from cdfsl_bench.records.seen import Trace, Use
 import numpy as np
 from scipy import special
 
@@ -71,7 +72,14 @@ def make_result(method, protocol, accuracy):
 
 
 def make_entry(name, dataset, **fields):
-    return Entry(name=name, dataset=dataset, data=Data(data=f"/data/{dataset}"), **fields)
+    """A `selection` brings the record that such a search would have left."""
+    data, selection = Data(data=f"/data/{dataset}"), fields.get("selection")
+    if selection:
+        overlap = {"not-held-out": "scored", "held-out-images": "target", "held-out-classes": "target"}
+        rule = "held-out-images" if selection in ("not-held-out", "other-data") else selection
+        use = Use(by="search", dataset=dataset, rule=rule, trace=Trace(data=data), overlap=overlap.get(selection, "none"))
+        fields = {"seen": [use]} | fields
+    return Entry(name=name, dataset=dataset, data=data, **fields)
 
 
 def store_results(database, name, pairs, *, spec=None, key=None, replace=False):

@@ -1,5 +1,6 @@
 """A classifier for your own images: fit it, keep it in one file, and label new images with it."""
 
+from cdfsl_bench.data.unseen import Matcher, seen_by
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +11,7 @@ from cdfsl_bench.cache import Workdir
 from cdfsl_bench.classifier.fitted import Fitted
 from cdfsl_bench.classifier.inputs import Given, decoded
 from cdfsl_bench.classifier.labelling import Labeller, Prediction, Progress
-from cdfsl_bench.classifier.recipes import Recipe
+from cdfsl_bench.classifier.recipes import Wanted
 from cdfsl_bench.classifier.reports import FitReport, ScoreReport
 from cdfsl_bench.classifier.scoring import score_classifier
 from cdfsl_bench.data import ImageSet, open_data
@@ -18,9 +19,6 @@ from cdfsl_bench.encoder.hardware import pick_device
 from cdfsl_bench.records.data import Data
 from cdfsl_bench.records.method import Method
 from cdfsl_bench.records.options import BACKBONE_OPTIONS
-
-if TYPE_CHECKING:
-    from cdfsl_bench.api.stored import StoredRow
 
 
 class Classifier:
@@ -37,7 +35,7 @@ class Classifier:
         *,
         search: bool = False,
         crop: bool = False,
-        scale_channels: bool = False,
+        scale_channels: bool | None = None,
         workdir: str | Path | None = None,
         db: str | None = None,
         progress: Progress = lambda done, total: None,
@@ -45,7 +43,7 @@ class Classifier:
     ) -> Self:
         """`method` takes the other flags as keywords, such as `image_size=112, tau={11: 0}` or `from_sweep="tau"`.
 
-        Where they name no more than a backbone, the feature and head are chosen by cross-validation.
+        The feature and the head are chosen by cross-validation, unless they are named.
         """
         # Predicting needs neither the store nor scikit-learn, which take seconds to import.
         from cdfsl_bench.api.method import choose_method
@@ -56,18 +54,18 @@ class Classifier:
         check_images(images, search)
         choice = choose_method(method, folder, db)
         check_method(choice.method)
-        notes = [*images.notes, *(_tuning_notes(choice.origin, images, folder) if choice.origin else [])]
-        named = {name for name, value in method.items() if value not in (None, {})}
+        # A stored row names its feature and head, and has no scaling.
+        from_row = choice.origin is not None
+        features, head = (method.get(name) is not None for name in ("features", "head"))
+        wanted = Wanted(
+            choice.method,
+            fixes_features=features or from_row,
+            fixes_head=head or from_row,
+            scale_channels=bool(scale_channels) if from_row else scale_channels,
+            searches_heads=(features or from_row) and not head,
+        )
         fitted = fit_classifier(
-            Recipe(choice.method, scale_channels),
-            images,
-            folder,
-            choice.device,
-            choose=named <= {*BACKBONE_OPTIONS, "device"} and not scale_channels,
-            search=search,
-            crop=crop,
-            notes=notes,
-            progress=progress,
+            wanted, choice.seen, images, folder, choice.device, search=search, crop=crop, progress=progress
         )
         return cls(fitted, choice.device.type)
 
@@ -115,12 +113,17 @@ class Classifier:
         workdir: str | Path | None = None,
         progress: Progress = lambda done, total: None,
     ) -> ScoreReport:
-        """The accuracy on a labelled set. Images that the classifier was fitted on are left out."""
+        """The accuracy on a labelled set. Images, copies and patients that the classifier has seen are left out."""
         folder, _ = find_places(workdir, None)
         wanted = Data.checked(
             {"data": str(data), "split": split, "reroot": reroot, "skip_damaged": skip_damaged}
         )
-        return score_classifier(self._labeller, _open(wanted, folder), folder.cache, progress)
+        images, seen = _open(wanted, folder), self._fitted.seen
+        if split and not self._fitted.knows_copies:
+            # The fitted images may be in another split, which then names their patients.
+            whole = _open(wanted.replace(split=None, skip_damaged=True), folder)
+            seen |= seen_by("fit", whole.subset(Matcher(whole, folder).mask(whole, seen)))
+        return score_classifier(self._labeller, images, seen, folder, progress)
 
 
 def _open(data: Data, workdir: Workdir) -> ImageSet:
@@ -129,18 +132,3 @@ def _open(data: Data, workdir: Workdir) -> ImageSet:
     return replace(
         images, notes=tuple(note for note in images.notes if not note.startswith("non-standard copy"))
     )
-
-
-def _tuning_notes(origin: "StoredRow", images: ImageSet, workdir: Workdir) -> list[str]:
-    seen, unchecked = origin.seen(images, workdir)
-    notes = [
-        f"{origin.reference} was tuned on {place}, which has changed or gone. If these images come from it, "
-        "the cross-validated accuracy is too high."
-        for place in unchecked
-    ]
-    if seen.any():
-        notes.append(
-            f"{origin.reference} was tuned on these images ({seen.sum():,} of the {len(images):,} were open to "
-            "its search), so the cross-validated accuracy is too high. Quote the sweep's own figure."
-        )
-    return notes

@@ -12,8 +12,9 @@ from cdfsl_bench.api.places import find_places
 from cdfsl_bench.cache import Workdir
 from cdfsl_bench.data import ImageSet, locate, open_data
 from cdfsl_bench.data.pools import report_pool
+from cdfsl_bench.data.unseen import Matcher
 from cdfsl_bench.encoder.hardware import describe_environment
-from cdfsl_bench.fewshot.episodes import POOL_NAMES, check_pool, make_protocol
+from cdfsl_bench.fewshot.episodes import POOL_NAMES, UNSEEN_PART, check_pool, make_protocol
 from cdfsl_bench.fewshot.evaluator import Evaluator, parts_on_the_way
 from cdfsl_bench.fewshot.finetune import Tuner
 from cdfsl_bench.fewshot.groups import group_notes, with_groups
@@ -22,12 +23,14 @@ from cdfsl_bench.progress import Bars, advancing, progress_bars
 from cdfsl_bench.records.data import Data
 from cdfsl_bench.records.describing import options_of
 from cdfsl_bench.records.errors import InputError, WorkError
-from cdfsl_bench.records.protocol import Groups, Pool, Protocol, Sampling
+from cdfsl_bench.records.protocol import REPORT_POOLS, Groups, Pool, Protocol, Sampling
 from cdfsl_bench.records.result import Entry, Result, result_key
+from cdfsl_bench.records.seen import NOTHING, Seen
 from cdfsl_bench.report import Leaderboard, load_leaderboard
 from cdfsl_bench.stats.intervals import estimate
 from cdfsl_bench.store import results, sweeps
 from cdfsl_bench.store.database import Database
+from cdfsl_bench.store.seen import save_seen, searches_behind
 from cdfsl_bench.store.tables import ResultRow
 
 # In points: what another device, batch size or library version can do to a stored accuracy by rounding.
@@ -123,14 +126,22 @@ def run_evaluation(
     database = Database(folder.root, db)
     with progress_bars(quiet=quiet) as bars:
         images = open_data(wanted, folder, bars.counter("checking images"))
-        scored = report_pool(images, pool, sampling.seed)
-        check_pool(scored, sampling, part=POOL_NAMES[pool])
+        check_pool(report_pool(images, pool, sampling.seed), sampling, part=POOL_NAMES[pool])
         choice = choose_method(keywords, folder, db, runs=False)
+        plain = not (options_of(choice.method) or choice.method.backbone.checkpoint)
+        seen, matcher = choice.seen, Matcher(images, folder)
+        if not (plain or choice.row):
+            with database.read() as session:
+                seen |= searches_behind(session, choice.method.key)
+        avoided = seen | choice.origin.left_out.get(images.fingerprint, NOTHING) if choice.origin else seen
+        pool = _held_out_pool(matcher, seen, sampling.seed) if pool == "all" else pool
+        asked = report_pool(images, pool, sampling.seed)
+        scored = matcher.unseen(asked, avoided)
+        check_pool(scored, sampling, part=POOL_NAMES[pool] if scored is asked else UNSEEN_PART)
         protocol = make_protocol(
             scored, with_groups(sampling, scored, groups), choice.method.backbone.image_size
         )
         key = result_key(choice.method, protocol)
-        plain = not (options_of(choice.method) or choice.method.backbone.checkpoint)
         entry = Entry.checked(
             {
                 "name": choice.row or ("pretrained" if plain else "custom"),
@@ -139,10 +150,11 @@ def run_evaluation(
             }
             | {
                 "pool": pool,
+                "left_out": matcher.touching(asked, avoided).uses,
                 "standard": scored.standard,
                 "data_notes": scored.notes + group_notes(scored, protocol),
             }
-            | (choice.origin.marks(images, scored, folder) if choice.origin else {})
+            | matcher.marks(scored, seen)
         )
         with database.read() as session:
             stored = session.get(ResultRow, key)
@@ -154,11 +166,22 @@ def run_evaluation(
     def store(session: Session) -> Leaderboard:
         if new:
             results.save_result(session, new)
+        save_seen(session, avoided)
         run = sweeps.open_run(session, sweeps.EVALUATE, sweeps.EVALUATE, spec={}, status="finished")
         ids = results.link_results(session, run.id, [(entry, key)], replace=False)
         return load_leaderboard(session, run, entry_ids=ids)
 
     return database.write(store)
+
+
+def _held_out_pool(matcher: Matcher, seen: Seen, seed: int) -> str:
+    """For a method that was tuned on this set, the pool that its sweep reported on, where its rivals' results are."""
+    for use in seen.uses:
+        if use.rule in REPORT_POOLS and use.fingerprint == matcher.images.fingerprint:
+            pool = REPORT_POOLS[use.rule]
+            if not matcher.mask(report_pool(matcher.images, pool, seed), Seen.of([use], seen.members)).any():
+                return pool
+    return "all"
 
 
 def _score(

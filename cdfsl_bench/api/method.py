@@ -14,6 +14,7 @@ from cdfsl_bench.methods import Builder
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.method import Method
 from cdfsl_bench.records.options import Options
+from cdfsl_bench.records.seen import Seen
 from cdfsl_bench.store.database import Database
 from cdfsl_bench.weights.library import trained_file
 
@@ -22,6 +23,7 @@ from cdfsl_bench.weights.library import trained_file
 class Choice:
     method: Method
     device: torch.device
+    seen: Seen
     # The row that `from_sweep` named.
     origin: StoredRow | None = None
 
@@ -48,7 +50,8 @@ def choose_method(
     if reference is None:
         if seed is not None:
             raise InputError("--training-seed picks one of a sweep's checkpoints. Add --from.")
-        return Choice(new_method(builder, given, device), device)
+        method = new_method(builder, given, device)
+        return Choice(method, device, builder.seen(method))
     options = Options.checked(given).given()
     if options.keys() & {"model", "checkpoint"}:
         raise InputError("--from brings its own weights. Leave out --model and --checkpoint.")
@@ -61,7 +64,7 @@ def choose_method(
         # Size and precision are part of a training job's key, so its weights go on as a plain checkpoint.
         options["checkpoint"] = str(trained_file(origin.method, workdir))
         method = builder.build(options, origin.method.replace(training=None))
-    return Choice(method, device, origin)
+    return Choice(method, device, origin.seen, origin)
 
 
 def new_method(builder: Builder, options: Mapping[str, Any], device: torch.device, **source: Any) -> Method:

@@ -1,5 +1,10 @@
 """A fitted classifier as plain values, and its file: safetensors with a JSON header and a checksum."""
 
+from cdfsl_bench.records.seen import Members, Seen, Use, hashed
+from cdfsl_bench.records.traces import traced_metric, traced_training
+from cdfsl_bench.weights.checkpoint import seen_tensors, take_seen
+from cdfsl_bench.data.signature import SIGNATURE_BYTES
+from collections.abc import Sequence
 import hashlib
 import json
 from dataclasses import dataclass
@@ -22,9 +27,7 @@ from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.method import Method
 from cdfsl_bench.weights.checkpoint import Architecture, Weights
 
-# Format 2 added other backbones, features, `lda`, a metric, scaled channels, digests, familiarity and
-# reduced decoding.
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 VERSION_KEY = "cdfsl_bench_classifier"
 
 
@@ -36,7 +39,6 @@ class Header(Record):
     calibration: float
     example_names: tuple[str, ...]
     example_labels: tuple[int, ...]
-    example_digests: tuple[str, ...] = ()
     report: FitReport
 
 
@@ -46,8 +48,14 @@ class Fitted:
     weights: Weights
     head: ScaledLinear
     examples: np.ndarray  # (images, dim), the labelled images' features
+    seen: Seen
     metric: Whitening | None = None
     familiarity: Familiarity | None = None
+
+    @property
+    def knows_copies(self) -> bool:
+        """Whether it has the signatures and groups of the images that it was fitted on. Formats 1 and 2 do not."""
+        return all(len(each.signatures) for each in self.seen.members.values())
 
     def save(self, path: Path) -> None:
         check_destination(path)
@@ -61,6 +69,7 @@ class Fitted:
         }
         if self.familiarity:
             tensors |= {f"familiarity/{name}": each for name, each in self.familiarity.tensors().items()}
+        tensors |= seen_tensors(self.seen)
         metadata = {
             VERSION_KEY: str(FORMAT_VERSION),
             "header": json.dumps(self.header.model_dump()),
@@ -84,7 +93,10 @@ class Fitted:
         tensors = safetensors.torch.load(path.read_bytes())
         if metadata.pop("sha256", None) != _checksum(metadata, tensors):
             raise InputError(f"{path} is damaged: its checksum does not match. Copy it again, or fit again.")
-        header = Header.checked(json.loads(metadata["header"]), f"{path}: ")
+        values = json.loads(metadata["header"])
+        digests = values.pop("example_digests", ())
+        header = Header.checked(values, f"{path}: ")
+        seen = take_seen(tensors, path) or _seen_by_header(header, digests)
 
         def under(prefix: str) -> dict[str, Tensor]:
             return {
@@ -103,7 +115,15 @@ class Fitted:
         )
         metric = Whitening(**under("metric/")) if header.method.metric else None
         familiarity = Familiarity.from_tensors(named) if (named := under("familiarity/")) else None
-        return cls(header, weights, head, tensors["examples"].numpy(), metric, familiarity)
+        return cls(header, weights, head, tensors["examples"].numpy(), seen, metric, familiarity)
+
+
+def _seen_by_header(header: Header, digests: Sequence[str]) -> Seen:
+    """For the formats without a record."""
+    no_signatures = np.zeros((0, SIGNATURE_BYTES), np.uint8)
+    members = Members(hashed(digests), no_signatures, hashed([]), hashed(header.report.classes))
+    fit = Use(by="fit", dataset="its labelled images", members=members.key)
+    return Seen.of([*traced_training(header.method), *traced_metric(header.method), fit], {members.key: members})
 
 
 def check_destination(path: Path) -> None:
@@ -121,7 +141,7 @@ def check_destination(path: Path) -> None:
 def report_at(path: Path) -> FitReport | None:
     """That of the classifier which `path` holds now, if it can be read. The weights are not loaded or checked."""
     try:
-        return Header.checked(json.loads(_read_metadata(path)["header"])).report
+        return FitReport.checked(json.loads(_read_metadata(path)["header"])["report"])
     except (ValueError, KeyError):
         return None
 

@@ -1,5 +1,7 @@
 """From a method and a labelled set to a fitted classifier."""
 
+from cdfsl_bench.data.unseen import Matcher, seen_by
+from cdfsl_bench.records.seen import Seen
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -11,7 +13,7 @@ from cdfsl_bench.cache import Workdir
 from cdfsl_bench.classifier.familiarity import fit_familiarity, views_of
 from cdfsl_bench.classifier.fitted import Fitted, Header
 from cdfsl_bench.classifier.linear import ScaledLinear
-from cdfsl_bench.classifier.recipes import Recipe, default_recipes, with_other_heads, with_other_temperatures
+from cdfsl_bench.classifier.recipes import Recipe, Wanted, distinct, with_other_heads, with_other_temperatures
 from cdfsl_bench.classifier.reports import FitReport, SearchReport, measure
 from cdfsl_bench.classifier.validation import Candidate, Validation
 from cdfsl_bench.data import ImageSet
@@ -71,29 +73,37 @@ def check_images(images: ImageSet, search: bool) -> None:
 
 
 def fit_classifier(
-    given: Recipe,
+    given: Wanted,
+    seen: Seen,
     images: ImageSet,
     workdir: Workdir,
     device: torch.device,
     *,
-    choose: bool,
     search: bool,
     crop: bool,
-    notes: Sequence[str],
     progress: Callable[[int, int], object],
 ) -> Fitted:
-    """With `choose`, only the backbone of `given` counts."""
+    """`seen` is what the method has met already. It learns from those images too, but they judge nothing."""
+    matcher, notes = Matcher(images, workdir), list(images.notes)
+    unseen = ~matcher.mask(images, seen)
+    if not unseen.any():
+        raise matcher.refusal(images, seen)
+    if not unseen.all():
+        notes.append(
+            f"it learns from all {len(images):,} images, and its accuracy leaves out {(~unseen).sum():,}: "
+            + matcher.reason(images, seen)
+        )
     preprocessing = Reducing(size=given.method.backbone.image_size, crop=crop, reduce=True)
-    passes = len(with_other_temperatures([given])) if search else 1
+    passes = len(with_other_temperatures([Recipe(given.method)])) if search else 1
     evaluator = Evaluator(workdir, device, advance=advancing(progress, len(images) * passes))
     # One pass gives every feature that may be asked for.
-    needed = [*views_of(given.method), given.method]
+    needed = [*views_of(given.method), *(recipe.method for recipe in given.recipes())]
     also = {part for method in needed for part in method.parts}
 
     def features_of(method: Method) -> Tensor:
         return evaluator.features(method, images, preprocessing, also=also).cpu()
 
-    decision = decide(given, images, features_of, choose=choose, search=search)
+    decision = decide(given, images, features_of, search=search, unseen=unseen)
     method = decision.recipe.method
     header = Header(
         method=method,
@@ -102,7 +112,6 @@ def fit_classifier(
         calibration=decision.calibration,
         example_names=tuple(images.paths.tolist()),
         example_labels=tuple(images.labels.tolist()),
-        example_digests=tuple(images.digests.tolist()),
         report=decision.report.replace(notes=tuple(notes)),
     )
     return Fitted(
@@ -110,18 +119,20 @@ def fit_classifier(
         method_weights(method, workdir),
         decision.head,
         decision.examples,
+        seen | seen_by("fit", images),
         evaluator.metric(method) if method.metric else None,
         fit_familiarity([features_of(view) for view in views_of(method)], images.groups),
     )
 
 
 def decide(
-    given: Recipe, images: ImageSet, features_of: Callable[[Method], Tensor], *, choose: bool, search: bool
+    given: Wanted, images: ImageSet, features_of: Callable[[Method], Tensor], *, search: bool, unseen: np.ndarray | None = None
 ) -> Decision:
     """Everything after the network. The reported accuracy is that of choosing, not that of the winner."""
-    recipes = plain = default_recipes(given.method) if choose else [given]
+    recipes = plain = given.recipes()
     if search:
-        recipes = with_other_temperatures(plain if choose else with_other_heads(given))
+        other_heads = with_other_heads(plain[0]) if given.searches_heads else []
+        recipes = with_other_temperatures(distinct([*plain, *other_heads]))
     # Recipes that differ only in their head share one array.
     bare = [recipe.method.replace(head="prototype") for recipe in recipes]
     features = {key: features_of(method).numpy() for key, method in {each.key: each for each in bare}.items()}
@@ -130,7 +141,7 @@ def decide(
         for recipe, method in zip(recipes, bare, strict=True)
     ]
 
-    validation = Validation(images.labels, images.groups, len(images.classes))
+    validation = Validation(images.labels, images.groups, len(images.classes), unseen)
     held_out = {index: validation.held_out(candidates[index]) for index in range(len(plain))}
     chosen, logits = validation.choose(list(held_out.values()))
     searched = None
@@ -147,12 +158,13 @@ def decide(
         if outcome.real:
             chosen, logits = outcome.best, outcome.logits
             held_out[chosen] = validation.held_out(candidates[chosen])
+    labels, guesses, groups = (each[validation.unseen] for each in (images.labels, logits.argmax(axis=1), images.groups))
     report = FitReport(
-        **measure(images.classes, images.labels, logits.argmax(axis=1), images.groups, from_folds=True),
+        **measure(images.classes, labels, guesses, groups, from_folds=True),
         folds=len(validation.folds),
         search=searched,
         flags=recipes[chosen].flags(given.method),
-        compared=tuple(recipe.flags(given.method) for recipe in plain) if choose else (),
+        compared=tuple(recipe.flags(given.method) for recipe in plain) if len(plain) > 1 else (),
     )
     calibration, _ = validation.calibrate(held_out[chosen])
     winner = candidates[chosen]

@@ -2,7 +2,7 @@
 
 import shlex
 from collections import Counter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,7 +29,10 @@ class Recipe(NamedTuple):
         """What makes a command that named `given` fit exactly this."""
         method = self.method
         words = ["--features", flow(option_value(method, "features")), "--head", str(method.head)]
-        words += ["--scale-channels"] * self.scale_channels
+        if self.scale_channels:
+            words.append("--scale-channels")
+        elif _is_far_recipe(method):
+            words.append("--no-scale-channels")
         if method.adjustment != given.adjustment:
             taus = [_spelled(method.adjustment.at(block)[0]) for block in range(method.backbone.depth)]
             usual = Counter(taus).most_common(1)[0][0]
@@ -44,10 +47,46 @@ class Recipe(NamedTuple):
         return shlex.join(words)
 
 
+class Wanted(NamedTuple):
+    """What the user asked for. A flag fixes only what it names, and `fit` chooses the rest."""
+
+    method: Method
+    fixes_features: bool = False
+    fixes_head: bool = False
+    scale_channels: bool | None = None
+    # Whether a search may try every head.
+    searches_heads: bool = False
+
+    def recipes(self) -> list[Recipe]:
+        """The default recipes with whatever is fixed in their place."""
+        method = self.method
+        if self.fixes_features and self.fixes_head:
+            candidates = [Recipe(method, _is_far_recipe(method))]
+        else:
+            fixed: dict[str, Any] = {"features": method.features} if self.fixes_features else {}
+            fixed |= {"head": method.head} if self.fixes_head else {}
+            candidates = [each._replace(method=each.method.replace(**fixed)) for each in default_recipes(method)]
+        if self.scale_channels is not None:
+            candidates = [each._replace(scale_channels=self.scale_channels) for each in candidates]
+        return distinct(candidates)
+
+
 def default_recipes(method: Method) -> list[Recipe]:
     """The strong one far from the pretraining images, and then the strong one near them."""
-    far = method.replace(features="multi-block" if method.backbone.depth else "last", head="lda")
-    return [Recipe(far, scale_channels=True), Recipe(method.replace(head="cosine"))]
+    far = method.replace(features=_far_features(method), head="lda")
+    return [Recipe(far, scale_channels=True), Recipe(method.replace(features="last", head="cosine"))]
+
+
+def distinct(recipes: list[Recipe]) -> list[Recipe]:
+    return [recipe for index, recipe in enumerate(recipes) if recipe not in recipes[:index]]
+
+
+def _is_far_recipe(method: Method) -> bool:
+    return (method.features, method.head) == (_far_features(method), "lda")
+
+
+def _far_features(method: Method) -> str:
+    return "multi-block" if method.backbone.depth else "last"
 
 
 def with_other_heads(recipe: Recipe) -> list[Recipe]:

@@ -1,10 +1,12 @@
-"""A fitted classifier's accuracy on a labelled set, without the images that it was fitted on."""
+"""A fitted classifier's accuracy on a labelled set, without the images that it has seen."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from cdfsl_bench.cache import Cache
+from cdfsl_bench.cache import Workdir
+from cdfsl_bench.data.unseen import Matcher
+from cdfsl_bench.records.seen import Seen
 from cdfsl_bench.classifier.labelling import Labelled, Labeller, Progress
 from cdfsl_bench.classifier.reports import ScoreReport, measure
 from cdfsl_bench.data import ImageSet, load_pixels
@@ -13,10 +15,11 @@ from cdfsl_bench.records.errors import InputError
 
 # Features this close, as a share of the examples' spread, are one image's. It leaves room for bf16's rounding.
 SAME_IMAGE = 0.1
+RELATED = "on copies of them or on others of the same patient or group"
 _NAMED = 5
 
 
-def score_classifier(labeller: Labeller, images: ImageSet, cache: Cache, progress: Progress) -> ScoreReport:
+def score_classifier(labeller: Labeller, images: ImageSet, record: Seen, workdir: Workdir, progress: Progress) -> ScoreReport:
     """Classes are matched by name."""
     header, notes = labeller.fitted.header, list[str]()
     classes = header.report.classes
@@ -28,17 +31,17 @@ def score_classifier(labeller: Labeller, images: ImageSet, cache: Cache, progres
             f"{images.own_name} has the classes {_some(images.classes)}, and the classifier {_some(classes)}. "
             "Name the classes as they were named for `fit`."
         )
-    seen = np.isin(images.digests, header.example_digests)
+    seen = Matcher(images, workdir).mask(images, record)
     guesses, unfamiliar = np.zeros(len(images), int), np.zeros(len(images), bool)
-    wanted = np.flatnonzero(known & ~np.isin(images.groups, images.groups[seen]))
+    wanted = np.flatnonzero(known & ~seen)
     # 16-bit images are scaled as the labelled ones were.
     scaled = replace(images, bit_depth=header.bit_depth, decoding=key_of(images.decoding, header.bit_depth))
-    pixels = load_pixels(scaled.subset(wanted), header.preprocessing, cache) if len(wanted) else np.empty(0)
+    pixels = load_pixels(scaled.subset(wanted), header.preprocessing, workdir.cache) if len(wanted) else np.empty(0)
     first = 0
     for chunk in labeller.chunks(pixels, len(wanted), progress):
         members = wanted[first : first + len(chunk.shares)]
         guesses[members], unfamiliar[members] = chunk.shares.argmax(axis=1), chunk.unfamiliar
-        if not header.example_digests:
+        if not labeller.fitted.knows_copies:
             seen[members] = _are_examples(chunk, labeller.fitted.examples)
         first += len(members)
 
@@ -46,17 +49,13 @@ def score_classifier(labeller: Labeller, images: ImageSet, cache: Cache, progres
     scored = known & ~left_out
     if not scored.any():
         raise InputError(
-            f"the classifier was fitted on every image of its classes in {images.own_name}, so none is left to "
-            "score. Give other images, or quote the cross-validated accuracy that `fit` printed."
+            f"the classifier was fitted on every image of its classes in {images.own_name}, {RELATED}, so none is "
+            "left to score. Give other images, or quote the cross-validated accuracy that `fit` printed. If these "
+            "are other patients or groups under the same names, rename them."
         )
     if left_out.any():
-        notes.append(f"left out {(known & seen).sum():,} image(s) that the classifier was fitted on")
-        if related := (left_out & ~seen).sum():
-            notes[-1] += f", and {related:,} more of the same photo, patient or lesion"
-    if not header.example_digests:
-        notes.append(
-            "this file is of format 1, so the images that it was fitted on are known by their features"
-        )
+        step = "fitted" if all(use.by == "fit" for use in record.uses) else "fitted, trained or tuned"
+        notes.append(f"left out {left_out.sum():,} image(s): the classifier was {step} on them, {RELATED}")
     if others := [name for name in images.classes if name not in numbers]:
         notes.append(
             f"left out {(~known).sum():,} image(s) of classes that it does not have: {_some(others)}"

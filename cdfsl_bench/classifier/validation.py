@@ -39,10 +39,14 @@ class SearchOutcome:
 
 
 class Validation:
-    """Folds that keep groups whole and classes even, and what can be measured with them."""
+    """Folds that keep groups whole and classes even, and what can be measured with them.
 
-    def __init__(self, labels: np.ndarray, groups: np.ndarray, classes: int) -> None:
+    Heads learn from all images, but only the `unseen` ones judge: the features already favour the others.
+    """
+
+    def __init__(self, labels: np.ndarray, groups: np.ndarray, classes: int, unseen: np.ndarray | None = None) -> None:
         self.labels, self.groups, self.classes = labels, groups, classes
+        self.unseen = np.ones(len(labels), bool) if unseen is None else unseen
         count = min(FOLDS, np.bincount(labels).max(), len(np.unique(groups)))
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The least populated class")
@@ -69,7 +73,7 @@ class Validation:
         logits, labels, groups = logits[rows], self.labels[rows], self.groups[rows]
         # Groups that span classes can leave a fold without one of them.
         known = np.isfinite(logits)
-        usable = known[np.arange(len(logits)), labels]
+        usable = known[np.arange(len(logits)), labels] & self.unseen[rows]
         if not usable.any():
             return 1.0, np.inf
         logits, known, labels = logits[usable], known[usable], labels[usable]
@@ -111,16 +115,16 @@ class Validation:
         """Test the whole act of choosing against the plain candidate, so trying many earns nothing by luck."""
         logits = np.zeros((len(self.labels), self.classes))
         for train, test in self.folds:
-            inner = Validation(self.labels[train], self.groups[train], self.classes)
+            inner = Validation(self.labels[train], self.groups[train], self.classes, self.unseen[train])
             chosen = inner._best([each._replace(features=each.features[train]) for each in candidates])
             logits[test] = self._logits(candidates[chosen], (train, test))
         searched, before = (each.argmax(axis=1) == self.labels for each in (logits, plain_logits))
-        change = searched.astype(int) - before
-        by_group = np.bincount(self.groups, change)
+        change, labels = (searched.astype(int) - before)[self.unseen], self.labels[self.unseen]
+        by_group = np.bincount(self.groups[self.unseen], change)
         wins, losses = int((by_group > 0).sum()), int((by_group < 0).sum())
         p_value = float(stats.binom.sf(wins - 1, wins + losses, 0.5))
         # A gain that comes from favouring the large classes is none.
-        by_class = (change / np.bincount(self.labels)[self.labels]).sum()
+        by_class = (change / np.bincount(labels)[labels]).sum()
         best = self._best(candidates)
         real = bool(best != plain and p_value < SIGNIFICANCE and change.sum() > 0 and by_class > 0)
         return SearchOutcome(best, logits, float(100 * change.mean()), p_value, real)

@@ -10,9 +10,9 @@ from cdfsl_bench.cli.options import DEFAULT_WORKDIR, DbOption, RerootOption, Ski
 
 if TYPE_CHECKING:
     from cdfsl_bench.analysis.findings import Finding
-    from cdfsl_bench.api.stored import StoredRow
     from cdfsl_bench.cache import Workdir
     from cdfsl_bench.data import ImageSet
+    from cdfsl_bench.records.seen import Seen
 
 FORMAT_VERSION = 1
 
@@ -75,7 +75,7 @@ def analyze(
     choice = choose_method(method, folder, db)
     chosen = choice.method.replace(finetune=None, metric=None)
     chosen.backbone.need_attention("analyze")
-    pools = {name: choose_pool(each, scope) for name, each in _name_sets(sets, choice.origin, folder).items()}
+    pools = {name: choose_pool(each, scope) for name, each in _name_sets(sets, choice.seen, folder).items()}
     database = Database(folder.root, db)
     out.mkdir(parents=True, exist_ok=True)
 
@@ -110,16 +110,20 @@ def analyze(
     err.print(f"The figures and analysis.json are in {typer.format_filename(out)}.", soft_wrap=True)
 
 
-def _name_sets(
-    sets: list["ImageSet"], origin: "StoredRow | None", workdir: "Workdir"
-) -> dict[str, "ImageSet"]:
-    """Under distinct labels. What a search saw is left out or, where it saw everything, marked."""
+def _name_sets(sets: list["ImageSet"], seen: "Seen", workdir: "Workdir") -> dict[str, "ImageSet"]:
+    """Under distinct labels, without what the method has seen. Only the source may be seen whole, and says so."""
+    from cdfsl_bench.data.unseen import Matcher
+
     named: dict[str, ImageSet] = {}
     for images in sets:
-        name = images.name if named else f"{images.name} (source)"
-        if named and origin and (seen := origin.seen(images, workdir)[0]).any():
-            name += " (tuned on)" if seen.all() else " (held out)"
-            images = images if seen.all() else images.subset(~seen)
+        matcher, name = Matcher(images, workdir), images.name
+        mask = matcher.mask(images, seen)
+        if named:
+            name += " (held out)" if mask.any() else ""
+        else:
+            name += " (source, trained on)" if mask.all() else " (source)"
+        if named or not mask.all():
+            images = matcher.unseen(images, seen)
         named[f"{name} ({len(named)})" if name in named else name] = images
     return named
 

@@ -33,8 +33,9 @@ def fit(
         bool, typer.Option("--crop", help="Crop to the centre, as the benchmark does, instead of seeing all.")
     ] = False,
     scale_channels: Annotated[
-        bool, typer.Option("--scale-channels", help="Divide each channel of the feature by its spread.")
-    ] = False,
+        bool | None,
+        typer.Option("--scale-channels/--no-scale-channels", help="Divide each channel of the feature by its spread."),
+    ] = None,
     split: SplitOption = None,
     reroot: RerootOption = None,
     skip_damaged: SkipDamagedOption = False,
@@ -44,7 +45,7 @@ def fit(
 ) -> None:
     """Fit a classifier to labelled images, and print its cross-validated accuracy.
 
-    With no option that names more than a backbone, it chooses the feature and head by itself.
+    It chooses the feature and the head by itself, unless --features, --head or --from names them.
     """
     from cdfsl_bench.api.classifier import Classifier
     from cdfsl_bench.classifier.fitted import check_destination, report_at

@@ -79,10 +79,7 @@ def results(
             board = load_several(session, sweeps, methods=names, against=against)
         else:
             board = load_named(session, ALL if everything else sweep, methods=names, against=against)
-        files = {}
-        if winner:
-            written = winner_files(session, find_sweep(session, sweep))
-            files = {winner / name: text.encode() for name, text in written.items()}
+        files = winner_files(session, find_sweep(session, sweep), winner) if winner else {}
     compact = render_compact(board, format, interval or "data") if layout == "paper" else None
     if figures:
         from cdfsl_bench.report.curves import curve_files

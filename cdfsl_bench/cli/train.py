@@ -54,7 +54,7 @@ def train(
         method = new_method(
             builder, training, device, source=source, images_per_class=images_per_class, training_seed=seed
         )
-        path = job.train(method, pool, folder, device, bars.counter("training"))
+        path = job.train(method, pool, builder.seen(method), folder, device, bars.counter("training"))
     if out:
         with atomic(out) as scratch:
             shutil.copyfile(path, scratch)

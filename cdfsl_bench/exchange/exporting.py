@@ -17,10 +17,12 @@ from cdfsl_bench.exchange.manifest import (
     Manifest,
     picture_member,
     scores_member,
+    seen_member,
 )
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.result import Entry, Scores
 from cdfsl_bench.store.results import unpack_scores
+from cdfsl_bench.store.seen import load_seen
 from cdfsl_bench.store.sweeps import list_trials
 from cdfsl_bench.store.tables import ArtifactRow, EntryRow, ResultRow, SweepRow
 
@@ -45,7 +47,7 @@ def export_sweep(session: Session, sweep: SweepRow, file: Path, weights_from: Wo
 
 
 def describe(session: Session, sweep: SweepRow) -> tuple[Manifest, dict[str, bytes]]:
-    """The manifest, and its scores and pictures by their names in the file."""
+    """The manifest, and its scores, pictures and lists of images by their names in the file."""
     # Trials come last: a running sweep stores one before any entry names it.
     entries = session.scalars(select(EntryRow).filter_by(sweep_id=sweep.id).order_by(EntryRow.id)).all()
     artifacts = session.scalars(
@@ -86,7 +88,9 @@ def describe(session: Session, sweep: SweepRow) -> tuple[Manifest, dict[str, byt
             _columns(each, "kind", "name", "content") | {"has_picture": bool(each.png)} for each in artifacts
         ],
     }
-    return Manifest.model_validate(manifest), members
+    checked = Manifest.model_validate(manifest)
+    lists = load_seen(session, checked.uses()).members
+    return checked, members | {seen_member(key): each.packed for key, each in lists.items()}
 
 
 def score_bytes(scores: Scores) -> bytes:

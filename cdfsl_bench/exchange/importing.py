@@ -17,6 +17,7 @@ from cdfsl_bench.stats.intervals import estimate
 from cdfsl_bench.store.browse import reference_of
 from cdfsl_bench.store.database import Database
 from cdfsl_bench.store.results import save_artifacts, save_result, unpack_scores
+from cdfsl_bench.store.seen import save_seen
 from cdfsl_bench.store.sweeps import EVALUATE, find_run, open_run, update_run
 from cdfsl_bench.store.tables import EntryRow, ResultRow, SweepRow, TrialRow
 
@@ -61,6 +62,7 @@ def _merge(session: Session, parcel: Parcel, file: str) -> tuple[str, bool, int]
     new = [each for each in parcel.results if _is_new(session, each, manifest, file)]
     if sweep := _find_copy(session, manifest):
         return reference_of(sweep), False, 0
+    save_seen(session, parcel.seen)
     for result in new:
         save_result(session, result, imported=file)
     if manifest.name == EVALUATE:

@@ -1,4 +1,4 @@
-"""The export format: a zip of `sweep.json`, and of the scores, pictures and weights that it leads to.
+"""The export format: a zip of `sweep.json`, and of the scores, pictures, lists of images and weights that it leads to.
 
 A released format keeps opening. Whatever an older reader would misread or refuse needs a new `FORMAT_VERSION`.
 """
@@ -10,11 +10,12 @@ from pydantic import Field, NaiveDatetime, model_validator
 from cdfsl_bench.records.base import Record, key_of
 from cdfsl_bench.records.method import Method
 from cdfsl_bench.records.protocol import EpisodeCount, Protocol, Selection
-from cdfsl_bench.records.result import Entry, result_key
+from cdfsl_bench.records.result import LEAKED, OTHER_DATA, Entry, result_key
+from cdfsl_bench.records.seen import Use
 from cdfsl_bench.records.spec import SweepSpec
 from cdfsl_bench.store.sweeps import EVALUATE
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "sweep.json"
 # Unpacked. Weights are never compressed and never held in memory, so they need no limit.
 MAX_MANIFEST_MIB, MAX_CONTENT_MIB = 128, 1024
@@ -64,7 +65,7 @@ class ExportedEntry(Record):
 
     @model_validator(mode="after")
     def _check_entry(self) -> Self:
-        if self.entry.selection not in (None, *get_args(Selection), "not-held-out", "other-data"):
+        if self.entry.selection not in (None, *get_args(Selection), LEAKED, OTHER_DATA):
             raise ValueError(f"{self.entry.selection!r:.80} is no selection rule.")
         if self.entry.varied is not None:
             Varied.checked(self.entry.varied)
@@ -128,7 +129,11 @@ class Manifest(Record):
     @property
     def content_key(self) -> str:
         """Equal for copies of one run, however many stores they have been through."""
-        return key_of(self.model_dump(mode="json", exclude={"format", "results"}, exclude_defaults=True))
+        derived: Any = {"format": True, "results": True, "entries": {"__all__": {"entry": {"seen"}}}}
+        return key_of(self.model_dump(mode="json", exclude=derived, exclude_defaults=True))
+
+    def uses(self) -> list[Use]:
+        return [use for each in self.entries for use in (*each.entry.seen, *each.entry.left_out)]
 
     def weights(self) -> dict[str, str]:
         """The files under `checkpoints/` that its rows need, each with the name of a row that does."""
@@ -148,3 +153,7 @@ def scores_member(key: str) -> str:
 
 def picture_member(number: int) -> str:
     return f"pictures/{number}.png"
+
+
+def seen_member(key: str) -> str:
+    return f"seen/{key}.images"

@@ -21,12 +21,15 @@ from cdfsl_bench.exchange.manifest import (
     Manifest,
     picture_member,
     scores_member,
+    seen_member,
 )
 from cdfsl_bench.records.base import Record
 from cdfsl_bench.records.errors import InputError, is_disk_full
 from cdfsl_bench.records.method import Method
 from cdfsl_bench.records.plugins import Plugin
 from cdfsl_bench.records.result import Artifact, Result, Scores
+from cdfsl_bench.records.seen import Members, Seen
+from cdfsl_bench.store.upgrading import BareEntry, with_records
 
 # zipfile reports a damaged header as any of the last four.
 DAMAGE = (
@@ -50,6 +53,7 @@ class Parcel:
     manifest: Manifest
     results: list[Result]
     artifacts: list[Artifact]
+    seen: Seen
     # By their names under `checkpoints/`, where they were unpacked to.
     weights: dict[str, Path]
 
@@ -83,14 +87,19 @@ def _read(file: Path, archive: zipfile.ZipFile, scratch: Path) -> Parcel:
         )
         for number, each in enumerate(manifest.artifacts)
     ]
-    names = {name for name in archive.namelist() if not name.startswith(("scores/", "pictures/"))} - {
-        MANIFEST
-    }
+    names = {
+        name for name in archive.namelist() if not name.startswith(("scores/", "pictures/", "seen/"))
+    } - {MANIFEST}
     if strays := names - manifest.weights().keys():
         raise ValueError(f"no row needs {min(strays)!r:.80}")
     if sum(archive.getinfo(name).file_size for name in names) > file.stat().st_size:
         raise ValueError("its weights are larger than the file")
-    return Parcel(manifest, results, artifacts, {name: _unpack(archive, name, scratch) for name in names})
+    keys = {use.members for use in manifest.uses() if use.members}
+    lists = [Members.unpack(_member(archive, seen_member(key))) for key in keys]
+    seen = Seen.of(manifest.uses(), {each.key: each for each in lists})
+    return Parcel(
+        manifest, results, artifacts, seen, {name: _unpack(archive, name, scratch) for name in names}
+    )
 
 
 def _read_manifest(file: Path, archive: zipfile.ZipFile) -> Manifest:
@@ -108,9 +117,22 @@ def _read_manifest(file: Path, archive: zipfile.ZipFile) -> Manifest:
     if b"\\u0000" in text and NULL_CHARACTER.search(text):
         raise ValueError("it holds a null character")
     try:
-        return Manifest.checked(values)
+        manifest = Manifest.checked(values)
     except InputError as error:
         raise _damaged(file, str(error).partition("\n")[0]) from None
+    return _with_records(manifest) if version == 1 else manifest
+
+
+def _with_records(manifest: Manifest) -> Manifest:
+    """Format 1 does not say what its rows have seen."""
+    bare = []
+    for each in manifest.entries:
+        result = manifest.results[each.result]
+        bare.append(
+            BareEntry(each.entry, result.method, result.protocol, tuple(result.per_class), 0, manifest.spec)
+        )
+    upgraded = zip(manifest.entries, with_records(bare), strict=True)
+    return manifest.replace(entries=[each.replace(entry=entry) for each, entry in upgraded])
 
 
 def _member(archive: zipfile.ZipFile, name: str) -> bytes:

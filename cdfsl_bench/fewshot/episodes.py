@@ -17,6 +17,7 @@ from cdfsl_bench.records.protocol import Protocol, Sampling
 CHUNK_CELLS = 1 << 17
 # What messages call each part of a set.
 POOL_NAMES = {"all": "", "report": "the report half", "report-classes": "the held-out half of the classes"}
+UNSEEN_PART = "the unseen part"
 
 
 @dataclass(frozen=True, eq=False)

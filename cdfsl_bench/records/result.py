@@ -9,6 +9,13 @@ from cdfsl_bench.records.base import Record, key_of
 from cdfsl_bench.records.data import Data
 from cdfsl_bench.records.method import Method
 from cdfsl_bench.records.protocol import Protocol
+from cdfsl_bench.records.seen import Use
+
+# An entry's `selection`, beside the rules: scored on images that it has seen, or chosen on other sets than this.
+LEAKED, OTHER_DATA = "not-held-out", "other-data"
+# What a row saw of its target besides the supports: nothing, labels of other images, or the scored images.
+Access = Literal["none", "labels", "leaked"]
+ACCESSES: tuple[Access, ...] = ("none", "labels", "leaked")
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,12 +58,15 @@ class Entry(Record):
     role: Literal["target", "source"] = "target"
     # `report` and `report-classes` are what held-out-images and held-out-classes keep from a search.
     pool: Literal["all", "report", "report-classes"] = "all"
-    # A selection rule for a tuned method; "not-held-out" where it is scored on images that it was tuned on;
-    # "other-data" where it was tuned on the sets that `tuned_on` names, and this is none of them.
+    # What its method has seen, each use with its overlap with this pool.
+    seen: tuple[Use, ...] = ()
+    # The uses, by any row of its table, whose images were taken out of the pool.
+    left_out: tuple[Use, ...] = ()
+    # `seen` in a word: a selection rule, `LEAKED`, or `OTHER_DATA` with the sets in `tuned_on`.
     selection: str | None = None
     tuned_on: str | None = None
     trial_id: int | None = None
-    # How many labelled target images the row's search or metric used, besides the episodes' supports.
+    # How many labelled target images the row's training, search or metric used, besides the episodes' supports.
     labels: int | None = None
     # For a row that `vary` made: {"method": the name in the sweep file, "values": {option: value}}.
     varied: dict[str, Any] | None = None
@@ -66,6 +76,13 @@ class Entry(Record):
     # The benchmark sets of which the pool and the training data are whole, standard copies.
     standard: str | None = None
     standard_source: str | None = None
+
+    @property
+    def access(self) -> Access:
+        overlaps = {use.overlap for use in self.seen}
+        if "scored" in overlaps:
+            return "leaked"
+        return "labels" if "target" in overlaps else "none"
 
 
 @dataclass(frozen=True)

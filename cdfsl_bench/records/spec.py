@@ -49,7 +49,7 @@ class ProtocolSpec(Record):
     episodes: EpisodeCount = 2000
     seed: Seed = 0
     query_shares: QueryShares = "balanced"
-    # `auto` keeps groups apart, except in the benchmark sets, whose published protocol does not.
+    # `auto` keeps groups apart, except in a whole benchmark set, whose published protocol does not.
     groups: Literal["auto", Groups] = "auto"
     # The whole of each target, or what a held-out-images or held-out-classes search never sees.
     pool: Pool = "all"
@@ -58,6 +58,8 @@ class ProtocolSpec(Record):
 class MethodSpec(Options):
     trained: bool | None = None
     note: str | None = None
+    # A file from `results --winner`, with what the search saw that chose these settings.
+    seen: str | None = None
     # For an option, or a key inside one such as `hook.share`: the values that each make a row.
     vary: dict[str, Annotated[tuple[JsonValue, ...], BeforeValidator(as_list), Field(min_length=1)]] = Field(
         default_factory=dict

@@ -8,18 +8,13 @@ import numpy as np
 
 from cdfsl_bench.records.describing import options_of
 from cdfsl_bench.records.method import Method
-from cdfsl_bench.records.protocol import REPORT_POOLS, Protocol
-from cdfsl_bench.records.result import Artifact, Entry
+from cdfsl_bench.records.protocol import Protocol
+from cdfsl_bench.records.result import Access, Artifact, Entry
 from cdfsl_bench.stats.intervals import Estimate
 from cdfsl_bench.stats.seeds import Replicates
 
 Kind = Literal["inductive", "transductive", "fine-tuned"]
 KINDS: tuple[Kind, ...] = ("inductive", "transductive", "fine-tuned")
-# What a row saw of its target besides the supports: nothing, labels of other images, or the scored images.
-Access = Literal["none", "labels", "leaked"]
-# The selections behind the last two.
-USES_LABELS = tuple(REPORT_POOLS)
-LEAKED = "not-held-out"
 
 
 @dataclass(frozen=True)

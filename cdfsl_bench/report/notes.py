@@ -13,11 +13,11 @@ SELECTIONS = {
     "held-out-classes": "uses target labels: tuned on some classes of the target, scored on the others",
     "leave-one-domain-out": "tuned on the other targets, scored on all of this one",
     "source-validation": "tuned on the source's validation classes, scored on all of each target",
-    "not-held-out": "scored on the images that it was tuned on, so its accuracy is too high",
+    "not-held-out": "scored on images that it was tuned or trained on, so its accuracy is too high",
 }
 MARKS = {
     "†": "used target labels, though not those of the scored images.",
-    "‡": "was tuned on the scored images, so its accuracy is too high.",
+    "‡": "was tuned or trained on the scored images, so its accuracy is too high.",
 }
 # Rows whose name says what they are: anywhere, and within their own sweep.
 DEFINED = ("pretrained", "multi-block", "learned-metric")
@@ -113,12 +113,15 @@ def _rules(board: Leaderboard) -> Iterator[str]:
         (f"{cell.entry.selection} ({explain_selection(cell.entry)})", cell) for cell in selected
     ):
         yield f"{cells[0].row.mark} Selection for {_labels(cells)}: {rule}.".lstrip()
+    if trained := [
+        cell for cell in board.cells if cell.entry.access == "labels" and not cell.entry.selection
+    ]:
+        yield f"† {_labels(trained)}: trained on other labelled images of the target."
 
 
 def _selection(board: Leaderboard) -> Iterator[str]:
     yield from _rules(board)
-    selected = [cell for cell in board.cells if cell.entry.selection]
-    counted = [cell for cell in selected if cell.entry.labels and cell.column.role == "target"]
+    counted = [cell for cell in board.cells if cell.entry.labels and cell.column.role == "target"]
     for names, cells in _by(
         (_labels(cells), cells[0])
         for _, cells in _by((f"{cell.entry.labels} {cell.column.dataset}", cell) for cell in counted)

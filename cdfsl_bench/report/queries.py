@@ -10,9 +10,8 @@ from sqlalchemy.orm import Session
 
 from cdfsl_bench.records.base import key_of
 from cdfsl_bench.records.method import Method
-from cdfsl_bench.records.protocol import Protocol
+from cdfsl_bench.records.protocol import REPORT_POOLS, Protocol
 from cdfsl_bench.records.result import Artifact, Entry, Scores
-from cdfsl_bench.report.board import USES_LABELS
 from cdfsl_bench.store.results import unpack_scores
 from cdfsl_bench.store.tables import ArtifactRow, EntryRow, MethodRow, ProtocolRow, ResultRow, SweepRow
 
@@ -89,7 +88,9 @@ def consultations(session: Session, pools: Collection[str]) -> dict[str, int]:
         select(ProtocolRow.pool, func.count(EntryRow.trial_id.distinct()))
         .join_from(EntryRow, ResultRow)
         .join(ProtocolRow)
-        .where(EntryRow.selection.in_(USES_LABELS), EntryRow.role == "target", ProtocolRow.pool.in_(pools))
+        .where(
+            EntryRow.selection.in_(list(REPORT_POOLS)), EntryRow.role == "target", ProtocolRow.pool.in_(pools)
+        )
         .group_by(ProtocolRow.pool)
     )
     return {row[0]: row[1] for row in counts}

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from cdfsl_bench.records.method import Method
-from cdfsl_bench.records.result import Entry, Scores
-from cdfsl_bench.report.board import LEAKED, USES_LABELS, Access, Kind, Row
+from cdfsl_bench.records.result import ACCESSES, Access, Entry, Scores
+from cdfsl_bench.report.board import Kind, Row
 from cdfsl_bench.report.labels import method_facts, tell_apart
 from cdfsl_bench.report.queries import Stored
 from cdfsl_bench.stats.seeds import Replicates
@@ -86,10 +86,13 @@ def _one_row(ours: Mapping[Any, list[Stored]], theirs: Mapping[Any, list[Stored]
 
 
 def _home_first(group: list[Stored]) -> list[Stored]:
-    """The oldest entry says whether labels chose the method, so a copy of a winner stays tuned."""
-    oldest = min(group, key=lambda each: (each.entry.name != "pretrained", each.id))
-    access = _access(oldest.entry)
-    return sorted(group, key=lambda each: (_access(each.entry) != access, bool(_identity(each)[1]), each.id))
+    """A method that any entry reached with less information needs no more, as a winner that equals a baseline."""
+
+    def order(stored: Stored) -> tuple[int, bool, bool, int]:
+        entry = stored.entry
+        return ACCESSES.index(entry.access), bool(entry.selection), bool(_identity(stored)[1]), stored.id
+
+    return sorted(group, key=order)
 
 
 def _identity(stored: Stored) -> tuple[str, str]:
@@ -112,12 +115,13 @@ def _slots(groups: list[list[Stored]], qualified: bool) -> list[Slot]:
         }
     )
     labels = tell_apart({row: (label, None, [row[0]], row[2]) for row, label in labels.items()})
+    accesses = _row_accesses(groups)
     slots = []
     for group in groups:
         home = group[0]
         name, key = _identity(home)
         row = Row(
-            name, labels[home.origin, name, key], address(home), _kind(home.method), _access(home.entry)
+            name, labels[home.origin, name, key], address(home), _kind(home.method), accesses[_row_of(home)]
         )
         members: dict[str, Stored] = {}
         for each in group:
@@ -134,7 +138,15 @@ def _kind(method: Method) -> Kind:
     return "transductive" if method.transductive else "inductive"
 
 
-def _access(entry: Entry) -> Access:
-    if entry.selection == LEAKED:
-        return "leaked"
-    return "labels" if entry.selection in USES_LABELS else "none"
+def _row_accesses(groups: list[list[Stored]]) -> dict[tuple[str, ...], Access]:
+    """A sweep's row stands under one heading, that of the cell that saw the most."""
+    found: dict[tuple[str, ...], list[Access]] = defaultdict(list)
+    for group in groups:
+        found[_row_of(group[0])].append(group[0].entry.access)
+    return {row: max(accesses, key=ACCESSES.index) for row, accesses in found.items()}
+
+
+def _row_of(stored: Stored) -> tuple[str, ...]:
+    """Under `evaluate`, one method's results have nothing else in common, so each keeps its own mark."""
+    name, key = _identity(stored)
+    return stored.origin, name, key, stored.entry.access if key else ""

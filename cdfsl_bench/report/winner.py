@@ -1,6 +1,7 @@
 """A search's winners as sweep files that score them again, without the search."""
 
 import io
+from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
@@ -8,7 +9,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from cdfsl_bench.records.data import Data
-from cdfsl_bench.records.describing import options_of
+from cdfsl_bench.records.describing import option_value, options_of
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.method import Method
 from cdfsl_bench.records.options import OPTIONS
@@ -16,11 +17,12 @@ from cdfsl_bench.records.plugins import Plugin
 from cdfsl_bench.records.text import walk
 from cdfsl_bench.report.labels import file_stems
 from cdfsl_bench.report.notes import SELECTIONS
+from cdfsl_bench.store.seen import load_seen
 from cdfsl_bench.store.tables import EntryRow, SweepRow
 
 
-def winner_files(session: Session, sweep: SweepRow) -> dict[str, str]:
-    """For each target, a file name and its YAML."""
+def winner_files(session: Session, sweep: SweepRow, folder: Path) -> dict[Path, bytes]:
+    """For each target, a sweep file in `folder`, and beside it the record of what the winner has seen."""
     tuned = select(EntryRow).filter_by(sweep_id=sweep.id, name="tuned", role="target", current=True)
     winners = {entry.dataset: entry for entry in session.scalars(tuned.order_by(EntryRow.id))}
     if not winners or not sweep.spec:
@@ -28,25 +30,29 @@ def winner_files(session: Session, sweep: SweepRow) -> dict[str, str]:
             f'"{sweep.name}" has no winner to write. --winner needs a sweep whose search for accuracy has ended.'
         )
     stems = file_stems(f"{sweep.name[:40]}-winner-{dataset}" for dataset in winners)
-    return {
-        f"{stem}.yaml": _sweep_file(stem, sweep, entry)
-        for stem, entry in zip(stems, winners.values(), strict=True)
-    }
+    files = {}
+    for stem, entry in zip(stems, winners.values(), strict=True):
+        record = folder / f"{stem}.seen"
+        files[record] = load_seen(session, entry.seen).packed()
+        files[folder / f"{stem}.yaml"] = _sweep_file(stem, sweep, entry, record.resolve()).encode()
+    return files
 
 
-def _sweep_file(name: str, sweep: SweepRow, entry: EntryRow) -> str:
+def _sweep_file(name: str, sweep: SweepRow, entry: EntryRow, record: Path) -> str:
     method, spec = Method.model_validate(entry.result.method.definition), sweep.spec
-    note = (
-        f"the winner of {sweep.name}@{sweep.run}, by {entry.selection} ({SELECTIONS[entry.selection or '']})."
-    )
+    rule = spec["search"].get("selection") or entry.selection
+    note = f"the winner of {sweep.name}@{sweep.run}, by {rule} ({SELECTIONS[rule]})."
     values = {
         "name": name,
-        "backbone": spec.get("backbone", {}) | {"precision": method.precision},
+        "backbone": spec.get("backbone", {})
+        | {name: option_value(method, name) for name in ("model", "image_size", "precision")},
         "source": spec.get("source"),
         "targets": [Data.model_validate(entry.data).model_dump(exclude_defaults=True)],
         "protocol": spec.get("protocol", {}) | ({} if entry.pool == "all" else {"pool": entry.pool}),
         "method": spec.get("method"),
-        "methods": {"winner": _overrides(method, spec.get("method") or {}) | {"note": note}},
+        "methods": {
+            "winner": _overrides(method, spec.get("method") or {}) | {"note": note, "seen": str(record)}
+        },
         "resources": spec.get("resources"),
     }
     if sweep.imported and any(map(_names_code, walk(values))):

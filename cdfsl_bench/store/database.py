@@ -19,7 +19,7 @@ from cdfsl_bench.records.errors import InputError, WorkError
 
 VERSION_TABLE = "cdfsl_version"
 # The newest migration in db/versions. Knowing it spares every start the import of Alembic.
-REVISION = "0002"
+REVISION = "0003"
 MIGRATION_LOCK = 0x636466736C
 RECONNECT_SECONDS = 60
 

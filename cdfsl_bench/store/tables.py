@@ -28,6 +28,7 @@ class Base(DeclarativeBase):
         dict[str, Any]: JSON,
         list[str]: JSON,
         list[float]: JSON,
+        list[dict[str, Any]]: JSON,
         float: Double,
         str: Text,
         bytes: LargeBinary,
@@ -142,6 +143,8 @@ class EntryRow(Base):
     role: Mapped[str] = mapped_column(Name)
     pool: Mapped[str] = mapped_column(Name)
     data: Mapped[dict[str, Any]]
+    seen: Mapped[list[dict[str, Any]]] = mapped_column(server_default="[]")
+    left_out: Mapped[list[dict[str, Any]]] = mapped_column(server_default="[]")
     selection: Mapped[str | None] = mapped_column(Name)
     trial_id: Mapped[int | None] = mapped_column(ForeignKey(TrialRow.id))
     tuned_on: Mapped[str | None]
@@ -156,6 +159,15 @@ class EntryRow(Base):
 
     sweep: Mapped[SweepRow] = relationship()
     result: Mapped[ResultRow] = relationship()
+
+
+class MembersRow(Base):
+    """The images that entries' uses name, as a packed `records.seen.Members`."""
+
+    __tablename__ = "cdfsl_members"
+
+    key: Mapped[str] = mapped_column(Key, primary_key=True)
+    content: Mapped[bytes]
 
 
 class ArtifactRow(Base):

@@ -11,9 +11,11 @@ from sqlalchemy.orm import Session
 from cdfsl_bench.progress import Bars
 from cdfsl_bench.records.errors import describe_failure
 from cdfsl_bench.records.result import Artifact, Result
+from cdfsl_bench.records.seen import Seen, joined
 from cdfsl_bench.store import results, sweeps
 from cdfsl_bench.store.database import Database
 from cdfsl_bench.store.lock import driver_lock
+from cdfsl_bench.store.seen import save_seen, searches_behind
 from cdfsl_bench.store.tables import ArtifactRow, SweepRow, TrialRow
 from cdfsl_bench.sweep.planning.plan import Evaluation, Plan
 
@@ -27,8 +29,6 @@ class Books:
         self.table: list[Evaluation] = []
         # The causes of work that failed while the rest went on, by its name.
         self.failures: dict[str, str] = {}
-        # A table that is final is printed as it is, even if it has fewer rows than a new run would.
-        self.final = False
         self._write, self._bars, self._hold_lock = database.write, bars, hold_lock
         self._phases: dict[str, tuple[int, int]] = {}
         self._beat = time.monotonic()
@@ -55,13 +55,10 @@ class Books:
 
     def missing(self, wanted: Sequence[Evaluation]) -> list[Evaluation]:
         stored = self._write(lambda session: results.stored_keys(session, (each.key for each in wanted)))
-        missing = [each for each in wanted if each.key not in stored]
-        if missing and self.final:
-            names = ", ".join(dict.fromkeys(each.entry.name for each in missing))
-            self.say(
-                f"note: this run ended without {names}. To add it, raise search.trials or give the sweep another name."
-            )
-        return [] if self.final else missing
+        return [each for each in wanted if each.key not in stored]
+
+    def searches_behind(self, method_key: str) -> Seen:
+        return self._write(lambda session: searches_behind(session, method_key))
 
     def save_results(self, new: Sequence[Result]) -> None:
         """With their names in the same transaction, so that no look at a report pool goes uncounted."""
@@ -69,6 +66,7 @@ class Books:
         def change(session: Session) -> None:
             for result in new:
                 results.save_result(session, result)
+            save_seen(session, joined(each.seen for each in self.table))
             links = [(each.entry, each.key) for each in self.table]
             stored = results.stored_keys(session, (key for _, key in links))
             results.link_results(
@@ -95,10 +93,8 @@ def open_books(plan: Plan, database: Database, bars: Bars) -> Iterator[Books]:
         "error": None,
     }
     with driver_lock(database, name, plan.key) as hold_lock:
-        before = database.write(lambda session: sweeps.find_run(session, name, plan.key))
         run = database.write(lambda session: sweeps.open_run(session, name, plan.key, **columns))
         books = Books(database, run, bars, hold_lock)
-        books.final = before is not None and before.status == "finished"
         try:
             yield books
         except BaseException as error:

@@ -21,9 +21,8 @@ def run_plan(plan: Plan, database: Database, cluster: Cluster, bars: Bars) -> tu
             precision = jobs.join_cluster()
         plan.settle_precision(precision)
         search = Search(plan, books)
-        books.final &= search.done
         books.update(precision=plan.builder.precision, trials=search.total)
-        books.table = plan.fixed_evaluations()
+        books.table = plan.fixed_evaluations(books.searches_behind)
         baselines = books.missing(books.table)
 
         jobs.train([*([] if search.done else plan.searched_methods()), *(each.method for each in baselines)])

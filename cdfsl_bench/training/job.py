@@ -1,6 +1,7 @@
 """A source-training job from start to checkpoint, resumable at every epoch."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import safetensors.torch
@@ -13,6 +14,7 @@ from cdfsl_bench.encoder.hardware import to_device
 from cdfsl_bench.records.base import seed_of
 from cdfsl_bench.records.errors import WorkError
 from cdfsl_bench.records.method import Method
+from cdfsl_bench.records.seen import Seen, seen_in_weights
 from cdfsl_bench.training.trainer import Trainer, draw_abandonment
 from cdfsl_bench.weights.checkpoint import Weights
 from cdfsl_bench.weights.library import initial_weights
@@ -21,16 +23,22 @@ from cdfsl_bench.weights.library import initial_weights
 def train(
     method: Method,
     pool: ImageSet,
+    seen: Seen,
     workdir: Workdir,
     device: torch.device,
     on_step: Callable[[int, int], object] = lambda steps_done, steps: None,
 ) -> Path:
-    """The method's checkpoint, trained now unless the work folder has it. It is always the last epoch's."""
+    """The method's checkpoint, trained now unless the work folder has it. It is always the last epoch's.
+
+    `seen` goes into the file: the pool, and whatever the initial weights have seen.
+    """
     training, size = method.training, method.backbone.image_size
     assert training is not None and training.pool == pool.key
-    if finished := workdir.find_trained(method.weights_key):
-        return finished
     name = f"{method.weights_key}.safetensors"
+    if finished := workdir.find_trained(method.weights_key):
+        if seen_in_weights(finished):
+            return finished
+        return workdir.checkpoints.put("trained", name, replace(Weights.load(finished), seen=seen).save)
     pixels = load_pixels(pool, method.backbone.training_preprocessing, workdir.cache)
     labels = torch.tensor(pool.labels)
     initial = initial_weights(method.backbone, workdir)
@@ -67,7 +75,7 @@ def train(
             content = safetensors.torch.save(trainer.state() | {"epochs_done": torch.tensor(epoch + 1)})
             workdir.checkpoints.put_bytes("unfinished", name, content)
 
-    trained = Weights.of(initial.architecture, encoder)
+    trained = replace(Weights.of(initial.architecture, encoder), seen=seen)
     path = workdir.checkpoints.put("trained", name, trained.save)
     workdir.checkpoints.drop("unfinished", name)
     return path

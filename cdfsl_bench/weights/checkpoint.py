@@ -22,9 +22,9 @@ from cdfsl_bench.records.base import Record, seed_of, suggest
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.plugins import Plugin
 from cdfsl_bench.records.reading import Pooling
+from cdfsl_bench.records.seen import NOTHING, TENSOR, Seen
 
-# Format 2 added models that are no plain ViT, mean pooling, and a hook's tensors.
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 HOOK_PREFIX = "hook/"
 CPU = torch.device("cpu")
 METADATA_KEY = "cdfsl_bench"
@@ -136,6 +136,8 @@ class Weights:
 
     architecture: Architecture
     tensors: dict[str, Tensor]
+    # What our own training has shown them. It is no part of the digest.
+    seen: Seen = NOTHING
 
     @classmethod
     def random(cls, architecture: Architecture) -> Self:
@@ -153,11 +155,14 @@ class Weights:
         architecture = stored_architecture(path)
         if architecture is None:
             raise InputError(f"{path} is not a cdfsl-bench checkpoint.")
-        return cls(architecture, safetensors.torch.load_file(path))
+        tensors = safetensors.torch.load_file(path)
+        seen = take_seen(tensors, path)
+        return cls(architecture, tensors, seen)
 
     def save(self, path: Path) -> None:
         header = {"format": FORMAT_VERSION, "architecture": self.architecture.model_dump()}
         tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in self.tensors.items()}
+        tensors |= seen_tensors(self.seen)
         # Python's own write reports a full disk as an OSError; safetensors' does not.
         path.write_bytes(safetensors.torch.save(tensors, {METADATA_KEY: json.dumps(header)}))
 
@@ -225,6 +230,16 @@ class Weights:
                 f"{architecture.name} cannot take images of {image_size} pixels ({' '.join(str(error).split()):.160}). "
                 f"Use another image size, such as {usual}."
             ) from None
+
+
+def seen_tensors(seen: Seen) -> dict[str, Tensor]:
+    """A tensor, since a file's header is too small for a large source's list."""
+    return {TENSOR: torch.frombuffer(bytearray(seen.packed()), dtype=torch.uint8)} if seen else {}
+
+
+def take_seen(tensors: dict[str, Tensor], path: Path) -> Seen:
+    """Removes what `seen_tensors` added."""
+    return Seen.unpack(tensors.pop(TENSOR).numpy().tobytes(), path) if TENSOR in tensors else NOTHING
 
 
 def stored_architecture(path: Path) -> Architecture | None:

@@ -1,5 +1,6 @@
 """From what a user names to weights in the work folder, where every worker finds them by key."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -121,7 +122,7 @@ def _with_reading(weights: Weights, reading: Reading) -> Weights:
             raise InputError(
                 f"this model's tensors do not fit {reading.attention_heads} heads. Leave attention_heads out."
             )
-    return Weights(architecture, weights.tensors)
+    return replace(weights, architecture=architecture)
 
 
 def _is_ours(path: Path) -> bool:
@@ -134,7 +135,7 @@ def _read_ours(path: Path) -> Weights:
         return weights
     hook = {name: each for name, each in weights.tensors.items() if name.startswith(HOOK_PREFIX)}
     network = {name: each for name, each in weights.tensors.items() if name not in hook}
-    return Weights(weights.architecture, checked_vit(network, weights.architecture, path) | hook)
+    return replace(weights, tensors=checked_vit(network, weights.architecture, path) | hook)
 
 
 def _is_timm_name(model: str) -> bool:

@@ -100,7 +100,7 @@ def _with_absolute_paths(spec: SweepSpec, folder: Path, typed: set[str]) -> Swee
 
     def path_at(name: str, text: Any) -> Any:
         is_path = isinstance(text, str) and (
-            name == "checkpoint" or (name == "model" and file_at(text).is_dir())
+            name in ("checkpoint", "seen") or (name == "model" and file_at(text).is_dir())
         )
         return str(file_at(text)) if is_path else text
 

@@ -1,11 +1,12 @@
 """Everything that a sweep will do, worked out and checked before Ray starts."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from typing import Any
 
 from cdfsl_bench.cache import Workdir
 from cdfsl_bench.data import ImageSet
+from cdfsl_bench.data.unseen import seen_by
 from cdfsl_bench.fewshot.episodes import make_protocol
 from cdfsl_bench.methods import Builder
 from cdfsl_bench.records.base import key_of
@@ -15,15 +16,13 @@ from cdfsl_bench.records.method import Method, Readout, check_mappable
 from cdfsl_bench.records.options import OPTIONS
 from cdfsl_bench.records.protocol import REPORT_POOLS, Protocol, Sampling
 from cdfsl_bench.records.result import Entry, result_key
+from cdfsl_bench.records.seen import NOTHING, Seen, joined
 from cdfsl_bench.sweep.planning.columns import ReportPool, report_pools
 from cdfsl_bench.sweep.planning.dimensions import Dimensions, Point, build_dimensions
 from cdfsl_bench.sweep.planning.file import SweepFile
 from cdfsl_bench.sweep.planning.rows import NamedMethod, Rows
 from cdfsl_bench.sweep.planning.selection import Study, build_studies
 from cdfsl_bench.sweep.startup import collector_paused
-
-# The first release did not have these rows, so they are no part of a run's key.
-LATER_ROWS = ("multi-block", "learned-metric", "tuned+metric")
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +31,7 @@ class Evaluation:
     method: Method
     pool: ImageSet
     protocol: Protocol
+    seen: Seen
 
     @property
     def key(self) -> str:
@@ -54,7 +54,7 @@ class Plan:
 
         options = spec.protocol.model_dump(exclude={"shots", "pool", "groups"})
         samplings = [Sampling(shots=shots, **options) for shots in spec.protocol.shots]
-        self.columns = report_pools(spec, samplings, targets, source, self.source_pool)
+        self.columns = report_pools(spec, samplings, targets, source, self.source_pool, workdir)
         self.studies: list[Study] = (
             build_studies(spec.search, samplings, spec.protocol.groups, targets, source)
             if spec.search
@@ -63,6 +63,7 @@ class Plan:
         self.rows = Rows(spec, builder)
         with collector_paused():  # A backbone that is new to the work folder is read here.
             self.dimensions = self._check_search()
+            self._leave_out_what_rows_have_seen()
             self.key = self._identify()
 
     @property
@@ -99,41 +100,45 @@ class Plan:
             }
         )
 
-    def fixed_evaluations(self) -> list[Evaluation]:
-        """Every cell of the table that does not wait for a search."""
-        rows = [] if self.faithfulness else self.rows.fixed_rows()
+    def fixed_evaluations(
+        self, searches_behind: Callable[[str], Seen] = lambda key: NOTHING
+    ) -> list[Evaluation]:
+        """Every cell of the table that does not wait for a search.
+
+        `searches_behind` gives what earlier searches saw that chose a method, by its key.
+        """
+        if self.faithfulness:
+            return []
+        own = [
+            replace(row, seen=row.seen | searches_behind(row.methods[0].key)) for row in self.rows.own_rows()
+        ]
+        rows = [*self.rows.baselines(), *self.rows.feature_rows(), *own]
         fixed = [each for row in rows for each in self._evaluations(row, self.columns)]
         for study in self.studies:
-            fixed += self._with_metric("learned-metric", [self.rows.multi_block()], study)
+            fixed += self._with_metric(NamedMethod("learned-metric", (self.rows.multi_block(),)), study)
         return fixed
 
     def tuned_evaluations(self, study: Study, point: Point, trial_id: int) -> list[Evaluation]:
         assert self.spec.search is not None
-        methods, selection = self.trial_methods(point), self.spec.search.selection
-        marks = {
-            "selection": selection,
-            "trial_id": trial_id,
-            "labels": study.labels if selection in REPORT_POOLS else None,
-        }
+        row = NamedMethod("tuned", self.trial_methods(point), seen=self.rows.untuned().seen | study.seen)
         source = [column for column in self.columns if column.entry.role == "source"]
         # Several winners meet on the source's classes, and need a name each there.
         name = "tuned" if len(self.studies) == 1 else f"tuned for {study.name}"
+        rule = {"selection": self.spec.search.selection, "tuned_on": None}
         return [
-            *self._evaluations(NamedMethod("tuned", methods), self.columns_of(study), **marks),
-            *self._evaluations(NamedMethod(name, methods), source, **marks),
-            *self._with_metric("tuned+metric", methods, study, **marks),
+            *self._evaluations(row, self.columns_of(study), trial_id=trial_id),
+            *self._evaluations(replace(row, name=name), source, trial_id=trial_id, **rule),
+            *self._with_metric(replace(row, name="tuned+metric"), study, trial_id=trial_id),
         ]
 
-    def _with_metric(
-        self, name: str, methods: Sequence[Method], study: Study, **marks: Any
-    ) -> list[Evaluation]:
-        """The methods' features under a metric from the study's search pool, where that has the target's labels."""
+    def _with_metric(self, row: NamedMethod, study: Study, **fields: Any) -> list[Evaluation]:
+        """The row's features under a metric from the study's search pool, where that has the target's labels."""
         search = self.spec.search
         if (
             search is None
             or search.selection not in REPORT_POOLS
             or self.faithfulness
-            or name in self.spec.methods
+            or row.name in self.spec.methods
         ):
             return []
         [column], [pool] = self.columns_of(study), study.pools
@@ -143,10 +148,11 @@ class Plan:
             "images_per_class": search.images_per_class,
         }
         metric = Metric(pool=pool.images.key, images=len(pool.images), data=column.entry.data, **cut)
-        row = NamedMethod(name, tuple(each.replace(metric=metric, head=METRIC_HEAD) for each in methods))
-        return self._evaluations(
-            row, [column], **{"selection": search.selection, "labels": metric.images} | marks
+        methods = tuple(each.replace(metric=metric, head=METRIC_HEAD) for each in row.methods)
+        seen = row.seen | seen_by(
+            "metric", pool.images, rule=search.selection, target=pool.images.fingerprint
         )
+        return self._evaluations(replace(row, methods=methods, seen=seen), [column], **fields)
 
     def columns_of(self, study: Study) -> list[ReportPool]:
         return [column for column in self.columns if column.entry.dataset in study.reported_on]
@@ -169,19 +175,44 @@ class Plan:
         points = [rest, *(rest | {"abandonment": share} for share in shares)]
         return [method for point in points for method in self.trial_methods(point)]
 
-    def _evaluations(self, row: NamedMethod, columns: Iterable[ReportPool], **marks: Any) -> list[Evaluation]:
-        marks |= {"name": row.name, "note": row.note, "standard_source": self._standard_source}
-        return [
-            Evaluation(
-                column.entry.replace(varied=row.varied, **marks),
-                method,
-                column.pool,
-                make_protocol(column.pool, sampling, method.backbone.image_size),
+    def _evaluations(
+        self, row: NamedMethod, columns: Iterable[ReportPool], **fields: Any
+    ) -> list[Evaluation]:
+        fields |= {
+            "name": row.name,
+            "note": row.note,
+            "varied": row.varied,
+            "standard_source": self._standard_source,
+        }
+        seen, evaluations = self._seen_by(row), []
+        for column in columns:
+            entry = column.entry.replace(**column.matcher.marks(column.pool, seen) | fields)
+            evaluations += [
+                Evaluation(
+                    entry,
+                    method,
+                    column.pool,
+                    make_protocol(column.pool, sampling, method.backbone.image_size),
+                    seen,
+                )
+                for sampling in column.samplings
+                for method in row.methods
+            ]
+        return evaluations
+
+    def _seen_by(self, row: NamedMethod) -> Seen:
+        return self.builder.seen(row.methods[0]) | row.seen
+
+    def _leave_out_what_rows_have_seen(self) -> None:
+        seen = joined(map(self._seen_by, [self.rows.untuned(), *self.rows.fixed_rows()]))
+        for index, column in enumerate(self.columns):
+            entry = column.entry
+            studies = [
+                each for each in self.studies if entry.role == "source" or entry.dataset in each.reported_on
+            ]
+            self.columns[index] = column.without(
+                seen | joined(each.seen for each in studies), self.spec.protocol.groups
             )
-            for column in columns
-            for sampling in column.samplings
-            for method in row.methods
-        ]
 
     def _check_search(self) -> Dimensions | None:
         search = self.spec.search
@@ -215,11 +246,13 @@ class Plan:
         """By content: moved files, more trials and other resources are the same run."""
         search, size = self.spec.search, self.spec.backbone.image_size
         heads = [self.rows.with_fixed({"head": head}) for head in search.space.head] if search else []
+        # The other rows follow from the backbone and the search.
+        rows = [] if self.faithfulness else [*self.rows.baselines(), *self.rows.own_rows()]
         return key_of(
             [
                 (each.entry.name, each.entry.dataset, each.key)
-                for each in self.fixed_evaluations()
-                if each.entry.name not in LATER_ROWS or each.entry.name in self.spec.methods
+                for row in rows
+                for each in self._evaluations(row, self.columns)
             ],
             [
                 (each.entry.dataset, [make_protocol(each.pool, one, size) for one in each.samplings])

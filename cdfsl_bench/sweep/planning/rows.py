@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from cdfsl_bench.methods import Builder
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.method import Method, paper_adjustment
 from cdfsl_bench.records.options import READING_OPTIONS, TRAINING_OPTIONS, overlay
+from cdfsl_bench.records.seen import NOTHING, Seen
 from cdfsl_bench.records.spec import SweepSpec
 from cdfsl_bench.sweep.planning.dimensions import PAPER_ABANDONMENT
 from cdfsl_bench.sweep.planning.vary import variants
@@ -22,6 +24,8 @@ class NamedMethod:
     methods: tuple[Method, ...]
     note: str | None = None
     varied: dict[str, Any] | None = None
+    # What the search or metric saw that made it. The weights' own record comes on top.
+    seen: Seen = NOTHING
 
 
 @dataclass(frozen=True)
@@ -51,20 +55,28 @@ class Rows:
                     if label in rows:
                         raise InputError(f'two rows are named "{label}". Rename one.')
                     varied = {"method": name, "values": values} if values else None
-                    rows[label] = NamedMethod(label, self._build(options), method.note, varied)
+                    rows[label] = NamedMethod(
+                        label, self._build(options), method.note, varied, _read_seen(options.get("seen"))
+                    )
             except InputError as error:
                 raise InputError(f"methods.{name}: {error}") from None
         return list(rows.values())
 
+    def untuned(self) -> NamedMethod:
+        method = self.spec.method
+        return NamedMethod("untuned", self.with_fixed({}), method.note, seen=_read_seen(method.seen))
+
     def fixed_rows(self) -> list[NamedMethod]:
-        spec, named, backbone = self.spec, self.named_rows(), self.pretrained().backbone
-        untuned = NamedMethod("untuned", self.with_fixed({}), spec.method.note)
+        return [*self.baselines(), *self.feature_rows(), *self.own_rows()]
+
+    def baselines(self) -> list[NamedMethod]:
+        spec, backbone = self.spec, self.pretrained().backbone
         plain = {"training_loss": None} if spec.source else {}
         rows = [NamedMethod("pretrained", (self.pretrained(),))]
         if spec.source:
             rows.append(NamedMethod("source-baseline", self._build(plain | {"abandonment": 0.0})))
         # The first recipe for fine-tuning that was written for this backbone.
-        tuners = [row.methods[0] for row in (untuned, *named) if row.methods[0].finetune]
+        tuners = [row.methods[0] for row in (self.untuned(), *self.named_rows()) if row.methods[0].finetune]
         recipes = [
             each.finetune
             for each in tuners
@@ -76,12 +88,21 @@ class Rows:
             recipe = paper_adjustment(backbone.depth).model_dump()
             recipe |= {"abandonment": PAPER_ABANDONMENT} if spec.source else {}
             rows.append(NamedMethod("paper", self._build(plain | recipe), PAPER_NOTE))
-        if backbone.depth and "multi-block" not in spec.methods:
-            rows.append(NamedMethod("multi-block", (self.multi_block(head="lda"),)))
+        return rows
+
+    def feature_rows(self) -> list[NamedMethod]:
+        """They follow from the backbone, whatever else the file says."""
+        if not self.pretrained().backbone.depth or "multi-block" in self.spec.methods:
+            return []
+        return [NamedMethod("multi-block", (self.multi_block(head="lda"),))]
+
+    def own_rows(self) -> list[NamedMethod]:
+        named, untuned = self.named_rows(), self.untuned()
+        built_in = [row.methods for row in (*self.baselines(), *self.feature_rows())]
         # What the search starts from, so that its gain is not mixed up with that of the fixed options.
-        if (spec.search or not named) and untuned.methods not in [row.methods for row in rows]:
-            rows.append(untuned)
-        return rows + named
+        if (self.spec.search or not named) and untuned.methods not in built_in:
+            return [untuned, *named]
+        return named
 
     def _build(self, options: Mapping[str, Any]) -> tuple[Method, ...]:
         backbone, source, trained = self.spec.backbone, self.spec.source, options.get("trained")
@@ -105,3 +126,14 @@ class Rows:
             self.builder.build(options | {"source": source.data, "training_seed": seed})
             for seed in source.seeds
         )
+
+
+def _read_seen(file: str | None) -> Seen:
+    if file is None:
+        return NOTHING
+    if not Path(file).is_file():
+        raise InputError(
+            f"{file} does not exist. It lists the images that this row was tuned on. "
+            "Correct the path after `seen`, or write it again with `results --winner`."
+        )
+    return Seen.unpack(Path(file).read_bytes(), Path(file))

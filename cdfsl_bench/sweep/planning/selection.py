@@ -8,11 +8,13 @@ import numpy as np
 
 from cdfsl_bench.data import ImageSet
 from cdfsl_bench.data.pools import cap, pick, split_for_search
+from cdfsl_bench.data.unseen import seen_by
 from cdfsl_bench.fewshot.episodes import check_pool, fitting_queries
 from cdfsl_bench.fewshot.groups import with_groups
 from cdfsl_bench.records.base import seed_of
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.protocol import REPORT_POOLS, Sampling
+from cdfsl_bench.records.seen import Seen, joined
 from cdfsl_bench.records.spec import SearchSpec
 
 ALL_TARGETS = "all"
@@ -43,10 +45,7 @@ class Study:
     fresh: tuple[SearchPool, ...]
     # The targets on which the winner is reported.
     reported_on: tuple[str, ...]
-
-    @property
-    def labels(self) -> int:
-        return sum(len(pool.images) for pool in self.pools + self.fresh)
+    seen: Seen
 
 
 def build_studies(
@@ -56,41 +55,37 @@ def build_studies(
     targets: Sequence[ImageSet],
     source: ImageSet | None,
 ) -> list[Study]:
-    names = tuple(target.name for target in targets)
 
-    def study(name: str, seen: Sequence[ImageSet], reported_on: tuple[str, ...]) -> Study:
+    def study(sets: Sequence[ImageSet], target: ImageSet | None = None) -> Study:
+        """A search on these sets, for one target or for all."""
         cuts = [
-            _cut(images, search, [with_groups(each, images, groups) for each in samplings]) for images in seen
+            _cut(images, search, [with_groups(each, images, groups) for each in samplings]) for images in sets
         ]
-        pools, fresh = zip(*cuts, strict=True)
-        return Study(name, pools, tuple(filter(None, fresh)), reported_on)
+        pools, fresh = tuple(pool for pool, _ in cuts), tuple(pool for _, pool in cuts if pool)
+        details = {"rule": search.selection, "target": target.fingerprint if target else None}
+        seen = joined(seen_by("search", pool.images, **details) for pool in pools + fresh)
+        if target is None:
+            return Study(ALL_TARGETS, pools, fresh, tuple(each.name for each in targets), seen)
+        return Study(target.name, pools, fresh, (target.name,), seen)
 
     if search.selection in REPORT_POOLS:
-        halves = [split_for_search(target, samplings[0].seed, search.selection).search for target in targets]
-        return [study(half.name, [half], (half.name,)) for half in halves]
+        return [
+            study([split_for_search(each, samplings[0].seed, search.selection).search], each)
+            for each in targets
+        ]
     if search.selection == "leave-one-domain-out":
         if len(targets) < 2:
             raise InputError(
                 "leave-one-domain-out searches on the other targets, and there is only one. "
                 "Add a target, or use selection: held-out-images or source-validation."
             )
-        for target in targets:
-            for other in targets:
-                if other is not target:
-                    check_disjoint(target, other, "the search for one would see images of the other")
-        return [
-            study(each.name, [other for other in targets if other is not each], (each.name,))
-            for each in targets
-        ]
+        return [study([other for other in targets if other is not each], each) for each in targets]
     if source is None or "val" not in source.splits:
         raise InputError(
             "source-validation searches on the source's `val` split, and this sweep has none. "
             "Add such a source, or use selection: held-out-images or leave-one-domain-out."
         )
-    validation = source.subset(source.splits == "val")
-    for target in targets:
-        check_disjoint(target, validation, "the search would see images that it is reported on")
-    return [study(ALL_TARGETS, [validation], names)]
+    return [study([source.subset(source.splits == "val")])]
 
 
 def check_classes_can_be_held_out(target: ImageSet, ways: int) -> None:
@@ -99,13 +94,6 @@ def check_classes_can_be_held_out(target: ImageSet, ways: int) -> None:
         raise InputError(
             f"{target.own_name} has {len(target.classes)} classes, and holding classes out needs {2 * ways}: {ways} to "
             f"search on and {ways} to report on. {way_out} selection: held-out-images."
-        )
-
-
-def check_disjoint(target: ImageSet, seen: ImageSet, harm: str) -> None:
-    if shared := target.among(seen).sum():
-        raise InputError(
-            f"{target.name} shares {shared} images with {seen.name}, so {harm}. Give it a `split`, or other images."
         )
 
 

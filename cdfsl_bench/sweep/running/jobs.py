@@ -71,7 +71,13 @@ class Jobs(ExitStack):
             key, pool = method.weights_key, self._plan.source_pool
             if method.training and pool and key not in self._training and not self.workdir.find_trained(key):
                 job = Job(
-                    TRAINING, name_training(method), "train", (method, pool), lambda _: None, [method], [pool]
+                    TRAINING,
+                    name_training(method),
+                    "train",
+                    (method, pool, self._plan.builder.seen(method)),
+                    lambda _: None,
+                    [method],
+                    [pool],
                 )
                 self._training[key] = job
                 self.add(job)

@@ -16,6 +16,7 @@ from cdfsl_bench.fewshot.finetune import Tuner
 from cdfsl_bench.records.method import Method, Readout
 from cdfsl_bench.records.protocol import Protocol, Sampling
 from cdfsl_bench.records.result import Artifact, Result
+from cdfsl_bench.records.seen import Seen
 from cdfsl_bench.sweep.planning.selection import SearchPool
 from cdfsl_bench.sweep.running.placement import Share
 from cdfsl_bench.sweep.searching.scorer import Scorer
@@ -49,7 +50,7 @@ class Tasks:
         """After some CUDA errors, every later call in the process fails too."""
         return computation_fault(self.device) is not None
 
-    def train(self, method: Method, pool: ImageSet) -> None:
+    def train(self, method: Method, pool: ImageSet, seen: Seen) -> None:
         assert method.training is not None
         batch_size, file = method.training.batch_size, self.workdir.steps_file(method.weights_key)
         file.parent.mkdir(exist_ok=True)
@@ -63,7 +64,7 @@ class Tasks:
                 file.write_text(str(steps))
 
         self.evaluator.activations.clear()
-        train(method, pool, self.workdir, self.device, on_step)
+        train(method, pool, seen, self.workdir, self.device, on_step)
         file.unlink(missing_ok=True)
 
     def trial(self, work: TrialWork, pools: Sequence[SearchPool]) -> dict[str, object]:
