@@ -1,7 +1,7 @@
 """Augmented copies of one photo, known by the marks that tools and scripts add to its name."""
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -45,7 +45,7 @@ class _Marked(NamedTuple):
 
 
 def find_copies(entries: list[Listed]) -> list[str]:
-    """For each image, a name for the photo of which it is one of several versions, or else ""."""
+    """For each image, a name for the photo of which it is a version or the original, or else ""."""
     by_class = defaultdict(list)
     for entry in entries:
         by_class[entry.label].append(entry.path)
@@ -55,9 +55,7 @@ def find_copies(entries: list[Listed]) -> list[str]:
         for label, paths in by_class.items()
         for path, photo in _photos_in(label, paths).items()
     }
-    versions = Counter(photos.values())
-    named = (photos.get((entry.label, entry.path), "") for entry in entries)
-    return [photo if versions[photo] > 1 else "" for photo in named]
+    return [photos.get((entry.label, entry.path), "") for entry in entries]
 
 
 def _photos_in(label: str, paths: list[str]) -> dict[str, str]:
@@ -79,7 +77,7 @@ def _photos_in(label: str, paths: list[str]) -> dict[str, str]:
         if originals := unmarked.get(source):
             for copy in copies:
                 original = originals.get(copy.folder) or min(originals.values())
-                photos[copy.path] = photos[original] = original
+                photos[copy.path] = photos[original] = original if len(originals) > 1 else source
         elif max(copy.evidence for copy in copies) >= enough:
             photos |= {copy.path: source for copy in copies}
     return photos

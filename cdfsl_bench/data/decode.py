@@ -22,6 +22,7 @@ from cdfsl_bench.data.raster import (
     unsigned,
     upright,
 )
+from cdfsl_bench.data.signature import DECODED_SIDE, UNKNOWN, signature_of
 from cdfsl_bench.records.data import Preprocessing
 from cdfsl_bench.records.errors import InputError
 
@@ -36,8 +37,9 @@ warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.TiffImageP
 
 
 class Examined(NamedTuple):
-    """What a whole set needs to know of one file. The fields are those of its `Raster`."""
+    """What a whole set needs to know of one file: its signature as hex text, and some fields of its `Raster`."""
 
+    signature: str = UNKNOWN.hex()
     bit_depth: int = 0
     is_grey: bool = False
     revised: bool = False
@@ -95,10 +97,11 @@ def _picture(loaded: Raster | Image.Image, bit_depth: int | None) -> Image.Image
 
 def examine(content: bytes) -> Examined:
     """Decode the whole file, as cheaply as its format allows."""
-    loaded = _load(content, least_side=1)
+    loaded = _load(content, least_side=DECODED_SIDE)
+    signature = signature_of(_picture(loaded, bit_depth=None)).hex()
     if isinstance(loaded, Raster):
-        return Examined(loaded.bit_depth, loaded.is_grey, loaded.revised, loaded.note)
-    return Examined()
+        return Examined(signature, loaded.bit_depth, loaded.is_grey, loaded.revised, loaded.note)
+    return Examined(signature)
 
 
 def _load(content: bytes, least_side: int | None = None) -> Raster | Image.Image:

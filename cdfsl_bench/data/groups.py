@@ -1,38 +1,98 @@
 """Which images of a set belong together, and so must stay on one side of any split."""
 
+import hashlib
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+from typing import NamedTuple
+
 import numpy as np
 
+from cdfsl_bench.cache import Cache
 from cdfsl_bench.data.copies import find_copies
 from cdfsl_bench.data.layouts.listing import Listed
+from cdfsl_bench.data.likeness import join_copies, merged
+from cdfsl_bench.records.base import key_of
+
+_JOINS_VERSION = 1
+# What a reader is told of the groups that no column states.
+_NOTES = {
+    "photo": "by their names, {images:,} images are versions of {groups:,} photo(s), such as {example}; "
+    "the versions of a photo are one group",
+}
 
 
-def group_images(entries: list[Listed], digests: list[str]) -> tuple[np.ndarray, list[str]]:
-    """One number for all images that equal content, a listed group or one photo links; and notes."""
-    photos = find_copies(entries)
-    notes = []
-    if copies := [entry.path for entry, photo in zip(entries, photos, strict=True) if photo]:
+class GroupNames(NamedTuple):
+    own: tuple[str, ...] = ()
+    # These, and all that other images link to them; sorted.
+    linked: tuple[str, ...] = ()
+
+
+def name_groups(entries: list[Listed]) -> dict[Listed, GroupNames]:
+    """The names of each image that has any, from its layout and its path."""
+    own = [
+        (*entry.groups, f"photo:{photo}") if photo else entry.groups
+        for entry, photo in zip(entries, find_copies(entries), strict=True)
+    ]
+    groups = merged(np.arange(len(entries)), _pairs(own)).tolist()
+    names = defaultdict(set)
+    for group, each in zip(groups, own, strict=True):
+        if each:
+            names[group].update(each)
+    shared = {group: tuple(sorted(each)) for group, each in names.items()}
+    return {
+        entry: GroupNames(each, shared[group])
+        for entry, each, group in zip(entries, own, groups, strict=True)
+        if each
+    }
+
+
+def group_images(
+    entries: list[Listed], names: list[GroupNames], digests: list[str], signatures: np.ndarray, cache: Cache
+) -> tuple[np.ndarray, list[str]]:
+    """One number for all images that a name, equal bytes or one picture links; and notes."""
+    named = merged(np.arange(len(entries)), _pairs(each.linked[:1] for each in names))
+    known = merged(named, _pairs(zip(digests)))
+    pairs = _pairs(zip(copies_by_content(signatures, cache).tolist()))
+    notes = _name_notes(entries, names)
+    new = pairs[:, known[pairs[0]] != known[pairs[1]]]
+    if new.size:
+        first, second = min(sorted(entries[index].path for index in pair) for pair in new.T.tolist())
         notes.append(
-            f"by their names, {len(copies):,} images are versions of {len(set(photos) - {''}):,} photo(s), "
-            f"such as {min(copies)}; the versions of a photo are one group"
+            f"by their pixels, {len(np.unique(new)):,} images are copies of one another, such as {first} and "
+            f"{second}; the copies of a picture are one group"
         )
-    links = [link for link in ([entry.group for entry in entries], photos) if any(link)]
-    if not links:
-        numbers: dict[str, int] = {}
-        return np.array([numbers.setdefault(digest, len(numbers)) for digest in digests], np.int64), notes
-    return _connected([digests, *links]), notes
+    return merged(known, new), notes
 
 
-def _connected(links: list[list[str]]) -> np.ndarray:
-    """Each list has a value for every image, and joins the images whose values are equal and not empty."""
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
-    size = len(links[0])
-    ends = (np.tile(np.arange(size), len(links)), np.concatenate([_first_alike(link) for link in links]))
-    graph = coo_array((np.ones(len(links) * size), ends), shape=(size, size))
-    return connected_components(graph, directed=False)[1].astype(np.int64)
+def copies_by_content(signatures: np.ndarray, cache: Cache) -> np.ndarray:
+    """`join_copies`, worked out once for each set."""
+    if not signatures.any():
+        return np.arange(len(signatures))
+    key = key_of(_JOINS_VERSION, hashlib.sha256(signatures.tobytes()).hexdigest())
+    return np.load(cache.fetch("indexes", f"{key}.npy", lambda path: np.save(path, join_copies(signatures))))
 
 
-def _first_alike(values: list[str]) -> list[int]:
-    first: dict[str, int] = {}
-    return [first.setdefault(value, index) if value else index for index, value in enumerate(values)]
+def _pairs(values: Iterable[Iterable[Hashable]]) -> np.ndarray:
+    """Each image with the first one that has any of its values: (2, pairs)"""
+    first: dict[Hashable, int] = {}
+    pairs = [
+        (earliest, index)
+        for index, each in enumerate(values)
+        for value in each
+        if (earliest := first.setdefault(value, index)) != index
+    ]
+    return np.array(pairs, np.int64).reshape(-1, 2).T
+
+
+def _name_notes(entries: list[Listed], names: list[GroupNames]) -> list[str]:
+    paths = defaultdict(list)
+    for entry, each in zip(entries, names, strict=True):
+        for name in each.own:
+            paths[name].append(entry.path)
+    notes = []
+    for kind, note in _NOTES.items():
+        if groups := [each for name, each in paths.items() if len(each) > 1 and name.startswith(f"{kind}:")]:
+            notes.append(
+                note.format(images=sum(map(len, groups)), groups=len(groups), example=min(map(min, groups)))
+            )
+    return notes

@@ -1,12 +1,13 @@
 """A labelled set of images, in an order that depends only on their content and labels."""
 
 import hashlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
+from cdfsl_bench.data.signature import SIGNATURE_BYTES
 from cdfsl_bench.records.base import key_of
 
 
@@ -34,7 +35,7 @@ class ImageSet:
     notes: tuple[str, ...] = ()
     # The benchmark set of which this is a whole, standard copy.
     standard: str | None = None
-    # Whether it is one of the benchmark sets, whole or sampled.
+    # Whether the published protocol applies: it comes from a standard copy, or is whole splits of one.
     benchmark: bool = False
     # Whether a mirror image keeps its label.
     flips: bool = True
@@ -44,6 +45,17 @@ class ImageSet:
     decoding: int | str | None = None
     # What the user called it. `name` may instead be that of the benchmark set whose classes it has.
     given_name: str = ""
+    # (images, SIGNATURE_BYTES) uint8, for `data.likeness`. Zeros, the default, match nothing.
+    signatures: np.ndarray = field(default_factory=lambda: np.empty(0))
+    # For each image, a tuple of every name that the layout and file names give its group, such as "patient:p3".
+    # They do not depend on which split is opened. The images of a group share one tuple.
+    group_names: np.ndarray = field(default_factory=lambda: np.empty(0))
+
+    def __post_init__(self) -> None:
+        if self.signatures.ndim != 2:
+            object.__setattr__(self, "signatures", np.zeros((len(self), SIGNATURE_BYTES), np.uint8))
+        if self.group_names.dtype != object:
+            object.__setattr__(self, "group_names", np.fromiter([()] * len(self), object))
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -80,4 +92,6 @@ class ImageSet:
             groups=self.groups[members],
             splits=self.splits[members],
             paths=self.paths[members],
+            signatures=self.signatures[members],
+            group_names=self.group_names[members],
         )

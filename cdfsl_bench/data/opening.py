@@ -8,10 +8,10 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from cdfsl_bench.cache import Workdir
+from cdfsl_bench.cache import Cache, Workdir
 from cdfsl_bench.data.archives import LIST_SUFFIXES
 from cdfsl_bench.data.builtin import BUILTIN
-from cdfsl_bench.data.groups import group_images
+from cdfsl_bench.data.groups import GroupNames, group_images, name_groups
 from cdfsl_bench.data.imageset import ImageSet
 from cdfsl_bench.data.layouts import read_layout
 from cdfsl_bench.data.layouts.listing import SPLITS, Listed, Listing, class_name, split_named
@@ -76,7 +76,7 @@ def survey(
     kept = [(entry, verdict) for entry, verdict in judged if not verdict.problem]
     if not kept:
         raise damage_error(data, damaged, 0)
-    return Survey(_assemble(located, origin, listing, kept, damaged), damaged)
+    return Survey(_assemble(located, origin, listing, kept, damaged, workdir.cache), damaged)
 
 
 def home_of(benchmark: str, workdir: Workdir) -> Path:
@@ -163,14 +163,25 @@ def _in_split(entries: list[Listed], data: Data) -> list[Listed]:
 
 
 def _assemble(
-    data: Data, origin: Origin, listing: Listing, kept: list[tuple[Listed, Scanned]], damaged: dict[str, str]
+    data: Data,
+    origin: Origin,
+    listing: Listing,
+    kept: list[tuple[Listed, Scanned]],
+    damaged: dict[str, str],
+    cache: Cache,
 ) -> ImageSet:
-    kept = sorted(kept, key=lambda pair: (pair[0].label, pair[1].digest, pair[0].split, pair[0].group))
+    kept = sorted(kept, key=lambda pair: (pair[0].label, pair[1].digest, pair[0].split, pair[0].groups))
     entries = [entry for entry, _ in kept]
     digests = [verdict.digest for _, verdict in kept]
     counts = Counter(entry.label for entry in entries)
     scaling = scaling_of([verdict.traits for _, verdict in kept])
-    groups, group_notes = group_images(entries, digests)
+    signatures = np.frombuffer(
+        bytes.fromhex("".join(verdict.traits.signature for _, verdict in kept)), np.uint8
+    )
+    signatures = signatures.reshape(len(kept), -1)
+    names_of = name_groups(listing.entries)
+    group_names = [names_of.get(entry, GroupNames()) for entry in entries]
+    groups, group_notes = group_images(entries, group_names, digests, signatures, cache)
 
     notes = list(listing.notes)
     listed = {entry.label for entry in listing.entries}
@@ -206,6 +217,8 @@ def _assemble(
         bit_depth=scaling.bit_depth,
         decoding=scaling.key,
         given_name=data.name or _stem(data.data),
+        signatures=signatures,
+        group_names=np.fromiter((each.linked for each in group_names), object),
     )
 
 

@@ -13,7 +13,7 @@ from cdfsl_bench.data.threads import in_threads
 from cdfsl_bench.records.base import key_of
 
 MISSING = "no such file"
-_VERSION = 2
+_VERSION = 3
 
 Progress = Callable[[int, int], object]
 

@@ -47,11 +47,14 @@ def test_the_versions_of_each_photo_are_found(names):
         ("sick", ["apple_rot_1.jpg", "apple_rot_2.jpg", "pear_rot_1.jpg", "pear_rot_2.jpg"]),
         ("Black rot", ["leaf1.jpg", "leaf1_rot_1.jpg", "leaf1_rot_2.jpg"]),
         ("cup", ["cup_0deg.png", "cup_5deg.png", "cup_10deg.png"]),
-        ("cat", [f"a_jpg.rf.{HASH}.jpg", f"b_jpg.rf.{HASH}.jpg"]),
     ],
 )
 def test_ordinary_names_are_not_copies(label, paths):
     assert photos(paths, label) == [""] * len(paths)
+
+
+def test_a_lone_version_names_its_photo_for_the_splits_that_are_listed_elsewhere():
+    assert photos([f"a_jpg.rf.{HASH}.jpg", f"b_jpg.rf.{HASH}.jpg"]) == ["cat/a", "cat/b"]
 
 
 def test_a_copy_belongs_to_the_original_in_its_own_folder():

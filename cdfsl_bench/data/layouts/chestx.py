@@ -37,4 +37,4 @@ def _entries(table: LabelTable, finder: Finder) -> Iterator[tuple[str, Listed]]:
         if len(findings) == 1 and (label := _CLASSES.get(findings.pop())):
             path = finder.find(image, table.name, any_copy=True)
             patient = row.get("patientid") or posixpath.basename(path).partition("_")[0]
-            yield row.place, Listed(path, label, "", patient)
+            yield row.place, Listed(path, label, "", (f"patient:{patient}",))

@@ -30,9 +30,8 @@ def read_isic(tables: list[LabelTable], finder: Finder) -> Listing | None:
         image = row.need(table.file_column)
         label = _hot_class(row) if one_hot else _diagnosis(row)
         # Kaggle's copy holds every image twice.
-        return Listed(
-            finder.find(image, table.name, any_copy=True), label, "", lesions.get(_stem_of(image), "")
-        )
+        path, lesion = finder.find(image, table.name, any_copy=True), lesions.get(_stem_of(image))
+        return Listed(path, label, "", (f"lesion:{lesion}",) if lesion else ())
 
     entries = without_repeats((row.place, entry(row)) for row in table.rows())
     return Listing("ISIC one-hot CSV" if one_hot else "HAM10000 metadata", entries, benchmark=ISIC.name)

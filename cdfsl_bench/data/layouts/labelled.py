@@ -54,7 +54,7 @@ def _entries(table: LabelTable, table_split: str, finder: Finder) -> Iterator[tu
         label = _label_in(row, label_column)
         split = _split_in(row, split_column) or table_split
         path = finder.find(written, table.name, hints=(split, label))
-        yield row.place, Listed(path, label, split, row.get(group))
+        yield row.place, Listed(path, label, split, (f"patient:{row.get(group)}",) if row.get(group) else ())
 
 
 def _label_column(table: LabelTable) -> str:

@@ -23,7 +23,8 @@ class Listed(NamedTuple):
     path: str
     label: str
     split: str = ""
-    group: str = ""
+    # Each as a kind and a value, such as "patient:p3". Images that share any one belong together.
+    groups: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
