@@ -18,7 +18,7 @@ from cdfsl_bench.cache import Workdir
 from cdfsl_bench.classifier.familiarity import fit_familiarity, views_of
 from cdfsl_bench.classifier.fitting import Decision, decide
 from cdfsl_bench.classifier.linear import logits_of
-from cdfsl_bench.classifier.recipes import Recipe, default_recipes
+from cdfsl_bench.classifier.recipes import Recipe, Wanted, default_recipes
 from cdfsl_bench.data import open_data
 from cdfsl_bench.data.decode import Reducing
 from cdfsl_bench.data.pools import cap
@@ -67,10 +67,9 @@ class Sample:
     def fit(self, known: np.ndarray, recipe: Recipe | None = None) -> Decision:
         """Plain `fit`, or with a recipe the one that options name."""
         return decide(
-            recipe or Recipe(self.method),
+            Wanted(recipe.method, True, True, recipe.scale_channels) if recipe else Wanted(self.method),
             self.pool.subset(known),
             lambda method: self.features[method.features][known],
-            choose=recipe is None,
             search=False,
         )
 
@@ -83,9 +82,8 @@ class Sample:
 
 
 def accuracies(sample: Sample, seeds: range) -> dict[str, float]:
-    """The first release's `fit` is prototypes of the last CLS token."""
     unscaled = Recipe(default_recipes(sample.method)[0].method)
-    recipes = {"released": Recipe(sample.method), "multi-block, lda": unscaled, "plain fit": None}
+    recipes = {"last, prototype": Recipe(sample.method), "multi-block, lda": unscaled, "plain fit": None}
     draws = [sample.draw(seed) for seed in seeds]
     return {
         name: np.mean([sample.accuracy(sample.fit(known, recipe), others) for known, others in draws])

@@ -1,6 +1,5 @@
 """Synthetic sweeps in a store, for tests of whatever reads one. No model is run."""
 
-from cdfsl_bench.records.seen import Trace, Use
 import numpy as np
 from scipy import special
 
@@ -18,6 +17,7 @@ from cdfsl_bench.records.method import (
 from cdfsl_bench.records.options import defaults_of
 from cdfsl_bench.records.protocol import Protocol
 from cdfsl_bench.records.result import Artifact, Entry, Result, Scores
+from cdfsl_bench.records.seen import Trace, Use
 from cdfsl_bench.stats.intervals import EPISODES_PER_HALF, HALVES
 from cdfsl_bench.store.results import link_results, save_artifacts, save_result
 from cdfsl_bench.store.sweeps import open_run, save_trial
@@ -77,7 +77,13 @@ def make_entry(name, dataset, **fields):
     if selection:
         overlap = {"not-held-out": "scored", "held-out-images": "target", "held-out-classes": "target"}
         rule = "held-out-images" if selection in ("not-held-out", "other-data") else selection
-        use = Use(by="search", dataset=dataset, rule=rule, trace=Trace(data=data), overlap=overlap.get(selection, "none"))
+        use = Use(
+            by="search",
+            dataset=dataset,
+            rule=rule,
+            trace=Trace(data=data),
+            overlap=overlap.get(selection, "none"),
+        )
         fields = {"seen": [use]} | fields
     return Entry(name=name, dataset=dataset, data=data, **fields)
 

@@ -14,11 +14,12 @@ import pytest
 from safetensors.numpy import load_file
 from sklearn.neighbors import NearestCentroid
 
-from cdfsl_bench import evaluate
+from cdfsl_bench import InputError, evaluate
 from cdfsl_bench.data import open_data
 from cdfsl_bench.fewshot.episodes import draw_episodes
 from cdfsl_bench.records.data import Data
 from cdfsl_bench.records.protocol import Sampling
+from cdfsl_bench.records.seen import Trace, Use
 from cdfsl_bench.store.database import Database
 from tests.servers import COMMAND, clean_environment
 from tests.stored import make_entry, make_protocol, make_result, store_results, store_sweep
@@ -213,12 +214,13 @@ def test_a_table_is_printed_where_the_output_is_not_utf_8(tmp_path):
     assert (done.returncode, done.stderr) == (0, "") and "?, 5-way 1-shot" in done.stdout
 
 
-@pytest.mark.parametrize(("split", "selection"), [("val", "not-held-out"), ("test", "source-validation")])
-def test_a_winner_is_not_held_out_on_the_source_classes_that_chose_it(workdir, tiny_method, split, selection):
-    entry = make_entry("tuned", "digits", selection="source-validation")
+def test_a_winner_is_refused_on_the_source_classes_that_chose_it(workdir, tiny_method):
+    trace = Trace(data=Data(data="glyphs", split="val"))
+    seen = [Use(by="search", dataset="glyphs", rule="source-validation", trace=trace)]
+    entry = make_entry("tuned", "digits", selection="source-validation", seen=seen)
     pair = entry, make_result(tiny_method, make_protocol("digits", episodes=10), 80)
-    store_results(Database(workdir.root), "chosen", [pair], spec={"source": {"data": {"data": "glyphs"}}})
-    record = evaluate(
-        "glyphs", split=split, episodes=10, from_sweep="chosen", workdir=workdir.root, quiet=True
-    )
-    assert record["selection"] == selection
+    store_results(Database(workdir.root), "chosen", [pair])
+    options = {"episodes": 10, "from_sweep": "chosen", "workdir": workdir.root, "quiet": True}
+    assert evaluate("glyphs", split="test", **options)["selection"] == "source-validation"
+    with pytest.raises(InputError, match="the search on glyphs saw them"):
+        evaluate("glyphs", split="val", **options)

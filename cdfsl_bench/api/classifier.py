@@ -1,10 +1,9 @@
 """A classifier for your own images: fit it, keep it in one file, and label new images with it."""
 
-from cdfsl_bench.data.unseen import Matcher, seen_by
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from cdfsl_bench.api.places import find_places
 from cdfsl_bench.cache import Workdir
@@ -15,10 +14,10 @@ from cdfsl_bench.classifier.recipes import Wanted
 from cdfsl_bench.classifier.reports import FitReport, ScoreReport
 from cdfsl_bench.classifier.scoring import score_classifier
 from cdfsl_bench.data import ImageSet, open_data
+from cdfsl_bench.data.unseen import Matcher, seen_by
 from cdfsl_bench.encoder.hardware import pick_device
 from cdfsl_bench.records.data import Data
 from cdfsl_bench.records.method import Method
-from cdfsl_bench.records.options import BACKBONE_OPTIONS
 
 
 class Classifier:

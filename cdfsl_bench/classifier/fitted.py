@@ -1,12 +1,8 @@
 """A fitted classifier as plain values, and its file: safetensors with a JSON header and a checksum."""
 
-from cdfsl_bench.records.seen import Members, Seen, Use, hashed
-from cdfsl_bench.records.traces import traced_metric, traced_training
-from cdfsl_bench.weights.checkpoint import seen_tensors, take_seen
-from cdfsl_bench.data.signature import SIGNATURE_BYTES
-from collections.abc import Sequence
 import hashlib
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -21,11 +17,14 @@ from cdfsl_bench.classifier.familiarity import Familiarity
 from cdfsl_bench.classifier.linear import ScaledLinear
 from cdfsl_bench.classifier.reports import FitReport
 from cdfsl_bench.data.decode import Reducing
+from cdfsl_bench.data.signature import SIGNATURE_BYTES
 from cdfsl_bench.fewshot.metric import Whitening
 from cdfsl_bench.records.base import Record
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.method import Method
-from cdfsl_bench.weights.checkpoint import Architecture, Weights
+from cdfsl_bench.records.seen import Members, Seen, Use, hashed
+from cdfsl_bench.records.traces import traced_metric, traced_training
+from cdfsl_bench.weights.checkpoint import Architecture, Weights, seen_tensors, take_seen
 
 FORMAT_VERSION = 3
 VERSION_KEY = "cdfsl_bench_classifier"
@@ -123,7 +122,9 @@ def _seen_by_header(header: Header, digests: Sequence[str]) -> Seen:
     no_signatures = np.zeros((0, SIGNATURE_BYTES), np.uint8)
     members = Members(hashed(digests), no_signatures, hashed([]), hashed(header.report.classes))
     fit = Use(by="fit", dataset="its labelled images", members=members.key)
-    return Seen.of([*traced_training(header.method), *traced_metric(header.method), fit], {members.key: members})
+    return Seen.of(
+        [*traced_training(header.method), *traced_metric(header.method), fit], {members.key: members}
+    )
 
 
 def check_destination(path: Path) -> None:

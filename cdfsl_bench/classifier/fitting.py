@@ -1,8 +1,6 @@
 """From a method and a labelled set to a fitted classifier."""
 
-from cdfsl_bench.data.unseen import Matcher, seen_by
-from cdfsl_bench.records.seen import Seen
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -18,11 +16,13 @@ from cdfsl_bench.classifier.reports import FitReport, SearchReport, measure
 from cdfsl_bench.classifier.validation import Candidate, Validation
 from cdfsl_bench.data import ImageSet
 from cdfsl_bench.data.decode import Reducing
+from cdfsl_bench.data.unseen import Matcher, seen_by
 from cdfsl_bench.fewshot.evaluator import Evaluator
 from cdfsl_bench.progress import advancing
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.method import INDUCTIVE_HEADS, Method
 from cdfsl_bench.records.plugins import Plugin
+from cdfsl_bench.records.seen import Seen
 from cdfsl_bench.weights.library import method_weights
 
 
@@ -126,7 +126,12 @@ def fit_classifier(
 
 
 def decide(
-    given: Wanted, images: ImageSet, features_of: Callable[[Method], Tensor], *, search: bool, unseen: np.ndarray | None = None
+    given: Wanted,
+    images: ImageSet,
+    features_of: Callable[[Method], Tensor],
+    *,
+    search: bool,
+    unseen: np.ndarray | None = None,
 ) -> Decision:
     """Everything after the network. The reported accuracy is that of choosing, not that of the winner."""
     recipes = plain = given.recipes()
@@ -158,7 +163,9 @@ def decide(
         if outcome.real:
             chosen, logits = outcome.best, outcome.logits
             held_out[chosen] = validation.held_out(candidates[chosen])
-    labels, guesses, groups = (each[validation.unseen] for each in (images.labels, logits.argmax(axis=1), images.groups))
+    labels, guesses, groups = (
+        each[validation.unseen] for each in (images.labels, logits.argmax(axis=1), images.groups)
+    )
     report = FitReport(
         **measure(images.classes, labels, guesses, groups, from_folds=True),
         folds=len(validation.folds),

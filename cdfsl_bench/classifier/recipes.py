@@ -65,7 +65,9 @@ class Wanted(NamedTuple):
         else:
             fixed: dict[str, Any] = {"features": method.features} if self.fixes_features else {}
             fixed |= {"head": method.head} if self.fixes_head else {}
-            candidates = [each._replace(method=each.method.replace(**fixed)) for each in default_recipes(method)]
+            candidates = [
+                each._replace(method=each.method.replace(**fixed)) for each in default_recipes(method)
+            ]
         if self.scale_channels is not None:
             candidates = [each._replace(scale_channels=self.scale_channels) for each in candidates]
         return distinct(candidates)

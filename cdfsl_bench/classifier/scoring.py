@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from cdfsl_bench.cache import Workdir
-from cdfsl_bench.data.unseen import Matcher
-from cdfsl_bench.records.seen import Seen
 from cdfsl_bench.classifier.labelling import Labelled, Labeller, Progress
 from cdfsl_bench.classifier.reports import ScoreReport, measure
 from cdfsl_bench.data import ImageSet, load_pixels
+from cdfsl_bench.data.unseen import Matcher
 from cdfsl_bench.records.base import key_of
 from cdfsl_bench.records.errors import InputError
+from cdfsl_bench.records.seen import Seen
 
 # Features this close, as a share of the examples' spread, are one image's. It leaves room for bf16's rounding.
 SAME_IMAGE = 0.1
@@ -19,7 +19,9 @@ RELATED = "on copies of them or on others of the same patient or group"
 _NAMED = 5
 
 
-def score_classifier(labeller: Labeller, images: ImageSet, record: Seen, workdir: Workdir, progress: Progress) -> ScoreReport:
+def score_classifier(
+    labeller: Labeller, images: ImageSet, record: Seen, workdir: Workdir, progress: Progress
+) -> ScoreReport:
     """Classes are matched by name."""
     header, notes = labeller.fitted.header, list[str]()
     classes = header.report.classes
@@ -36,7 +38,11 @@ def score_classifier(labeller: Labeller, images: ImageSet, record: Seen, workdir
     wanted = np.flatnonzero(known & ~seen)
     # 16-bit images are scaled as the labelled ones were.
     scaled = replace(images, bit_depth=header.bit_depth, decoding=key_of(images.decoding, header.bit_depth))
-    pixels = load_pixels(scaled.subset(wanted), header.preprocessing, workdir.cache) if len(wanted) else np.empty(0)
+    pixels = (
+        load_pixels(scaled.subset(wanted), header.preprocessing, workdir.cache)
+        if len(wanted)
+        else np.empty(0)
+    )
     first = 0
     for chunk in labeller.chunks(pixels, len(wanted), progress):
         members = wanted[first : first + len(chunk.shares)]

@@ -44,7 +44,9 @@ class Validation:
     Heads learn from all images, but only the `unseen` ones judge: the features already favour the others.
     """
 
-    def __init__(self, labels: np.ndarray, groups: np.ndarray, classes: int, unseen: np.ndarray | None = None) -> None:
+    def __init__(
+        self, labels: np.ndarray, groups: np.ndarray, classes: int, unseen: np.ndarray | None = None
+    ) -> None:
         self.labels, self.groups, self.classes = labels, groups, classes
         self.unseen = np.ones(len(labels), bool) if unseen is None else unseen
         count = min(FOLDS, np.bincount(labels).max(), len(np.unique(groups)))

@@ -34,7 +34,9 @@ def fit(
     ] = False,
     scale_channels: Annotated[
         bool | None,
-        typer.Option("--scale-channels/--no-scale-channels", help="Divide each channel of the feature by its spread."),
+        typer.Option(
+            "--scale-channels/--no-scale-channels", help="Divide each channel of the feature by its spread."
+        ),
     ] = None,
     split: SplitOption = None,
     reroot: RerootOption = None,

@@ -40,7 +40,7 @@ def winner_files(session: Session, sweep: SweepRow, folder: Path) -> dict[Path, 
 
 def _sweep_file(name: str, sweep: SweepRow, entry: EntryRow, record: Path) -> str:
     method, spec = Method.model_validate(entry.result.method.definition), sweep.spec
-    rule = spec["search"].get("selection") or entry.selection
+    rule = spec["search"].get("selection") or str(entry.selection)
     note = f"the winner of {sweep.name}@{sweep.run}, by {rule} ({SELECTIONS[rule]})."
     values = {
         "name": name,

@@ -9,7 +9,7 @@ from PIL import Image
 
 from cdfsl_bench import Classifier
 from cdfsl_bench.classifier.fitting import decide
-from cdfsl_bench.classifier.recipes import Recipe
+from cdfsl_bench.classifier.recipes import Recipe, Wanted
 from cdfsl_bench.encoder.extractor import Extractor
 from cdfsl_bench.records.method import Adjustment
 from tests.fewshot.synthetic import make_features, make_pool, save_tinted
@@ -29,7 +29,7 @@ def test_the_strong_recipe_is_left_only_where_the_images_speak_against_it(signal
     def features_of(method):
         return make_features(pool.labels, signal=signals[method.features])
 
-    method = decide(Recipe(tiny_method), pool, features_of, choose=True, search=False).recipe.method
+    method = decide(Wanted(tiny_method), pool, features_of, search=False).recipe.method
     assert (method.features, method.head) == expected
 
 
@@ -44,19 +44,29 @@ def test_the_choice_takes_one_pass(fit, monkeypatch):
     assert passes == [22]
 
 
+@pytest.mark.parametrize("options", [["--tau", "0=1"], ["--readout-weight", 0], ["--mask-mode", "zero"]])
+def test_a_flag_without_effect_gives_the_same_classifier(options, fit, new, model_file):
+    plain = json.loads(fit("--json")[1]), Classifier.load(model_file).predict(new)
+    assert (json.loads(fit("--json", *options)[1]), Classifier.load(model_file).predict(new)) == plain
+
+
+FAR, NEAR = "--features multi-block --head lda --scale-channels", "--features last --head cosine"
+
+
 @pytest.mark.parametrize(
-    ("options", "features", "head"),
+    ("options", "compared"),
     [
-        (["--head", "prototype"], "last", "prototype"),
-        (["--tau", "0=1"], "last", "prototype"),
-        (["--features", "multi-block"], "multi-block", "prototype"),
+        ("--tau 2=0", [FAR, NEAR]),
+        ("--head logistic", [FAR.replace("lda", "logistic"), NEAR.replace("cosine", "logistic")]),
+        ("--features multi-block", [FAR, NEAR.replace("last", "multi-block")]),
+        ("--no-scale-channels", [FAR.replace("--scale", "--no-scale"), NEAR]),
+        ("--features multi-block --head lda", [FAR]),
+        (NEAR, [NEAR]),
     ],
 )
-def test_an_option_that_is_given_ends_the_choosing(options, features, head, fit, model_file):
-    fit(*options)
-    classifier = Classifier.load(model_file)
-    assert (classifier.method.features, classifier.method.head) == (features, head)
-    assert not classifier.report.compared
+def test_a_flag_fixes_only_what_it_names(options, compared, fit):
+    report = json.loads(fit("--json", *options.split())[1])
+    assert (report["compared"] or [report["flags"]]) == compared and report["flags"] in compared
 
 
 def test_pasted_flags_fit_the_same_classifier(fit, new, model_file):

@@ -17,8 +17,7 @@ from PIL import Image
 from scipy.spatial.distance import cdist
 from sklearn.neighbors import NearestCentroid
 
-from cdfsl_bench.api.classifier import Classifier, _tuning_notes
-from cdfsl_bench.api.stored import Searched, StoredRow
+from cdfsl_bench import Classifier
 from cdfsl_bench.classifier import fitted, fitting
 from cdfsl_bench.data import open_data
 from cdfsl_bench.data.pools import split_for_search
@@ -30,6 +29,7 @@ from cdfsl_bench.records.method import Adjustment, Finetune, Readout
 from cdfsl_bench.records.options import DEFAULT_MODEL
 from cdfsl_bench.records.protocol import Sampling
 from cdfsl_bench.records.result import Entry
+from cdfsl_bench.records.seen import Trace, Use
 from cdfsl_bench.store.database import Database
 from cdfsl_bench.weights.library import read_weights
 from tests.classifier.conftest import COUNTS
@@ -166,9 +166,10 @@ def test_formats_agree_and_names_stay_text(fit, cli, labelled, new, model_file):
 
 
 def test_a_search_without_a_real_gain_keeps_the_plain_method(fit):
-    plain, searched = (json.loads(fit("--json", "--tau", "0=0.5", *more)[1]) for more in ([], ["--search"]))
+    named = ["--tau", "0=0.5", "--features", "last"]
+    plain, searched = (json.loads(fit("--json", *named, *more)[1]) for more in ([], ["--search"]))
     search = searched["search"]
-    assert (search["candidates"], search["kept"]) == (25, False)
+    assert (search["candidates"], search["kept"]) == (30, False)
     assert searched | {"search": None} == plain
 
 
@@ -215,7 +216,7 @@ def test_classes_too_small_to_validate_are_refused(fit, labelled):
         (lambda content: content[:-9] + bytes([content[-9] ^ 1]) + content[-8:], "checksum"),
         (lambda content: content.replace(b"plain", b"plane"), "checksum"),
         (lambda content: content.replace(b'"F32"', b'"I32"'), "checksum"),
-        (lambda content: content.replace(b'classifier":"2"', b'classifier":"3"'), "newer cdfsl-bench"),
+        (lambda content: content.replace(b'classifier":"3"', b'classifier":"4"'), "newer cdfsl-bench"),
         (lambda content: safetensors.torch.save({"a": torch.ones(1)}), "not a classifier"),
     ],
 )
@@ -240,24 +241,6 @@ def test_unreadable_images_are_named_and_skipped_only_if_asked(fit, cli, new, mo
     assert (status, output) == (2, "") and "broken.jpg" in error and "--skip-damaged" in error
     status, output, error = cli("predict", model_file, new, "--skip-damaged", "--format", "json")
     assert (status, len(json.loads(output))) == (0, 30) and "broken.jpg" in error
-
-
-def test_images_that_a_sweep_was_tuned_on_are_found_by_content(labelled, new, workdir, tmp_path):
-    data = Data(data=str(labelled))
-    target = open_data(data, workdir)
-    searched = Searched("labelled", data, target.fingerprint)
-    origin = StoredRow(None, 1, "tau@1:tuned", "tuned", "held-out-images", (searched,))
-
-    def notes(folder):
-        return " ".join(_tuning_notes(origin, open_data(Data(data=str(folder)), workdir), workdir))
-
-    assert "11 of the 22" in notes(labelled) and not notes(new)
-    halves = split_for_search(target, 0)
-    shutil.copy(labelled / halves.report.paths[0], new / "plain" / "unseen.png")
-    shutil.copy(labelled / halves.search.paths[0], new / "plain" / "seen.png")
-    assert "1 of the 32" in notes(new)
-    shutil.rmtree(labelled)
-    assert "changed or gone" in notes(new)
 
 
 def test_neither_command_imports_ray(tiny_model, labelled, model_file, workdir):
@@ -294,10 +277,18 @@ def test_fit_from_a_sweep_takes_its_method_and_says_what_it_was_tuned_on(
     )
     protocol = make_protocol(pool, Sampling(ways=2, shots=1, queries=1, episodes=2), 16)
     result = Evaluator(workdir, torch.device("cpu")).evaluate(method, pool, protocol)
-    entry = Entry(name="tuned", dataset="labelled", data=data, pool="report", selection="held-out-images")
-    store_results(Database(workdir.root), "mine", [(entry, result)])
-    assert "mine@1:tuned was tuned on these" in cli("fit", labelled, "--from", "mine", "--out", model_file)[1]
-    assert "tuned on" not in cli("fit", new, "--from", "mine", "--out", model_file)[1]
+    trace = Trace(data=data, pool=pool.key)
+    seen = [Use(by="search", dataset="labelled", rule="held-out-images", trace=trace)]
+    store_results(
+        Database(workdir.root),
+        "mine",
+        [(Entry(name="tuned", dataset="labelled", data=data, seen=seen), result)],
+    )
+    assert (
+        "accuracy leaves out 11: the search on labelled saw"
+        in cli("fit", labelled, "--from", "mine", "--out", model_file)[1]
+    )
+    assert "leaves out" not in cli("fit", new, "--from", "mine", "--out", model_file)[1]
     classifier = Classifier.load(model_file)
     assert classifier.method == method
     assert all(each.image.endswith(each.nearest) for each in classifier.predict(new))

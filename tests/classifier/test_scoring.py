@@ -10,6 +10,7 @@ from sklearn.metrics import balanced_accuracy_score, confusion_matrix
 
 from cdfsl_bench import Classifier
 from cdfsl_bench.classifier.fitted import Fitted
+from cdfsl_bench.records.seen import NOTHING
 from tests.classifier.conftest import COUNTS
 from tests.fewshot.synthetic import save_tinted
 
@@ -38,7 +39,7 @@ def test_fitted_images_their_copies_and_other_classes_are_left_out_and_named(
     (new / "=1+1").rename(new / "weeds")
     status, text, _ = cli("score", model_file, new)
     assert status == 0 and "19 in 2 classes" in text and 'no image tests "=1+1"' in text
-    assert "left out 1 image(s) that the classifier was fitted on, and 1 more of the same photo" in text
+    assert "left out 2 image(s): the classifier was fitted on them, on copies of them" in text
     assert '10 image(s) of classes that it does not have: "weeds"' in text
 
 
@@ -53,14 +54,13 @@ def test_a_set_with_nothing_to_score_is_refused(fit, cli, labelled, model_file, 
 def test_a_file_without_digests_knows_its_own_images_by_their_features(
     fit, labelled, new, model_file, workdir
 ):
-    fit("--head", "prototype")
+    fit("--head", "prototype", "--features", "last")
     fitted = Fitted.load(model_file)
     shutil.copy(labelled / "plain" / "0.png", new / "plain" / "renamed.png")
-    classifier = Classifier(
-        replace(fitted, header=fitted.header.replace(example_digests=()), familiarity=None)
-    )
+    replace(fitted, seen=NOTHING, familiarity=None).save(model_file)
+    classifier = Classifier.load(model_file)
     report = classifier.score(new, workdir=workdir.root)
-    assert (report.images, report.fitted_on) == (30, 1) and "format 1" in " ".join(report.notes)
+    assert (report.images, report.fitted_on) == (30, 1)
 
 
 def test_a_format_1_file_tells_a_digit_from_a_red_square():

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from cdfsl_bench.cache import Workdir
+from cdfsl_bench.data.unseen import seen_by
 from cdfsl_bench.encoder.devices import computation_fault, present_devices
 from cdfsl_bench.fewshot.episodes import make_protocol
 from cdfsl_bench.fewshot.evaluator import Evaluator
@@ -122,7 +123,13 @@ def test_training_moves_the_weights_as_on_the_cpu(device, build, pool, photos, t
     def trained(where, precision, **changes):
         workdir = Workdir(tmp_path / f"{len(list(tmp_path.iterdir()))}")
         tensors = Weights.load(
-            train(build(name, precision=precision, **options | changes), pool, workdir, where)
+            train(
+                build(name, precision=precision, **options | changes),
+                pool,
+                seen_by("training", pool),
+                workdir,
+                where,
+            )
         ).tensors
         return torch.cat([each.flatten().float() for _, each in sorted(tensors.items())])
 

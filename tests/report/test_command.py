@@ -125,7 +125,7 @@ def test_a_winner_file_undoes_the_fixed_options_that_the_search_changed(
     stored = {"name": "x/y", "method": fixed, "protocol": {"seed": 7}, "search": {}, "methods": {"other": {}}}
     store_results(database, "x/y", pairs, spec=stored)
     status, _, err = cli("results", "--winner", tmp_path / "out")
-    paths = [Path(line.removeprefix("Wrote ")) for line in err.splitlines()]
+    paths = [Path(line.removeprefix("Wrote ")) for line in err.splitlines() if line.endswith(".yaml")]
     assert status == 0 and len({path.name.lower() for path in paths}) == 2
     for path, (dataset, method) in zip(paths, winners.items(), strict=True):
         spec = SweepSpec.checked(YAML(typ="safe").load(path))
@@ -136,3 +136,4 @@ def test_a_winner_file_undoes_the_fixed_options_that_the_search_changed(
         assert rule in spec.methods["winner"].note
         options = overlay(spec.method.given(), spec.methods["winner"].given())
         assert Builder(workdir, tmp_path).build(options, make_method()) == method
+        assert Path(spec.methods["winner"].seen) == path.with_suffix(".seen")

@@ -143,4 +143,4 @@ def test_a_result_shows_its_confusions_or_says_why_not(database):
     ids, client = store_results(database, "demo", [pair, old]), TestClient(create_app(database))
     shown, missing = (part(client.get(f"/results/{each}"), "section", "confusion") for each in ids)
     assert "75.025.0" in shown and "<b>oak as elm 25.0% (2)" in shown
-    assert "first release" in missing
+    assert "stored without a confusion matrix" in missing

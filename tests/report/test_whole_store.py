@@ -20,7 +20,7 @@ def everything(database, workdir):
     store_results(database, "two", [base, *seeds, scored("tuned", 70, REPORT, entry=TUNED, head="logistic")])
     calls = [
         seeds[1],
-        scored("custom", 66, REPORT, entry=PLAIN, head="cosine", dataset="renamed"),
+        scored("custom", 66, REPORT, entry=TUNED, head="cosine", dataset="renamed"),
         scored("pretrained", 50, REPORT, entry=PLAIN, model="other"),
         scored("custom", 80, head="simpleshot"),
     ]

@@ -115,7 +115,10 @@ def test_editing_a_plug_in_makes_new_results_for_its_rows_alone(plan_of, tmp_pat
         ({"search": {"space": {"discard_ratio": [0, 0.5]}}}, "cannot change the score"),
         ({"search": {"space": {"abandonment": [0, 0.5]}}}, "Add a `source`"),
         ({"search": {"space": {"head": ["prototype", "tim"]}}}, "mixes inductive and transductive"),
-        ({"source": SOURCE, "targets": ["glyphs"]}, "reported on training images"),
+        (
+            {"source": "glyphs", "targets": [{"data": "glyphs", "split": "train", "name": "letters"}]},
+            "the training on glyphs saw them",
+        ),
         ({"methods": {"mine": {"head": "missing:head"}}}, 'methods.mine: cannot load "missing:head"'),
     ],
 )

@@ -12,6 +12,7 @@ from ruamel.yaml import YAML
 from cdfsl_bench.cache import Workdir
 from cdfsl_bench.data import open_data
 from cdfsl_bench.data.pools import training_pool
+from cdfsl_bench.data.unseen import seen_by
 from cdfsl_bench.fewshot.episodes import make_protocol
 from cdfsl_bench.fewshot.evaluator import Evaluator
 from cdfsl_bench.records.data import Data
@@ -74,7 +75,9 @@ def plugin(tmp_path, monkeypatch):
 
 def trained(method, pool, workdir, steps=None):
     steps = [] if steps is None else steps
-    return Weights.load(train(method, pool, workdir, CPU, lambda step, total: steps.append(step))).digest()
+    return Weights.load(
+        train(method, pool, seen_by("training", pool), workdir, CPU, lambda step, total: steps.append(step))
+    ).digest()
 
 
 def interrupt(method, pool, workdir, at):
@@ -83,14 +86,16 @@ def interrupt(method, pool, workdir, at):
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        train(method, pool, workdir, CPU, on_step)
+        train(method, pool, seen_by("training", pool), workdir, CPU, on_step)
 
 
 def test_killed_and_resumed_training_gives_the_weights_of_an_unbroken_run(
     method_with, pool, workdir, tmp_path
 ):
     method, job = method_with(), tmp_path / "job.pickle"
-    job.write_bytes(pickle.dumps((torch.get_num_threads(), method, pool, workdir, CPU)))
+    job.write_bytes(
+        pickle.dumps((torch.get_num_threads(), method, pool, seen_by("training", pool), workdir, CPU))
+    )
     command = [sys.executable, "-c", WAITS_AT_STEP_EIGHT, job]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as child:
         said = child.stdout.readline()
@@ -135,7 +140,7 @@ def test_each_training_setting_changes_the_features(method_with, tiny_method, po
     ]
     methods = [method_with(**change) for change in changes]
     for method in methods:
-        train(method, pool, workdir, CPU)
+        train(method, pool, seen_by("training", pool), workdir, CPU)
     evaluator = Evaluator(workdir, CPU)
     features = [evaluator.features(method, pool).flatten() for method in (tiny_method, *methods)]
     assert torch.pdist(torch.stack(features)).min() > 0.01
@@ -153,7 +158,7 @@ def test_a_draw_lasts_a_step_or_an_epoch_and_leaves_the_batches_alone(
 
     monkeypatch.setattr(Trainer, "step", step)
     for options in ({"draw": "step"}, {"draw": "epoch"}, {"abandonment": 0}):
-        train(method_with(**options), pool, workdir, CPU)
+        train(method_with(**options), pool, seen_by("training", pool), workdir, CPU)
     kinds = [len(set(draws[first : first + STEPS_PER_EPOCH])) for first in range(0, 18, STEPS_PER_EPOCH)]
     assert min(kinds[:EPOCHS]) > 1
     assert kinds[EPOCHS:] == [1] * EPOCHS
@@ -166,7 +171,7 @@ def test_training_teaches_the_source(method_with, tiny_method, workdir):
     method = method_with(
         pool=pool.key, abandonment=0, epochs=6, batch_size=32, backbone_lr=3e-3, head_lr=1e-2
     )
-    train(method, pool, workdir, CPU)
+    train(method, pool, seen_by("training", pool), workdir, CPU)
     evaluator = Evaluator(workdir, CPU)
     before, after = (
         evaluator.evaluate(
@@ -181,7 +186,7 @@ def test_training_teaches_the_source(method_with, tiny_method, workdir):
 def test_a_loss_that_is_no_number_fails_and_saves_nothing(method_with, plugin, pool, workdir, value):
     method = method_with(loss=plugin(f"loss = lambda net, head, images, _: net(images).sum() * {value}"))
     with pytest.raises(WorkError, match="NaN or infinite in epoch 1"):
-        train(method, pool, workdir, CPU)
+        train(method, pool, seen_by("training", pool), workdir, CPU)
     assert not workdir.checkpoints.entries()
 
 
