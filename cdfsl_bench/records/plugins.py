@@ -1,11 +1,8 @@
 """A user's own hook, head or training loss, named as `module:object`, with its keywords."""
 
-import hashlib
-import importlib.util
 import inspect
 import json
 import shlex
-import sys
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,8 +14,7 @@ from pydantic import AfterValidator, Field, JsonValue
 
 from cdfsl_bench.records.base import Record
 from cdfsl_bench.records.errors import InputError, WorkError, is_disk_full
-
-_loaded_digests: dict[str, str] = {}
+from cdfsl_bench.records.importer import activate, import_own, own_files
 
 
 def _check_written(value: Any) -> Any:
@@ -34,7 +30,7 @@ PluginName = Annotated[JsonValue, AfterValidator(_check_written)]
 
 
 class Plugin(Record):
-    """`digest` covers the source file, so an edit makes new results."""
+    """`digest` covers the source file and the user's own modules that it imports, so an edit makes new results."""
 
     UNHASHED = frozenset({"folder"})
 
@@ -43,6 +39,8 @@ class Plugin(Record):
     # Empty in an imported row, whose plug-ins are never loaded.
     folder: str
     transductive: bool = False
+    # True for a head whose queries came in a random order. Without it, a stored result may have read theirs.
+    shuffled: bool = False
     keywords: dict[str, JsonValue] = Field(default_factory=dict)
 
     def written(self) -> str | dict[str, Any]:
@@ -56,6 +54,10 @@ def resolve_plugin(written: str | dict[str, Any], folder: Path) -> Plugin:
     found, digest = _import(name, str(folder), keywords)
     transductive = bool(getattr(getattr(found, "func", found), "transductive", False))
     return Plugin(name=name, digest=digest, folder=str(folder), transductive=transductive, keywords=keywords)
+
+
+def resolve_head(written: str | dict[str, Any], folder: Path) -> Plugin:
+    return resolve_plugin(written, folder).replace(shuffled=True)
 
 
 def load_plugin(plugin: Plugin) -> Callable[..., Any]:
@@ -76,25 +78,30 @@ def load_plugin(plugin: Plugin) -> Callable[..., Any]:
 
 @contextmanager
 def blaming(*plugins: Plugin | None) -> Iterator[None]:
-    """A failure in the block becomes a message with the plug-in's name, file and line."""
+    """A failure in the block becomes a message with the plug-in's name, file and line.
+
+    Imports in the block find the modules of the plug-in's own folder.
+    """
     names = [plugin.name for plugin in plugins if plugin]
+    for plugin in filter(None, reversed(plugins)):
+        activate(plugin.folder)
     try:
         yield
     except Exception as error:
         if not names or isinstance(error, InputError | WorkError | MemoryError) or is_disk_full(error):
             raise
-        raise WorkError(
-            " or ".join(f'"{name}"' for name in names) + f" failed: {_cause(error, names[0])}"
-        ) from error
+        raise WorkError(" or ".join(f'"{name}"' for name in names) + f" failed: {_cause(error)}") from error
 
 
-def _cause(error: Exception, name: str, file: str | None = None) -> str:
-    """The error, and the last line of the plug-in's own file that led to it."""
-    file = file or getattr(sys.modules.get(name.partition(":")[0]), "__file__", None)
-    lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file]
+def _cause(error: Exception) -> str:
+    """The error, and the last line of the user's own code that led to it."""
+    files = own_files()
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename in files]
+    place = ""
     if isinstance(error, SyntaxError):
-        file, lines = error.filename, [error.lineno]
-    place = f" ({file}, line {lines[-1]})" if lines else f" ({file})" if file else ""
+        place = f" ({error.filename}, line {error.lineno})"
+    elif frames:
+        place = f" ({frames[-1].filename}, line {frames[-1].lineno})"
     return f"{type(error).__name__}: {getattr(error, 'msg', None) or error!s:.500}{place}"
 
 
@@ -102,19 +109,8 @@ def _import(name: str, folder: str, keywords: dict[str, Any]) -> tuple[Callable[
     module_name, _, attribute = name.partition(":")
     if not (module_name and attribute):
         raise InputError(f'"{name}" must have the form module:object, such as mylab.losses:step.')
-    if folder not in sys.path:
-        sys.path.insert(0, folder)
-    importlib.invalidate_caches()
-    file = None
     try:
-        file = getattr(importlib.util.find_spec(module_name), "origin", None)
-        module = importlib.import_module(module_name)
-        source = Path(inspect.getfile(module)).read_bytes()
-        digest = hashlib.sha256(source).hexdigest()[:32]
-        if _loaded_digests.get(module_name) != digest:
-            # The code that runs must be the code that was hashed, whatever an earlier import or a .pyc holds.
-            exec(compile(source, inspect.getfile(module), "exec"), module.__dict__)
-            _loaded_digests[module_name] = digest
+        module, digest = import_own(module_name, folder)
         found = getattr(module, attribute)
         if isinstance(found, type):
             found = found(**keywords)
@@ -122,8 +118,10 @@ def _import(name: str, folder: str, keywords: dict[str, Any]) -> tuple[Callable[
             inspect.signature(found).bind_partial(**keywords)
             found = partial(found, **keywords)
     except Exception as error:
-        hint = "" if file else f" Modules are looked for in {folder} and among the installed packages."
-        raise InputError(f'cannot load "{name}": {_cause(error, name, file)}.{hint}') from None
+        hint = ""
+        if isinstance(error, ModuleNotFoundError):
+            hint = f" Modules are looked for in {folder} and among the installed packages."
+        raise InputError(f'cannot load "{name}": {_cause(error)}.{hint}') from None
     if not callable(found):
         raise InputError(f'"{name}" must be a function, or a class whose instances can be called.')
     return found, digest

@@ -61,7 +61,6 @@ def build(tiny_model, workdir, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.delitem(sys.modules, "hooks", raising=False)
-    monkeypatch.setattr("cdfsl_bench.records.plugins._loaded_digests", {})
     return lambda **options: Builder(workdir, tmp_path).build(
         {"model": tiny_model, "image_size": 16} | options
     )
