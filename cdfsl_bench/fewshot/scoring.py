@@ -1,5 +1,6 @@
 """Scoring episodes on a pool's features."""
 
+import hashlib
 from collections.abc import Callable, Iterator
 from functools import cached_property
 
@@ -43,9 +44,32 @@ class Judge:
 
     def guesses(self, episodes: Episodes) -> np.ndarray:
         """The way that each query is given: (episodes, ways * queries)."""
+        if self.head in HEADS.values():
+            return self._guesses(episodes.support, episodes.query)
+        # Queries are drawn class by class. No built-in head reads their order, but a user's might.
+        order = self._shuffled(episodes)
+        guesses = self._guesses(episodes.support, np.take_along_axis(episodes.query, order, axis=1))
+        return np.take_along_axis(guesses, order.argsort(axis=1), axis=1)
+
+    def _shuffled(self, episodes: Episodes) -> np.ndarray:
+        """An order for each episode's queries. It follows from the episode and the features, not from the chunk."""
+        count, queries = episodes.query.shape
+        images = np.concatenate([episodes.support.reshape(count, -1), episodes.query], axis=1).astype("<i4")
+        draws = b"".join(hashlib.shake_128(self._salt + row.tobytes()).digest(8 * queries) for row in images)
+        return np.frombuffer(draws, dtype="<u8").reshape(count, queries).argsort(axis=1)
+
+    @cached_property
+    def _salt(self) -> bytes:
+        """Trials share their episodes, so this keeps an order that one trial showed from serving the next.
+
+        It holds comparisons, not values, so that rounding leaves it the same.
+        """
+        return np.packbits((self.features[0] > self.features[-1]).cpu().numpy()).tobytes()
+
+    def _guesses(self, support_images: np.ndarray, query_images: np.ndarray) -> np.ndarray:
         (_, ways, shots), queries, (images, dim) = (
-            episodes.support.shape,
-            episodes.query.shape[1],
+            support_images.shape,
+            query_images.shape[1],
             self.features.shape,
         )
         # Prototypes read whole rows of the Gram matrix, so they gain only while those are short.
@@ -58,10 +82,10 @@ class Judge:
             logits_of, cells = self._by_features, (queries + ways * shots) * dim
         step = max(1, CHUNK_CELLS[self.features.device.type] // cells)
         support, query = (
-            torch.from_numpy(each).to(self.features.device) for each in (episodes.support, episodes.query)
+            torch.from_numpy(each).to(self.features.device) for each in (support_images, query_images)
         )
         guesses = torch.empty_like(query, dtype=torch.int16)
-        for first in range(0, len(episodes), step):
+        for first in range(0, len(query), step):
             part = slice(first, first + step)
             guesses[part] = logits_of(support[part], query[part]).detach().max(dim=-1).indices
         return guesses.cpu().numpy()

@@ -9,7 +9,8 @@ from sklearn.neighbors import NearestCentroid
 
 from cdfsl_bench.fewshot import scoring
 from cdfsl_bench.fewshot.episodes import Episodes, draw_episodes
-from cdfsl_bench.fewshot.heads import HEADS, check_logits, prototype
+from cdfsl_bench.fewshot.heads import HEADS, prototype
+from cdfsl_bench.fewshot.heads.own import check_logits
 from cdfsl_bench.fewshot.scoring import judge, score, stream_half_pools
 from cdfsl_bench.fewshot.tally import Tally
 from cdfsl_bench.records.errors import WorkError

@@ -12,12 +12,12 @@ from cdfsl_bench.fewshot.heads.cosine import fit_cosine
 from cdfsl_bench.fewshot.heads.lda import fit_lda
 from cdfsl_bench.fewshot.heads.linear import Fit, on_episodes
 from cdfsl_bench.fewshot.heads.logistic import fit_logistic, logistic
+from cdfsl_bench.fewshot.heads.own import OwnHead
 from cdfsl_bench.fewshot.heads.prototype import fit_prototype, prototype
 from cdfsl_bench.fewshot.heads.simpleshot import fit_simpleshot
 from cdfsl_bench.fewshot.heads.soft_kmeans import soft_kmeans
 from cdfsl_bench.fewshot.heads.tim import tim
-from cdfsl_bench.records.errors import WorkError
-from cdfsl_bench.records.plugins import Plugin, blaming, load_plugin
+from cdfsl_bench.records.plugins import Plugin
 
 Head = Callable[[Tensor, Tensor], Tensor]
 
@@ -42,21 +42,4 @@ HEADS: dict[str, Head] = {
 
 
 def find_head(head: str | Plugin) -> Head:
-    if not isinstance(head, Plugin):
-        return HEADS[head]
-    own = load_plugin(head)
-
-    def checked(support: Tensor, query: Tensor) -> Tensor:
-        with blaming(head):
-            return check_logits(own(support, query), (*query.shape[:2], support.shape[1]), f'"{head.name}"')
-
-    return checked
-
-
-def check_logits(logits: object, expected: tuple[int, ...], name: str) -> Tensor:
-    if not isinstance(logits, Tensor) or logits.shape != expected:
-        got = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
-        raise WorkError(f"{name} must return (episodes, queries, ways) = {expected} logits, not {got}.")
-    if logits.isnan().any():
-        raise WorkError(f"{name} gave logits that are NaN.")
-    return logits
+    return OwnHead(head) if isinstance(head, Plugin) else HEADS[head]
