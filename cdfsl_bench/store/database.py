@@ -1,23 +1,23 @@
 """Opening a database, bringing it up to date, and riding out a server's restart."""
 
-import os
 import sqlite3
-import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from importlib import resources
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import sqlalchemy
-from filelock import FileLock
-from sqlalchemy import URL, Connection, Engine, event, exc
+from sqlalchemy import URL, Connection, Engine, exc
 from sqlalchemy.orm import Session
 
 from cdfsl_bench.records.errors import InputError, WorkError
+from cdfsl_bench.store.sqlite import SqliteFile, connect_read_only
 
 VERSION_TABLE = "cdfsl_version"
+READ_REVISION = f"SELECT version_num FROM {VERSION_TABLE}"
 # The newest migration in db/versions. Knowing it spares every start the import of Alembic.
 REVISION = "0002"
 MIGRATION_LOCK = 0x636466736C
@@ -27,23 +27,33 @@ T = TypeVar("T")
 
 
 class Database:
-    """`url` is any SQLAlchemy URL; without one, a SQLite file in the work folder."""
+    """`url` is any SQLAlchemy URL; without one, a SQLite file in the work folder.
+
+    `engine` is for reading. An older SQLite store is read through a migrated copy until its first write.
+    """
 
     def __init__(self, workdir: Path, url: str | None = None) -> None:
-        self.engine = _create_engine(
+        self.engine = self._writer = _create_engine(
             url or URL.create("sqlite", database=str(workdir.resolve() / "results.db"))
         )
-        file = self.engine.url.database if self.engine.dialect.name == "sqlite" else None
-        # Beside a SQLite file, so that drivers with different work folders still meet.
-        self.lock_folder = Path(f"{file}.locks") if file and file != ":memory:" else workdir / "locks"
-        self.lock_folder.parent.mkdir(parents=True, exist_ok=True)
         self._name = self.engine.url.set(query={}).render_as_string(hide_password=True)
-        self.read_only = bool(file) and _is_read_only(Path(str(file)))
+        name = self.engine.url.database if self.engine.dialect.name == "sqlite" else None
+        self._file = SqliteFile(Path(name)) if name and name != ":memory:" else None
+        # Beside a SQLite file, so that drivers with different work folders still meet.
+        self.lock_folder = self._file.lock_folder if self._file else workdir / "locks"
+        self.lock_folder.parent.mkdir(parents=True, exist_ok=True)
+        self.read_only = self._file is not None and self._file.read_only
+        self._migrating, self._is_migrated = threading.Lock(), False
         try:
-            if self.read_only:
-                self._open_read_only(Path(str(file)))
-            self._migrate()
-        except exc.DBAPIError as error:
+            if self._file:
+                self.engine = _sqlite_engine(self._connect_reader, self.engine.url)
+                self._writer = _sqlite_engine(self._file.connect_writer, self.engine.url)
+            if self._file and self._file.path.is_file() and self._file.path.stat().st_size:
+                self.engine.connect().close()
+            else:
+                with self._writing():
+                    pass
+        except (exc.DBAPIError, sqlite3.Error) as error:
             raise InputError(f"cannot open the database {self}: {_cause(error)}") from None
 
     def __str__(self) -> str:
@@ -65,14 +75,18 @@ class Database:
         deadline = time.monotonic() + RECONNECT_SECONDS
         for attempt in range(1_000_000):
             try:
-                with self.read() as session, session.begin():
+                with (
+                    self._writing(),
+                    Session(self._writer, expire_on_commit=False) as session,
+                    session.begin(),
+                ):
                     return change(session)
             except exc.IntegrityError:
                 # Another driver stored the same row first; the next attempt finds it.
                 if attempt >= 5:
                     raise
-            except (exc.OperationalError, exc.InterfaceError) as error:
-                full = "disk is full" in str(error.orig) or "No space left" in str(error.orig)
+            except (exc.OperationalError, exc.InterfaceError, sqlite3.OperationalError) as error:
+                full = "disk is full" in str(error) or "No space left" in str(error)
                 if full or self.engine.dialect.name == "sqlite" or time.monotonic() > deadline:
                     raise WorkError(
                         f"cannot write to {self}: {_cause(error)}. Mend that and run this again."
@@ -80,25 +94,28 @@ class Database:
                 time.sleep(0.5)
         raise AssertionError
 
-    def _open_read_only(self, file: Path) -> None:
-        def connect() -> sqlite3.Connection:
-            # SQLite would make a log to read beside. Where there is none, nobody is writing.
-            mode = "mode=ro" if Path(f"{file}-wal").exists() else "immutable=1"
-            return sqlite3.connect(f"{file.resolve().as_uri()}?{mode}", uri=True, check_same_thread=False)
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        with self._file.writing() if self._file else nullcontext():
+            if not self._is_migrated:
+                self._migrate(self._writer)
+                self._is_migrated = True
+            yield
 
-        self.engine = sqlalchemy.create_engine("sqlite://", creator=connect, poolclass=sqlalchemy.NullPool)
-        with self.engine.connect() as connection:
-            if self._revision(connection) == REVISION:
-                return
-        # An older database is brought up to date in a copy.
-        self._scratch = tempfile.TemporaryDirectory()
-        self.lock_folder, copy = Path(self._scratch.name), Path(self._scratch.name, "results.db")
-        with closing(connect()) as original, closing(sqlite3.connect(copy)) as target:
-            original.backup(target)
-        self.engine = _create_engine(URL.create("sqlite", database=str(copy)))
+    def _connect_reader(self) -> sqlite3.Connection:
+        assert self._file is not None
+        connection = self._file.connect_reader()
+        with suppress(sqlite3.OperationalError):  # No tables yet.
+            if connection.cursor().execute(READ_REVISION).fetchall() == [(REVISION,)]:
+                return connection
+        connection.close()
+        with self._migrating:
+            copy = self._file.copy()
+            self._migrate(_sqlite_engine(SqliteFile(copy).connect_writer, self.engine.url))
+            return connect_read_only(copy)
 
-    def _migrate(self) -> None:
-        with self.engine.connect() as connection:
+    def _migrate(self, engine: Engine) -> None:
+        with engine.connect() as connection:
             if self._revision(connection) == REVISION:
                 return
         from alembic import command
@@ -106,12 +123,10 @@ class Database:
 
         config = Config()
         config.set_main_option("script_location", str(resources.files("cdfsl_bench.db")).replace("%", "%%"))
-        with FileLock(self.lock_folder / "migration"), self.engine.connect() as connection:
+        with engine.connect() as connection:
             if connection.dialect.name == "postgresql":
                 connection.execute(sqlalchemy.select(sqlalchemy.func.pg_advisory_xact_lock(MIGRATION_LOCK)))
             elif connection.dialect.name == "sqlite":
-                # Write-ahead logging lets pages be read while a sweep writes.
-                connection.exec_driver_sql("PRAGMA journal_mode=WAL")
                 # Python's driver opens no transaction for CREATE TABLE, and a kill would leave half a schema.
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             self._revision(connection)
@@ -122,7 +137,7 @@ class Database:
     def _revision(self, connection: Connection) -> str | None:
         if not sqlalchemy.inspect(connection).has_table(VERSION_TABLE):
             return None
-        revision = connection.exec_driver_sql(f"SELECT version_num FROM {VERSION_TABLE}").scalar()
+        revision = connection.exec_driver_sql(READ_REVISION).scalar()
         if revision and revision > REVISION:
             raise InputError(
                 f"{self} was written by a newer cdfsl-bench, and is left untouched. Upgrade to open it."
@@ -130,8 +145,9 @@ class Database:
         return revision
 
 
-def _is_read_only(file: Path) -> bool:
-    return file.is_file() and not (os.access(file, os.W_OK) and os.access(file.parent, os.W_OK))
+def _sqlite_engine(connect: Callable[[], sqlite3.Connection], url: URL) -> Engine:
+    """It keeps no connection open: a network disk shows another host's writes only to a file opened anew."""
+    return sqlalchemy.create_engine(url, creator=connect, poolclass=sqlalchemy.NullPool, hide_parameters=True)
 
 
 def _create_engine(address: str | URL) -> Engine:
@@ -141,13 +157,7 @@ def _create_engine(address: str | URL) -> Engine:
             url = url.set(drivername="postgresql+psycopg")
         if "@" in (url.host or ""):  # An unescaped @ in a password would put its tail into messages.
             raise ValueError
-        sqlite = url.get_backend_name() == "sqlite"
-        engine = sqlalchemy.create_engine(
-            url,
-            pool_pre_ping=not sqlite,
-            hide_parameters=True,
-            connect_args={"timeout": 60} if sqlite else {},
-        )
+        return sqlalchemy.create_engine(url, pool_pre_ping=True, hide_parameters=True)
     except (exc.ArgumentError, ValueError):
         raise InputError(
             "--db is not a SQLAlchemy URL, such as sqlite:///results.db or postgresql://user:password@host/name. "
@@ -157,14 +167,7 @@ def _create_engine(address: str | URL) -> Engine:
         raise InputError(
             f"this database needs the package {error.name}. For PostgreSQL, install cdfsl-bench's extra `postgres`."
         ) from None
-    if sqlite:
-
-        @event.listens_for(engine, "connect")
-        def enforce_keys(connection: Any, _record: Any) -> None:
-            connection.execute("PRAGMA foreign_keys=ON")
-
-    return engine
 
 
-def _cause(error: exc.DBAPIError) -> str:
-    return str(error.orig).strip().partition("\n")[0]
+def _cause(error: Exception) -> str:
+    return str(error.orig if isinstance(error, exc.DBAPIError) else error).strip().partition("\n")[0]

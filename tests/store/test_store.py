@@ -85,9 +85,9 @@ def test_drivers_that_start_at_once_share_one_migration(url, tmp_path):
 
 
 def test_a_newer_database_is_refused_untouched(url, tmp_path):
-    engine = Database(tmp_path, url).engine
-    with engine.begin() as connection:
-        connection.exec_driver_sql(f"UPDATE {VERSION_TABLE} SET version_num = '9000'")
+    update = sqlalchemy.text(f"UPDATE {VERSION_TABLE} SET version_num = '9000'")
+    Database(tmp_path, url).write(lambda session: session.execute(update))
+    engine = sqlalchemy.create_engine(url.replace("postgresql:", "postgresql+psycopg:"))
     with pytest.raises(InputError, match="newer cdfsl-bench") as refusal:
         Database(tmp_path, url)
     assert PASSWORD not in str(refusal.value)
