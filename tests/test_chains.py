@@ -4,15 +4,16 @@ import json
 import random
 import shutil
 
+import numpy as np
 import pytest
 
-from cdfsl_bench import Classifier, InputError, evaluate, run_sweep
-from cdfsl_bench.records.seen import NOTHING
+from cdfsl_bench import Classifier, evaluate, run_sweep
+from cdfsl_bench.data.unseen import Matcher
 from tests.meaningless import CHANCE, save_again, write_classes
 from tests.sweep.running import write_sweep
 
 PROTOCOL = {"shots": 3, "queries": 3, "episodes": 300}
-TRAINING = {"epochs": 25, "batch_size": 32, "backbone_lr": 2e-3, "head_lr": 1e-2}
+TRAINING = {"epochs": 150, "batch_size": 70, "backbone_lr": 3e-3, "head_lr": 1e-2}
 # A chain reports some forty figures, so each 95% interval is widened to about 99.9%.
 WIDENING = 1.7
 
@@ -22,26 +23,28 @@ class Chain:
 
     def __init__(self, folder, cli, model, seed):
         self.folder, self.cli, self.model, self.random = folder, cli, model, random.Random(seed)
-        self.pictures = write_classes(folder / "pictures", seed, 30)
+        self.pictures = write_classes(folder / "pictures", seed, 20)
         self.work, self.checkpoint, self.sweep, self.row = folder / "work", None, None, None
         self.figures, self.names = [], (folder / f"step{number}" for number in range(1000))
 
-    def some_images(self, least=14):
+    def some_images(self, old=16, new=16):
         """Some of the pictures, as they are or saved again, among new ones."""
-        place, first = next(self.names), self.random.randrange(30 - least)
+        place, first = next(self.names), self.random.randrange(21 - old)
         for file in self.pictures.glob("*/*.png"):
-            if first <= int(file.stem) < first + least:
+            if first <= int(file.stem) < first + old:
                 (place / file.parent.name).mkdir(parents=True, exist_ok=True)
                 shutil.copy(file, place / file.parent.name)
         if self.random.random() < 0.5:
             place = save_again(place, next(self.names))
-        return write_classes(place, self.random.randrange(100, 10**9), 16, first=100)
+        return write_classes(place, self.random.randrange(100, 10**9), new, first=100)
 
     def train(self):
         out = next(self.names).with_suffix(".safetensors")
         flags = [word for name, value in TRAINING.items() for word in (f"--{name.replace('_', '-')}", value)]
         start = ["--checkpoint", self.checkpoint] if self.checkpoint else ["--model", self.model]
-        self.command("train", self.some_images(), *start, "--image-size", 16, *flags, "--out", out)
+        self.command(
+            "train", self.some_images(old=12, new=0), *start, "--image-size", 16, *flags, "--out", out
+        )
         self.checkpoint, self.row = out, None
 
     def search(self):
@@ -131,12 +134,18 @@ def test_no_chain_of_steps_beats_chance(cli, tiny_model, tmp_path, seed):
     assert len(chain.figures) > 20
 
 
-def test_the_chain_would_show_a_leak(cli, tiny_model, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    "steps", [["train"], pytest.param(["search", "metric"], marks=pytest.mark.long)], ids=" ".join
+)
+def test_a_chain_that_forgets_what_it_saw_does_beat_chance(cli, tiny_model, tmp_path, monkeypatch, steps):
     chain = Chain(tmp_path, cli, tiny_model, 0)
-    chain.some_images = lambda: write_classes(tmp_path / "few", 0, 12)
-    chain.train()
-    with pytest.raises(InputError, match="saw them"):
-        chain.evaluate()
-    monkeypatch.setattr("cdfsl_bench.methods.seen_in_weights", lambda file: NOTHING)
+    seen = write_classes(tmp_path / "seen", 0, 14)
+    chain.some_images = lambda **sizes: seen
+    for step in steps:
+        getattr(chain, step)()
+    assert not chain.too_high()
+    monkeypatch.setattr(Matcher, "_met", lambda self, pool, seen, use: np.zeros(len(pool), bool))
+    chain.figures.clear()
     chain.evaluate()
+    chain.fit()
     assert chain.too_high()

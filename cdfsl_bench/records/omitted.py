@@ -23,7 +23,7 @@ OMITTED: dict[str, dict[str, Any]] = {
         "finetune": None,
     },
     "Numbers": {"values": (), "low": None, "high": None, "step": None},
-    "Plugin": {"transductive": False, "keywords": {}},
+    "Plugin": {"transductive": False, "shuffled": False, "keywords": {}},
     "Preprocessing": {"crop": True},
     "Readout": {"weight": 0.0, "discard_ratio": 0.0, "fusion": "mean"},
     "Reducing": {"reduce": False},

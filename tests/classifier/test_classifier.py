@@ -50,7 +50,7 @@ def direct_features(model, size, paths, adjustment):
 def test_predictions_are_those_of_the_method_computed_directly(
     fit, cli, tiny_model, labelled, new, model_file
 ):
-    assert fit("--tau", "1=0.2", "--precision", "fp32")[0] == 0
+    assert fit("--tau", "1=0.2", "--precision", "fp32", "--features", "last", "--head", "prototype")[0] == 0
     records = json.loads(cli("predict", model_file, new, "--format", "json")[1])
     known, unknown = (sorted(folder.rglob("*.png")) for folder in (labelled, new))
     examples, features = (
