@@ -24,7 +24,7 @@ from cdfsl_bench.records.options import (
     defaults_of,
     overlay,
 )
-from cdfsl_bench.records.plugins import resolve_plugin
+from cdfsl_bench.records.plugins import resolve_head, resolve_plugin
 from cdfsl_bench.records.seen import NOTHING, Seen, seen_in_weights
 from cdfsl_bench.weights.identity import resolve_backbone
 
@@ -46,7 +46,7 @@ class Builder:
                 model, checkpoint, size, workdir, reading
             )
         )
-        self._plugin = cache(lambda text: resolve_plugin(json.loads(text), folder))
+        self._plugin = cache(lambda resolve, text: resolve(json.loads(text), folder))
         self._seen_in_weights = cache(seen_in_weights)
         self._seen_in_training = cache(
             lambda source, images_per_class: seen_by("training", self.source_pool(source, images_per_class))
@@ -97,7 +97,9 @@ class Builder:
                 f'the built-in head "{value["use"]}" takes no keywords. Write head: {value["use"]}.'
             )
         built_in = value is None or (name == "head" and ":" not in str(value))
-        return self._plugin(json.dumps(value)) if OPTIONS[name].plugin and not built_in else value
+        if built_in or not OPTIONS[name].plugin:
+            return value
+        return self._plugin(resolve_head if name == "head" else resolve_plugin, json.dumps(value))
 
     def _metric(self, data: Any, **cut: Any) -> Metric:
         pool = search_pool(self.open(Data.checked(data)), **cut)

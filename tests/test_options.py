@@ -135,11 +135,11 @@ def test_any_method_goes_to_options_and_back_to_its_key(builder, tiny_model, tin
     ) > 1
 
 
-def test_every_option_is_a_key_a_flag_and_where_it_can_be_a_dimension(cli):
+def test_every_option_is_a_key_a_flag_and_a_dimension(cli):
     flags = cli("evaluate", "--help")[1] + cli("train", "--help")[1]
-    for name, option in OPTIONS.items():
+    for name in OPTIONS:
         assert name in MethodSpec.model_fields and f"--{name.replace('_', '-')} " in flags
-        assert (name in Space.model_fields) == (option.searchable or name == "tau")
+        assert name in Space.model_fields
 
 
 def test_a_temperature_for_each_head_has_one_spelling_and_the_models_length(builder, tiny_model):

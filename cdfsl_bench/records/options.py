@@ -70,9 +70,9 @@ class Options(Record):
         Literal["auto", Precision], Option("precision", "auto is bf16 where it is native.", "auto|fp32|bf16")
     ] = "auto"
 
-    abandonment: Annotated[
-        Share, Option("training.abandonment", "Each block's chance of tau = 0.", "P", searchable=True)
-    ] = 0.0
+    abandonment: Annotated[Share, Option("training.abandonment", "Each block's chance of tau = 0.", "P")] = (
+        0.0
+    )
     draw: Annotated[Draw, Option("training.draw", "How often that is drawn.", "step|epoch")] = "step"
     epochs: Annotated[Epochs, Option("training.epochs", "Passes over the source.")] = 50
     batch_size: Annotated[Count, Option("training.batch_size", "Images in a step.")] = 128
@@ -101,7 +101,7 @@ class Options(Record):
     ] = Field(default_factory=dict)
     mask_cls_from: Annotated[
         Block | None,
-        Option("adjustment.mask_cls_from", "Hide the CLS key from this block on.", "BLOCK", searchable=True),
+        Option("adjustment.mask_cls_from", "Hide the CLS key from this block on.", "BLOCK"),
     ] = None
     mask_mode: Annotated[
         MaskMode,
@@ -109,20 +109,18 @@ class Options(Record):
             "adjustment.mask_mode",
             "Before or after the softmax.",
             "renormalize|zero",
-            searchable=True,
             switch="mask_cls_from",
         ),
     ] = "renormalize"
-    readout_weight: Annotated[
-        Share, Option("readout.weight", "The rollout's share of the feature.", "W", searchable=True)
-    ] = 0.0
+    readout_weight: Annotated[Share, Option("readout.weight", "The rollout's share of the feature.", "W")] = (
+        0.0
+    )
     discard_ratio: Annotated[
         Share,
         Option(
             "readout.discard_ratio",
             "The share of attention that it drops.",
             "R",
-            searchable=True,
             switch="readout_weight",
         ),
     ] = 0.0
@@ -132,7 +130,6 @@ class Options(Record):
             "readout.fusion",
             "How it joins the heads.",
             "mean|min|max",
-            searchable=True,
             switch="readout_weight",
         ),
     ] = "mean"
@@ -142,12 +139,11 @@ class Options(Record):
             "features",
             "last, multi-block, or blocks as in '{cls: [11], mean: [5, 7]}'.",
             "NAME",
-            searchable=True,
         ),
     ] = "last"
-    head: Annotated[
-        PluginName, Option("head", "A built-in head, or your own.", "NAME", searchable=True, plugin=True)
-    ] = "prototype"
+    head: Annotated[PluginName, Option("head", "A built-in head, or your own.", "NAME", plugin=True)] = (
+        "prototype"
+    )
     finetune: Annotated[Finetune | None, Option("finetune", "Fine-tune, as in '{scope: last}'.", "YAML")] = (
         None
     )

@@ -85,6 +85,17 @@ class Entry(Record):
         return "labels" if "target" in overlaps else "none"
 
 
+class Epoch(Record):
+    """A training's figures after an epoch, which counts from 1."""
+
+    epoch: int
+    # The mean over its steps.
+    loss: float
+    # Few-shot accuracy in percent, by study. Without a search, "source" has that on the source's validation classes.
+    accuracy: dict[str, float]
+    seconds: float
+
+
 @dataclass(frozen=True)
 class Artifact:
     """`content` may hold a "caption", and a "table": {"columns": [text], "rows": [[text, number or None]]}."""

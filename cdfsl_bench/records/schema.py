@@ -17,7 +17,6 @@ class Option:
     place: str
     help: str
     metavar: str = "N"
-    searchable: bool = False
     # The option that must be on for this one to count.
     switch: str | None = None
     # Whether a value may name the user's own code.

@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field, JsonValue, field_validator, model_v
 from cdfsl_bench.records.base import Record, as_list
 from cdfsl_bench.records.data import Data
 from cdfsl_bench.records.options import BACKBONE_OPTIONS, OPTIONS, TRAINING_OPTIONS, Options
+from cdfsl_bench.records.plugins import PluginName
 from cdfsl_bench.records.protocol import (
     REPORT_POOLS,
     EpisodeCount,
@@ -81,10 +82,13 @@ class MethodSpec(Options):
 
 
 class SearchSpec(Record):
-    UNHASHED = frozenset({"trials"})
+    UNHASHED = frozenset({"trials", "trainings"})
 
     space: Space
     trials: Annotated[int, Field(ge=1, le=100_000)] = 30
+    # The most checkpoints that all studies together may ask for.
+    trainings: Count | None = None
+    scheduler: Literal["asha"] | None = None
     selection: Selection = "held-out-images"
     objective: Literal["accuracy", "faithfulness"] = "accuracy"
     sampler: Literal["blockwise", "tpe", "gp", "random", "grid", "gradient"] = "blockwise"
@@ -104,6 +108,8 @@ class Resources(Record):
     gpus_per_training: Annotated[float, Field(ge=0, le=1)] | None = None
     max_concurrent_trials: Count | None = None
     memory_gb: Annotated[float, Field(ge=0)] | None = None
+    # Progress is a batch of images, a training step or a chunk of episodes, which take minutes at worst.
+    timeout_minutes: Annotated[float, Field(gt=0)] = 60
 
 
 class SweepSpec(Record):
@@ -118,6 +124,7 @@ class SweepSpec(Record):
     methods: dict[str, MethodSpec] = Field(default_factory=dict)
     search: SearchSpec | None = None
     resources: Resources = Resources()
+    callbacks: Annotated[tuple[PluginName, ...], BeforeValidator(as_list)] = ()
 
     @field_validator("name", mode="before")
     @classmethod

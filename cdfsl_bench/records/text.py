@@ -1,7 +1,8 @@
 """YAML as users type it, in a sweep file or after a flag."""
 
 import json
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any
 
@@ -62,3 +63,21 @@ def flow(value: Any, digits: int = 4) -> str:
 
 def describe(options: Mapping[str, Any]) -> str:
     return flow(dict(options))[1:-1] or "the untouched backbone"
+
+
+def file_stems(names: Iterable[str]) -> list[str]:
+    """Distinct names that any file system takes, also one that ignores case."""
+    stems: dict[str, str] = {}
+    for name in names:
+        stem = base = re.sub(r"[^\w-]+", "-", name).strip("-").encode()[:90].decode(errors="ignore")
+        copies = 1
+        while stem.lower() in stems:
+            copies += 1
+            stem = f"{base}-{copies}"
+        stems[stem.lower()] = stem
+    return list(stems.values())
+
+
+def trial_name(study: str, number: int) -> str:
+    """As our pages, the Ray dashboard and messages call it."""
+    return f"{study} trial {number}"

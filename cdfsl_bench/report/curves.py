@@ -7,9 +7,8 @@ from typing import Any
 
 from cdfsl_bench.records.describing import options_of
 from cdfsl_bench.records.options import OPTIONS
-from cdfsl_bench.records.text import flow, walk
+from cdfsl_bench.records.text import file_stems, flow, walk
 from cdfsl_bench.report.board import Cell, Column, Leaderboard
-from cdfsl_bench.report.labels import file_stems
 from cdfsl_bench.report.ranking import compare
 from cdfsl_bench.stats.intervals import Estimate
 

@@ -1,8 +1,7 @@
 """Words for protocols and methods, and labels that tell namesakes apart."""
 
-import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from pathlib import PurePath
 from typing import Any, TypeVar
 
@@ -82,19 +81,6 @@ def tau_grid(tau: Mapping[int, Any]) -> list[list[float]] | None:
     heads = max((len(each) for each in tau.values() if isinstance(each, list | tuple)), default=0)
     blocks = [each if isinstance(each, list | tuple) else [each] * heads for each in tau.values()]
     return list(map(list, zip(*blocks, strict=True))) or None
-
-
-def file_stems(names: Iterable[str]) -> list[str]:
-    """Distinct names that any file system takes, also one that ignores case."""
-    stems: dict[str, str] = {}
-    for name in names:
-        stem = base = re.sub(r"[^\w-]+", "-", name).strip("-").encode()[:90].decode(errors="ignore")
-        copies = 1
-        while stem.lower() in stems:
-            copies += 1
-            stem = f"{base}-{copies}"
-        stems[stem.lower()] = stem
-    return list(stems.values())
 
 
 def tell_apart(things: Mapping[K, tuple[str, Hashable, Sequence[str], str]]) -> dict[K, str]:

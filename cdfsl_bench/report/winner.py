@@ -12,10 +12,9 @@ from cdfsl_bench.records.data import Data
 from cdfsl_bench.records.describing import option_value, options_of
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.method import Method
-from cdfsl_bench.records.options import OPTIONS
+from cdfsl_bench.records.options import OPTIONS, READING_OPTIONS, TRAINING_OPTIONS
 from cdfsl_bench.records.plugins import Plugin
-from cdfsl_bench.records.text import walk
-from cdfsl_bench.report.labels import file_stems
+from cdfsl_bench.records.text import file_stems, walk
 from cdfsl_bench.report.notes import SELECTIONS
 from cdfsl_bench.store.seen import load_seen
 from cdfsl_bench.store.tables import EntryRow, SweepRow
@@ -30,29 +29,32 @@ def winner_files(session: Session, sweep: SweepRow, folder: Path) -> dict[Path, 
             f'"{sweep.name}" has no winner to write. --winner needs a sweep whose search for accuracy has ended.'
         )
     stems = file_stems(f"{sweep.name[:40]}-winner-{dataset}" for dataset in winners)
+    base = session.scalar(select(EntryRow).filter_by(sweep_id=sweep.id, name="pretrained").limit(1))
     files = {}
     for stem, entry in zip(stems, winners.values(), strict=True):
         record = folder / f"{stem}.seen"
         files[record] = load_seen(session, entry.seen).packed()
-        files[folder / f"{stem}.yaml"] = _sweep_file(stem, sweep, entry, record.resolve()).encode()
+        files[folder / f"{stem}.yaml"] = _sweep_file(
+            stem, sweep, entry, base or entry, record.resolve()
+        ).encode()
     return files
 
 
-def _sweep_file(name: str, sweep: SweepRow, entry: EntryRow, record: Path) -> str:
+def _sweep_file(name: str, sweep: SweepRow, entry: EntryRow, baseline: EntryRow, record: Path) -> str:
+    """The backbone is that of `baseline`, written out, since the defaults that it came from may change."""
+    base = Method.model_validate(baseline.result.method.definition)
     method, spec = Method.model_validate(entry.result.method.definition), sweep.spec
     rule = spec["search"].get("selection") or str(entry.selection)
     note = f"the winner of {sweep.name}@{sweep.run}, by {rule} ({SELECTIONS[rule]})."
     values = {
         "name": name,
         "backbone": spec.get("backbone", {})
-        | {name: option_value(method, name) for name in ("model", "image_size", "precision")},
+        | {name: option_value(base, name) for name in ("model", "image_size", "precision")},
         "source": spec.get("source"),
         "targets": [Data.model_validate(entry.data).model_dump(exclude_defaults=True)],
         "protocol": spec.get("protocol", {}) | ({} if entry.pool == "all" else {"pool": entry.pool}),
         "method": spec.get("method"),
-        "methods": {
-            "winner": _overrides(method, spec.get("method") or {}) | {"note": note, "seen": str(record)}
-        },
+        "methods": {"winner": _overrides(method, spec) | {"note": note, "seen": str(record)}},
         "resources": spec.get("resources"),
     }
     if sweep.imported and any(map(_names_code, walk(values))):
@@ -77,11 +79,17 @@ def _names_code(value: Any) -> bool:
     return bool(value.get("hook") or value.get("training_loss")) or ":" in str(value.get("head"))
 
 
-def _overrides(method: Method, fixed: dict[str, Any]) -> dict[str, Any]:
-    """A named method starts from the sweep's `method`, so what the search set back to a default must be said."""
-    options = {
-        name: OPTIONS[name].default for name in fixed if name in OPTIONS and OPTIONS[name].searchable
-    } | options_of(method)
-    if fixed.get("tau"):
+def _overrides(method: Method, spec: dict[str, Any]) -> dict[str, Any]:
+    """A named method starts from the file's other sections, so whatever those or the search name must be said."""
+    space = spec["search"].get("space") or {}
+    named = {name.partition(".")[0] for name in [*(spec.get("method") or {}), *space]}
+    if method.training:
+        named |= set(TRAINING_OPTIONS)
+    else:
+        named -= set(TRAINING_OPTIONS)
+    if "model" in named:
+        named |= {"checkpoint", *READING_OPTIONS}
+    options = {name: option_value(method, name) for name in OPTIONS if name in named} | options_of(method)
+    if "tau" in named:
         options["tau"] = {"all": 1} | method.adjustment.tau
     return options

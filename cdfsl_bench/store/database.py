@@ -19,7 +19,7 @@ from cdfsl_bench.store.sqlite import SqliteFile, connect_read_only
 VERSION_TABLE = "cdfsl_version"
 READ_REVISION = f"SELECT version_num FROM {VERSION_TABLE}"
 # The newest migration in db/versions. Knowing it spares every start the import of Alembic.
-REVISION = "0003"
+REVISION = "0004"
 MIGRATION_LOCK = 0x636466736C
 RECONNECT_SECONDS = 60
 

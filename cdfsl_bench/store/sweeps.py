@@ -1,15 +1,17 @@
-"""Runs of sweeps, and their trials."""
+"""Runs of sweeps, and their trials and trainings."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 from sqlalchemy import func, select, update
 from sqlalchemy.orm import Session
 
 from cdfsl_bench.records.base import suggest
 from cdfsl_bench.records.errors import InputError
-from cdfsl_bench.store.tables import SweepRow, TrialRow, now
+from cdfsl_bench.store.tables import SweepRow, TrainingRow, TrialRow, now
 
 EVALUATE = "evaluate"
+
+Row = TypeVar("Row", TrialRow, TrainingRow)
 
 
 def find_run(session: Session, name: str, key: str) -> SweepRow | None:
@@ -65,10 +67,21 @@ def list_trials(session: Session, sweep_id: int) -> list[TrialRow]:
 
 
 def save_trial(session: Session, sweep_id: int, study: str, number: int, **columns: Any) -> TrialRow:
-    place = {"sweep_id": sweep_id, "study": study, "number": number}
-    trial = session.scalar(select(TrialRow).filter_by(**place)) or TrialRow(**place)
+    return _save(session, TrialRow, {"sweep_id": sweep_id, "study": study, "number": number}, columns)
+
+
+def list_trainings(session: Session, sweep_id: int) -> list[TrainingRow]:
+    return list(session.scalars(select(TrainingRow).filter_by(sweep_id=sweep_id).order_by(TrainingRow.id)))
+
+
+def save_training(session: Session, sweep_id: int, weights_key: str, **columns: Any) -> TrainingRow:
+    return _save(session, TrainingRow, {"sweep_id": sweep_id, "weights_key": weights_key}, columns)
+
+
+def _save(session: Session, table: type[Row], place: dict[str, Any], columns: dict[str, Any]) -> Row:
+    row = session.scalar(select(table).filter_by(**place)) or table(**place)
     for name, value in columns.items():
-        setattr(trial, name, value)
-    session.add(trial)
+        setattr(row, name, value)
+    session.add(row)
     session.flush()
-    return trial
+    return row

@@ -3,7 +3,17 @@
 from datetime import UTC, datetime
 from typing import Any, ClassVar
 
-from sqlalchemy import JSON, Double, ForeignKey, LargeBinary, MetaData, String, Text, UniqueConstraint
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Double,
+    ForeignKey,
+    LargeBinary,
+    MetaData,
+    String,
+    Text,
+    UniqueConstraint,
+)
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 Key = String(32)
@@ -71,7 +81,7 @@ class TrialRow(Base):
     # The target that the study's winner is for, or "all" under source-validation.
     study: Mapped[str] = mapped_column(Name)
     number: Mapped[int]
-    # "tau.11", "tau.0+1" for tied blocks, "abandonment", "discard_ratio" and so on, to values.
+    # "tau.11", "tau.0+1" for tied blocks, "abandonment", "hook.share" and so on, to values.
     params: Mapped[dict[str, Any]]
     # running, complete, pruned or failed.
     state: Mapped[str] = mapped_column(Name)
@@ -81,9 +91,39 @@ class TrialRow(Base):
     final_score: Mapped[float | None]
     # The loss at each step, where the trial fitted its temperatures by gradient.
     curve: Mapped[list[float] | None]
+    # The `weights_key` of the training that it ran on, with the first seed.
+    training: Mapped[str | None] = mapped_column(Key)
     error: Mapped[str | None]
     node: Mapped[str | None]
     seconds: Mapped[float | None]
+    created: Mapped[datetime] = mapped_column(default=now)
+
+
+class TrainingRow(Base):
+    """One checkpoint that a run needs, for its trials or its rows."""
+
+    __tablename__ = "cdfsl_trainings"
+    __table_args__ = (UniqueConstraint("sweep_id", "weights_key"),)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    sweep_id: Mapped[int] = mapped_column(ForeignKey(SweepRow.id))
+    weights_key: Mapped[str] = mapped_column(Key)
+    # As the Ray dashboard, TensorBoard and messages call it.
+    name: Mapped[str]
+    seed: Mapped[int] = mapped_column(BigInteger)
+    # Its training, backbone and hook options, as a sweep file writes them.
+    settings: Mapped[dict[str, Any]]
+    # waiting, running, complete, stopped (by the scheduler), diverged or failed.
+    state: Mapped[str] = mapped_column(Name)
+    # How many it is to have.
+    epochs: Mapped[int]
+    # A `records.result.Epoch` for each that it has had.
+    figures: Mapped[list[dict[str, Any]]]
+    # The studies that have asked for it, and those of them whose scheduler has given it up.
+    studies: Mapped[list[str]]
+    stopped_for: Mapped[list[str]]
+    error: Mapped[str | None]
+    node: Mapped[str | None]
     created: Mapped[datetime] = mapped_column(default=now)
 
 

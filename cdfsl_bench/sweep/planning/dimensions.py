@@ -143,7 +143,7 @@ class Dimensions:
 def build_dimensions(search: SearchSpec, fixed: Method, readout: Readout, top: int) -> Dimensions:
     """Refuses a dimension that cannot change the score. `top` is the highest block that a feature reads."""
     space = search.space
-    searched = [name for name, option in OPTIONS.items() if option.searchable and getattr(space, name)]
+    searched = [name for name in space.searched() if name != "tau"]
     current = {name: option_value(fixed, name) for name in OPTIONS} | readout.model_dump()
 
     def named(*sections: str) -> list[Dimension]:

@@ -10,7 +10,7 @@ from typing import Any
 from cdfsl_bench.data import locate
 from cdfsl_bench.records.data import Data
 from cdfsl_bench.records.errors import InputError
-from cdfsl_bench.records.spec import SweepSpec
+from cdfsl_bench.records.spec import SearchSpec, SweepSpec
 from cdfsl_bench.records.text import parse_yaml, walk
 
 MAX_BYTES = 256 * 1024
@@ -67,7 +67,10 @@ def read_sweep(
 
 def _refuse_flags_as_numbers(value: Any, where: str) -> None:
     """Left alone, `tau: {11: true}` would be read as 1."""
-    if re.search(r"\.(trained|skip_damaged)\.(\d+\.)?$|\.(hook|head|training_loss)\.(?!\d+\.$).", where):
+    if re.search(
+        r"\.(trained|skip_damaged|log)\.(\d+\.)?$|\.(hook|head|training_loss)\.(?!\d+\.$).| callbacks\.(\d+\.)?\D",
+        where,
+    ):
         return  # These are flags, or a plug-in's own keywords.
     if isinstance(value, bool):
         raise InputError(f"{where[:-1]}: needs a number or text, not {str(value).lower()}.")
@@ -112,7 +115,17 @@ def _with_absolute_paths(spec: SweepSpec, folder: Path, typed: set[str]) -> Swee
             }
         return section.replace(**changes)
 
+    def searched_weights_at(search: SearchSpec) -> SearchSpec:
+        space = search.space
+        named = [name for name in ("model", "checkpoint") if getattr(space, name)]
+        return search.replace(
+            space=space.replace(
+                **{name: [path_at(name, each) for each in getattr(space, name)] for name in named}
+            )
+        )
+
     return spec.replace(
+        search=spec.search and searched_weights_at(spec.search),
         backbone=weights_at(spec.backbone),
         source=spec.source and spec.source.replace(data=data_at(spec.source.data)),
         targets=[data_at(target) for target in spec.targets],
