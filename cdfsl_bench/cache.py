@@ -150,10 +150,6 @@ class Workdir:
     def find_trained(self, weights_key: str) -> Path | None:
         return self.checkpoints.find("trained", f"{weights_key}.safetensors")
 
-    def steps_file(self, weights_key: str) -> Path:
-        """Where a training job says how many steps it has done."""
-        return self.root / "progress" / weights_key
-
 
 def _seal_path(path: Path) -> Path:
     return path.with_name(path.name + SEAL)

@@ -8,10 +8,11 @@ protocol: {ways: 5, shots: [1, 5], queries: 15, episodes: 2000, seed: 0}
 method: {features: multi-block, head: lda}
 search:
   trials: 32
+  trainings: 3  # The trials share these checkpoints.
   selection: held-out-images
   images_per_class: 40
   space:
     tau: {blocks: all, low: 0, high: 2}
-    abandonment: [0, 0.2, 0.8]
+    abandonment: {low: 0, high: 0.9}
     discard_ratio: {low: 0, high: 0.95}
     readout_weight: {low: 0, high: 1}

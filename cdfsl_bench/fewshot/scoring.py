@@ -138,7 +138,10 @@ def score(
     for episodes in stream_episodes(pool.labels, sampling, groups=pool.groups):
         tally.add(episodes, is_right.guesses(episodes))
         advance(len(episodes))
-    on_halves = [percent(is_right(episodes)) for episodes in stream_half_pools(pool, sampling)]
+    on_halves = []
+    for episodes in stream_half_pools(pool, sampling):
+        on_halves.append(percent(is_right(episodes)))
+        advance(0)  # Progress, though not of the protocol's own episodes.
     halves = np.concatenate(on_halves).reshape(HALVES, -1) if on_halves else None
     return Scores(tally.episodes(), halves), tally
 

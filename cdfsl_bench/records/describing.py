@@ -5,7 +5,7 @@ from typing import Any
 
 from cdfsl_bench.records.base import Record
 from cdfsl_bench.records.method import Method
-from cdfsl_bench.records.options import BACKBONE_OPTIONS, OPTIONS, READING_OPTIONS
+from cdfsl_bench.records.options import BACKBONE_OPTIONS, OPTIONS, READING_OPTIONS, TRAINING_OPTIONS
 
 
 def option_value(method: Method, name: str) -> Any:
@@ -31,3 +31,9 @@ def options_of(method: Method, base: Method | None = None) -> dict[str, Any]:
         options["source"] = training.source.written()
         options["images_per_class"] = training.images_per_class
     return options
+
+
+def training_settings(method: Method) -> dict[str, Any]:
+    """Every option that decides a training, as JSON. Those that are not set are left out."""
+    values = {name: option_value(method, name) for name in (*TRAINING_OPTIONS, "hook", *BACKBONE_OPTIONS)}
+    return {name: value for name, value in values.items() if value is not None}

@@ -1,4 +1,4 @@
-"""The two kinds of failure that reach a user as a message, without a traceback."""
+"""The kinds of failure that reach a user as a message, without a traceback."""
 
 import errno
 
@@ -8,7 +8,11 @@ class InputError(ValueError):
 
 
 class WorkError(RuntimeError):
-    """Work that was asked for correctly and failed, such as a training job whose loss became NaN."""
+    """Work that was asked for correctly and failed."""
+
+
+class DivergedError(WorkError):
+    """Weights or features became NaN or infinite."""
 
 
 def is_disk_full(error: BaseException) -> bool:

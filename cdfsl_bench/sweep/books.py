@@ -1,5 +1,8 @@
 """One run's rows in the store. It reads through `Database.write` too, which waits for a server that is restarting."""
 
+from cdfsl_bench.sweep.events import Events
+from cdfsl_bench.records.text import file_stems
+from cdfsl_bench.store.tables import TrainingRow
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -23,7 +26,7 @@ HEARTBEAT_SECONDS = 3
 
 
 class Books:
-    def __init__(self, database: Database, run: SweepRow, bars: Bars, hold_lock: Callable[[], None]) -> None:
+    def __init__(self, plan: Plan, database: Database, run: SweepRow, bars: Bars, hold_lock: Callable[[], None]) -> None:
         self.run, self.say = run, bars.say
         # The cells of the run's table, as far as they are known.
         self.table: list[Evaluation] = []
@@ -32,6 +35,15 @@ class Books:
         self._write, self._bars, self._hold_lock = database.write, bars, hold_lock
         self._phases: dict[str, tuple[int, int]] = {}
         self._beat = time.monotonic()
+        # What its folders under `tune/` and `tensorboard/` are called.
+        self.folder_name = f"{file_stems([run.name])[0]}@{run.run}"
+        studies = [study.name for study in plan.studies]
+        self._events = Events(plan.workdir.root / "tensorboard" / self.folder_name, studies)
+        self._events.catch_up(self.trainings(), self.trials())
+
+    def fail(self, name: str, cause: str) -> None:
+        self.failures[name] = cause
+        self.say(f"{name} failed: {cause}")
 
     def update(self, **columns: Any) -> None:
         phases = {"phases": self._phases} if self._phases else {}
@@ -51,7 +63,17 @@ class Books:
         return self._write(lambda session: sweeps.list_trials(session, self.run.id))
 
     def save_trial(self, study: str, number: int, **columns: Any) -> TrialRow:
-        return self._write(lambda session: sweeps.save_trial(session, self.run.id, study, number, **columns))
+        row = self._write(lambda session: sweeps.save_trial(session, self.run.id, study, number, **columns))
+        self._events.add_trial(row)
+        return row
+
+    def trainings(self) -> list[TrainingRow]:
+        return self._write(lambda session: sweeps.list_trainings(session, self.run.id))
+
+    def save_training(self, weights_key: str, **columns: Any) -> TrainingRow:
+        row = self._write(lambda session: sweeps.save_training(session, self.run.id, weights_key, **columns))
+        self._events.add_training(row)
+        return row
 
     def missing(self, wanted: Sequence[Evaluation]) -> list[Evaluation]:
         stored = self._write(lambda session: results.stored_keys(session, (each.key for each in wanted)))
@@ -94,7 +116,7 @@ def open_books(plan: Plan, database: Database, bars: Bars) -> Iterator[Books]:
     }
     with driver_lock(database, name, plan.key) as hold_lock:
         run = database.write(lambda session: sweeps.open_run(session, name, plan.key, **columns))
-        books = Books(database, run, bars, hold_lock)
+        books = Books(plan, database, run, bars, hold_lock)
         try:
             yield books
         except BaseException as error:

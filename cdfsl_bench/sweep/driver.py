@@ -1,35 +1,58 @@
-"""Carrying a plan out, phase by phase. The store says what is left, and Ray starts only if something is."""
+"""Carrying a plan out. The store says what is left, and Ray starts only if something is."""
 
 from cdfsl_bench.progress import Bars
 from cdfsl_bench.store.database import Database
 from cdfsl_bench.sweep.books import open_books
 from cdfsl_bench.sweep.planning.plan import Plan
-from cdfsl_bench.sweep.reporting import add_evaluations, report_winner
+from cdfsl_bench.sweep.reporting import Reports
 from cdfsl_bench.sweep.running.cluster import Cluster
 from cdfsl_bench.sweep.running.jobs import Jobs
+from cdfsl_bench.sweep.running.joining import common_precision, join_cluster
+from cdfsl_bench.sweep.running.placement import place
 from cdfsl_bench.sweep.searching.search import Search
+from cdfsl_bench.sweep.startup import collector_paused
+from cdfsl_bench.sweep.trainings import Trainings
 
 
 def run_plan(plan: Plan, database: Database, cluster: Cluster, bars: Bars) -> tuple[int, dict[str, str]]:
     """Returns the run's id, and the causes of any work that failed while the rest went on.
 
-    A phase queues its jobs, and each job starts once what it needs exists, so phases overlap.
+    Each job starts once what it needs exists, so trainings, baselines, trials and reports overlap.
     """
-    with open_books(plan, database, bars) as books, Jobs(plan, books, cluster) as jobs:
-        precision = books.run.precision
-        if not precision and plan.spec.backbone.precision == "auto" and cluster.address:
-            precision = jobs.join_cluster()
+    spec = plan.spec
+    with open_books(plan, database, bars) as books, Jobs(plan.workdir, books) as jobs:
+        precision, nodes = books.run.precision, None
+        if not precision and spec.backbone.precision == "auto" and cluster.address:
+            nodes = join_cluster(plan, books, cluster)
+            precision = common_precision(nodes)
         plan.settle_precision(precision)
-        search = Search(plan, books)
-        books.update(precision=plan.builder.precision, trials=search.total)
         books.table = plan.fixed_evaluations(books.searches_behind)
-        baselines = books.missing(books.table)
+        trainings = Trainings(plan, books, jobs)
+        search, reports = Search(plan, books, jobs, trainings), Reports(plan, books, jobs, trainings)
+        books.update(precision=plan.builder.precision, trials=search.total)
 
-        jobs.train([*([] if search.done else plan.searched_methods()), *(each.method for each in baselines)])
-        add_evaluations("baselines", baselines, books, jobs)
-        search.run(jobs)
-        for study, winner in search.choose_winners(jobs):
-            report_winner(plan, study, winner, books, jobs)
-        jobs.finish()
+        def report_winners() -> None:
+            for study, winner in search.new_winners():
+                reports.add_winner(study, winner)
+
+        reports.add_evaluations("baselines", books.missing(books.table))
+        report_winners()
+        if jobs.waiting or not search.done:
+            cluster.prepare()
+            with collector_paused():  # While Ray starts.
+                from cdfsl_bench.sweep.running.callbacks import load_callbacks
+                from cdfsl_bench.sweep.running.tuning import run_jobs
+
+                callbacks = load_callbacks(spec, plan.folder)
+                search.start()
+            nodes = nodes or join_cluster(plan, books, cluster)
+            fits = len(plan.studies) if spec.search and spec.search.sampler == "gradient" else 0
+            placement = place(spec.resources, nodes, trainings.expected(searching=not search.done), fits)
+
+            def refill() -> None:
+                search.add_trial(placement.concurrent_trials)
+                report_winners()
+
+            run_jobs(spec, jobs, books, placement, refill, callbacks)
         books.save_results([])
     return books.run.id, books.failures

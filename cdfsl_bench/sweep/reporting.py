@@ -15,123 +15,126 @@ from cdfsl_bench.store.tables import TrialRow
 from cdfsl_bench.sweep.books import Books
 from cdfsl_bench.sweep.planning.plan import Evaluation, Plan
 from cdfsl_bench.sweep.planning.selection import Study
-from cdfsl_bench.sweep.running.jobs import Job, Jobs
+from cdfsl_bench.sweep.running.jobs import Job, Jobs, pixels_of
 
-if TYPE_CHECKING:
-    from cdfsl_bench.sweep.running.worker import Reply
+from cdfsl_bench.sweep.running.messages import Reply
+from cdfsl_bench.sweep.trainings import Trainings
 
 CHUNKS = "finetuned"
 
 
-def add_evaluations(phase: str, wanted: Sequence[Evaluation], books: Books, jobs: Jobs) -> None:
-    """Those that one pass can serve go to one worker, the largest pools first."""
-    sharing = defaultdict(list)
-    for each in {each.key: each for each in wanted}.values():
-        if each.method.finetune:
-            _add_finetuning(each, books, jobs)
-        else:
-            sharing[each.method.pass_key(each.pool.key, each.protocol.preprocessing)].append(each)
-    for group in sorted(sharing.values(), key=lambda group: -len(group[0].pool)):
-        _add_group(phase, group, books, jobs)
+class Reports:
+    def __init__(self, plan: Plan, books: Books, jobs: Jobs, trainings: Trainings) -> None:
+        self._plan, self._books, self._jobs, self._trainings = plan, books, jobs, trainings
+
+    def add_evaluations(self, phase: str, wanted: Sequence[Evaluation]) -> None:
+        """Those that one pass can serve go to one worker, the largest pools first."""
+        sharing = defaultdict(list)
+        for each in {each.key: each for each in wanted}.values():
+            if each.method.finetune:
+                self._add_finetuning(each)
+            else:
+                sharing[each.method.pass_key(each.pool.key, each.protocol.preprocessing)].append(each)
+        for group in sorted(sharing.values(), key=lambda group: -len(group[0].pool)):
+            self._add_group(phase, group)
 
 
-def _add_group(phase: str, group: Sequence[Evaluation], books: Books, jobs: Jobs, suffix: str = "") -> None:
-    def split(_: str) -> None:
-        """One row's head should not cost the others their results."""
-        for each in group:
-            _add_group(phase, [each], books, jobs, f", {each.protocol.shots}-shot")
+    def _add_group(self, phase: str, group: Sequence[Evaluation], suffix: str = "") -> None:
+        def split(_: Reply) -> None:
+            """One row's head should not cost the others their results."""
+            for each in group:
+                self._add_group(phase, [each], f", {each.protocol.shots}-shot")
 
-    first, pairs = group[0], [(each.method, each.protocol) for each in group]
-    jobs.add(
-        Job(
-            phase,
-            f"evaluate {first.entry.name} on {first.entry.dataset}{suffix}",
-            "evaluate",
-            (first.pool, pairs),
-            lambda reply: books.save_results(reply.value),
-            [first.method],
-            [first.pool],
-            split if len(group) > 1 else None,
-        )
-    )
-
-
-def _add_finetuning(wanted: Evaluation, books: Books, jobs: Jobs) -> None:
-    """Each chunk is kept as it comes in, so that a rerun starts after the last one."""
-    method, pool, protocol, checkpoints = (
-        wanted.method,
-        wanted.pool,
-        wanted.protocol,
-        jobs.workdir.checkpoints,
-    )
-    count = count_episodes(method, protocol)
-    names = {first: f"{wanted.key}-guesses-{first}.npz" for first in range(0, count, CHUNK_EPISODES)}
-    chunks: dict[int, tuple[np.ndarray, dict[str, str]]] = {}
-    for first, name in names.items():
-        if path := checkpoints.find(CHUNKS, name):
-            with np.load(path) as kept:
-                chunks[first] = kept["guesses"], json.loads(str(kept["environment"]))
-
-    def join() -> None:
-        if len(chunks) < len(names):
-            return
-        guesses = np.concatenate([chunks[first][0] for first in names])
-        books.save_results([finetuned_result(method, pool, protocol, guesses, chunks[0][1])])
-        for name in names.values():
-            checkpoints.drop(CHUNKS, name)
-
-    def keep(first: int, reply: "Reply") -> None:
-        chunks[first], content = reply.value, io.BytesIO()
-        np.savez(content, guesses=reply.value[0], environment=json.dumps(reply.value[1]))
-        checkpoints.put_bytes(CHUNKS, names[first], content.getvalue())
-        join()
-
-    join()
-    for first in sorted(names.keys() - chunks.keys()):
-        name = f"fine-tune {wanted.entry.name} on {wanted.entry.dataset}, {protocol.shots}-shot, from episode {first}"
-        arguments = (method, pool, protocol, first, min(first + CHUNK_EPISODES, count))
-        jobs.add(Job("fine-tuning", name, "finetune", arguments, partial(keep, first), [method], [pool]))
-
-
-def report_winner(plan: Plan, study: Study, winner: TrialRow, books: Books, jobs: Jobs) -> None:
-    methods, done = plan.trial_methods(winner.params), books.artifact_jobs_done()
-
-    def add_artifacts(name: str, task: str, *arguments: object) -> None:
-        """Each is marked with its job's name, which holds the winner's number, so a rerun can skip it."""
-        name = f"{name}, trial {winner.number}"
-
-        def save(reply: "Reply") -> None:
-            books.save_artifacts(
-                [replace(each, content=each.content | {"job": name}) for each in reply.value]
+        first, pairs = group[0], [(each.method, each.protocol) for each in group]
+        self._jobs.add(
+            Job(
+                phase,
+                f"evaluate {first.entry.name} on {first.entry.dataset}{suffix}",
+                "evaluate",
+                (first.pool, pairs),
+                lambda reply: self._books.save_results(reply.value),
+                pixels_of([first.method], [first.pool]),
+                self._trainings.require([first.method]),
+                split if len({each.method.key for each in group}) > 1 else None,
             )
-
-        if name not in done:
-            jobs.add(Job("report", name, task, arguments, save, methods, []))
-
-    if not plan.faithfulness:
-        tuned = plan.tuned_evaluations(study, winner.params, winner.id)
-        # One that a baseline is still computing needs no job of its own.
-        queued = {each.key for each in books.table}
-        books.table += tuned
-        add_evaluations(
-            "report", [each for each in books.missing(tuned) if each.key not in queued], books, jobs
         )
-    for column in plan.columns_of(study):
-        dataset = column.entry.dataset
+
+
+    def _add_finetuning(self, wanted: Evaluation) -> None:
+        """Each chunk is kept as it comes in, so that a rerun starts after the last one."""
+        method, pool, protocol, checkpoints = (
+            wanted.method,
+            wanted.pool,
+            wanted.protocol,
+            self._jobs.workdir.checkpoints,
+        )
+        count = count_episodes(method, protocol)
+        names = {first: f"{wanted.key}-guesses-{first}.npz" for first in range(0, count, CHUNK_EPISODES)}
+        chunks: dict[int, tuple[np.ndarray, dict[str, str]]] = {}
+        for first, name in names.items():
+            if path := checkpoints.find(CHUNKS, name):
+                with np.load(path) as kept:
+                    chunks[first] = kept["guesses"], json.loads(str(kept["environment"]))
+
+        def join() -> None:
+            if len(chunks) < len(names):
+                return
+            guesses = np.concatenate([chunks[first][0] for first in names])
+            self._books.save_results([finetuned_result(method, pool, protocol, guesses, chunks[0][1])])
+            for name in names.values():
+                checkpoints.drop(CHUNKS, name)
+
+        def keep(first: int, reply: Reply) -> None:
+            chunks[first], content = reply.value, io.BytesIO()
+            np.savez(content, guesses=reply.value[0], environment=json.dumps(reply.value[1]))
+            checkpoints.put_bytes(CHUNKS, names[first], content.getvalue())
+            join()
+
+        join()
+        for first in sorted(names.keys() - chunks.keys()):
+            name = f"fine-tune {wanted.entry.name} on {wanted.entry.dataset}, {protocol.shots}-shot, from episode {first}"
+            arguments = (method, pool, protocol, first, min(first + CHUNK_EPISODES, count))
+            self._jobs.add(Job("fine-tuning", name, "finetune", arguments, partial(keep, first), pixels_of([method], [pool]), self._trainings.require([method])))
+
+
+    def add_winner(self, study: Study, winner: TrialRow) -> None:
+        plan = self._plan
+        methods, done = plan.trial_methods(winner.params), self._books.artifact_jobs_done()
+
+        def add_artifacts(name: str, task: str, *arguments: object) -> None:
+            """Each is marked with its job's name, which holds the winner's number, so a rerun can skip it."""
+            name = f"{name}, trial {winner.number}"
+
+            def save(reply: Reply) -> None:
+                self._books.save_artifacts(
+                    [replace(each, content=each.content | {"job": name}) for each in reply.value]
+                )
+
+            if name not in done:
+                self._jobs.add(Job("report", name, task, arguments, save, after=self._trainings.require(methods)))
+
         if not plan.faithfulness:
-            # Only a plain ViT's own tokens are known to stay with their patches.
-            if all(
-                each.backbone.kind == "vit" and not each.hook for each in (plan.rows.pretrained(), methods[0])
-            ):
-                add_artifacts(
-                    f"overlays of {dataset}", "overlays", plan.rows.pretrained(), methods[0], column.pool
-                )
-            continue
-        rollout = plan.trial_readout(winner.params)
-        for sampling in column.samplings:
-            for method in methods:
-                label = dataset + (f", {sampling.shots}-shot" if len(column.samplings) > 1 else "")
-                label += f", seed {method.training.seed}" if method.training and len(methods) > 1 else ""
-                add_artifacts(
-                    f"faithfulness on {label}", "faithfulness", method, rollout, column.pool, sampling, label
-                )
+            tuned = plan.tuned_evaluations(study, winner.params, winner.id)
+            # One that a baseline is still computing needs no job of its own.
+            queued = {each.key for each in self._books.table}
+            self._books.table += tuned
+            self.add_evaluations("report", [each for each in self._books.missing(tuned) if each.key not in queued])
+        for column in plan.columns_of(study):
+            dataset = column.entry.dataset
+            if not plan.faithfulness:
+                # Only a plain ViT's own tokens are known to stay with their patches.
+                if all(
+                    each.backbone.kind == "vit" and not each.hook for each in (plan.rows.pretrained(), methods[0])
+                ):
+                    add_artifacts(
+                        f"overlays of {dataset}", "overlays", plan.rows.pretrained(), methods[0], column.pool
+                    )
+                continue
+            rollout = plan.trial_readout(winner.params)
+            for sampling in column.samplings:
+                for method in methods:
+                    label = dataset + (f", {sampling.shots}-shot" if len(column.samplings) > 1 else "")
+                    label += f", seed {method.training.seed}" if method.training and len(methods) > 1 else ""
+                    add_artifacts(
+                        f"faithfulness on {label}", "faithfulness", method, rollout, column.pool, sampling, label
+                    )

@@ -1,5 +1,9 @@
 """A source-training job from start to checkpoint, resumable at every epoch."""
 
+import time
+from collections.abc import Iterator
+from cdfsl_bench.records.result import Epoch
+from cdfsl_bench.training.history import read_history, write_history
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -12,12 +16,12 @@ from cdfsl_bench.data import ImageSet, load_pixels
 from cdfsl_bench.encoder.augment import augment
 from cdfsl_bench.encoder.hardware import to_device
 from cdfsl_bench.records.base import seed_of
-from cdfsl_bench.records.errors import WorkError
+from cdfsl_bench.records.errors import DivergedError
 from cdfsl_bench.records.method import Method
 from cdfsl_bench.records.seen import Seen, seen_in_weights
 from cdfsl_bench.training.trainer import Trainer, draw_abandonment
 from cdfsl_bench.weights.checkpoint import Weights
-from cdfsl_bench.weights.library import initial_weights
+from cdfsl_bench.weights.library import initial_weights, trained_file
 
 
 def train(
@@ -32,13 +36,29 @@ def train(
 
     `seen` goes into the file: the pool, and whatever the initial weights have seen.
     """
+    for _ in train_epochs(method, pool, seen, workdir, device, on_step):
+        pass
+    return trained_file(method, workdir)
+
+
+def train_epochs(
+    method: Method,
+    pool: ImageSet,
+    seen: Seen,
+    workdir: Workdir,
+    device: torch.device,
+    on_step: Callable[[int, int], object],
+    measure: Callable[[Weights], dict[str, float]] | None = None,
+) -> Iterator[list[Epoch]]:
+    """Yields the figures so far once each epoch is safe on disk, and at least once. `measure` gives accuracies."""
     training, size = method.training, method.backbone.image_size
     assert training is not None and training.pool == pool.key
     name = f"{method.weights_key}.safetensors"
     if finished := workdir.find_trained(method.weights_key):
-        if seen_in_weights(finished):
-            return finished
-        return workdir.checkpoints.put("trained", name, replace(Weights.load(finished), seen=seen).save)
+        if not seen_in_weights(finished):
+            workdir.checkpoints.put("trained", name, replace(Weights.load(finished), seen=seen).save)
+        yield read_history(workdir, method.weights_key)
+        return
     pixels = load_pixels(pool, method.backbone.training_preprocessing, workdir.cache)
     labels = torch.tensor(pool.labels)
     initial = initial_weights(method.backbone, workdir)
@@ -51,7 +71,9 @@ def train(
         state = safetensors.torch.load_file(saved)
         epochs_done = int(state.pop("epochs_done"))
         trainer.restore(state)
+    history = [each for each in read_history(workdir, method.weights_key) if each.epoch <= epochs_done]
     for epoch in range(epochs_done, training.epochs):
+        started = time.perf_counter()
         # Each epoch's random state follows from its number, so a resumed job repeats an unbroken one.
         # Abandonment has its own stream, so that jobs which differ in p see the same batches.
         batches, draws = (
@@ -68,14 +90,17 @@ def train(
             total += trainer.step(images, to_device(labels[members], device), adjustment)
             on_step(epoch * len(order) + step + 1, training.count_steps(len(pool)))
         if not (total.isfinite() and all(each.isfinite().all() for each in encoder.parameters())):
-            raise WorkError(
+            raise DivergedError(
                 f"the training loss became NaN or infinite in epoch {epoch + 1}. Lower the learning rates."
             )
+        accuracy = measure(Weights.of(initial.architecture, encoder)) if measure else {}
+        seconds = time.perf_counter() - started
+        history = [*history, Epoch(epoch=epoch + 1, loss=float(total) / len(order), accuracy=accuracy, seconds=seconds)]
+        write_history(workdir, method.weights_key, history)
         if epoch + 1 < training.epochs:
             content = safetensors.torch.save(trainer.state() | {"epochs_done": torch.tensor(epoch + 1)})
             workdir.checkpoints.put_bytes("unfinished", name, content)
-
-    trained = replace(Weights.of(initial.architecture, encoder), seen=seen)
-    path = workdir.checkpoints.put("trained", name, trained.save)
-    workdir.checkpoints.drop("unfinished", name)
-    return path
+        else:
+            workdir.checkpoints.put("trained", name, replace(Weights.of(initial.architecture, encoder), seen=seen).save)
+            workdir.checkpoints.drop("unfinished", name)
+        yield history

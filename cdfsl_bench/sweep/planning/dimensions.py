@@ -1,5 +1,6 @@
 """A search space as a list of dimensions, and a point in it as method options."""
 
+from cdfsl_bench.records.options import BACKBONE_OPTIONS, TRAINING_OPTIONS
 import math
 from dataclasses import dataclass, field, replace
 from statistics import fmean
@@ -12,7 +13,7 @@ from cdfsl_bench.records.describing import option_value
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.method import Method, Readout, check_block, paper_adjustment
 from cdfsl_bench.records.options import OPTIONS
-from cdfsl_bench.records.space import Numbers
+from cdfsl_bench.records.space import Numbers, Space, TauSpace, Values
 from cdfsl_bench.records.spec import SearchSpec
 from cdfsl_bench.records.text import flow
 
@@ -39,29 +40,53 @@ class Dimension:
     high: float = 0.0
     blocks: tuple[int, ...] = ()
     meanings: dict[str, Any] = field(default_factory=dict)
+    log: bool = False
+    # Whether it takes whole numbers only.
+    whole: bool = False
+    # Whether another value needs another training.
+    trains: bool = False
 
     def nearest(self, value: Any) -> Any:
-        if not self.choices:
-            return float(min(max(value, self.low), self.high))
+        """Anything but a number is nearest to the first choice, or to the middle of a range."""
         if value in self.choices:
             return value
-        return min(self.choices, key=lambda choice: abs(choice - value)) if self.numeric else self.choices[0]
+        is_number = isinstance(value, int | float)
+        if self.choices:
+            return min(self.choices, key=lambda choice: abs(choice - value)) if self.numeric and is_number else self.choices[0]
+        inside = min(max(value, self.low), self.high) if is_number else self.values()[len(self.values()) // 2]
+        return round(inside) if self.whole else float(inside)
 
     @property
     def numeric(self) -> bool:
-        return all(isinstance(choice, float) for choice in self.choices)
+        return self.whole or all(isinstance(choice, float) for choice in self.choices)
+
+    def position(self, value: float) -> float:
+        """On the dimension's own scale."""
+        return math.log(value) if self.log else value
+
+    def distance(self, first: Any, second: Any) -> float:
+        """From 0 to 1."""
+        if not self.numeric:
+            return float(first != second)
+        low, high = (min(self.choices), max(self.choices)) if self.choices else (self.low, self.high)
+        return abs(self.position(first) - self.position(second)) / (self.position(high) - self.position(low))
 
     def values(self) -> list[Any]:
-        return list(self.choices or np.linspace(self.low, self.high, GRID).round(6).tolist())
+        if self.choices:
+            return list(self.choices)
+        grid = (np.geomspace if self.log else np.linspace)(self.low, self.high, GRID).tolist()
+        if self.whole:
+            return list(dict.fromkeys(map(round, grid)))
+        return [min(max(float(f"{value:.6g}"), self.low), self.high) for value in grid]
 
     def first_values(self) -> list[Any]:
         """Halfway from the resting value to each end; where it rests at one end, halfway and the other end."""
         values = self.values()
         if not self.numeric or len(values) <= SHORT_LIST:
             return values
-        ends = [end for end in (min(values), max(values)) if end != self.rest]
-        wanted = [(self.rest + end) / 2 for end in ends] + (ends if len(ends) == 1 else [])
-        return [min(values, key=lambda value: abs(value - each)) for each in wanted]
+        ends = [self.position(end) for end in (min(values), max(values)) if end != self.rest]
+        wanted = [(self.position(self.rest) + end) / 2 for end in ends] + (ends if len(ends) == 1 else [])
+        return [min(values, key=lambda value: abs(self.position(value) - each)) for each in wanted]
 
 
 @dataclass(frozen=True)
@@ -84,6 +109,16 @@ class Dimensions:
     @property
     def size(self) -> float:
         return math.prod(len(each.choices) or math.inf for each in self.items)
+
+    def of_training(self) -> "Dimensions":
+        return replace(self, items=tuple(each for each in self.items if each.trains))
+
+    def part_of(self, point: Point) -> Point:
+        """Its values in these dimensions."""
+        return {each.name: point[each.name] for each in self.items}
+
+    def distance(self, first: Point, second: Point) -> float:
+        return math.hypot(*(each.distance(first[each.name], second[each.name]) for each in self.items))
 
     def options(self, point: Point) -> dict[str, Any]:
         tau = {block: point[each.name] for each in self.items for block in each.blocks}
@@ -119,7 +154,7 @@ class Dimensions:
             others = [
                 replace(each, rest=rest[each.name])
                 for each in others
-                if OPTIONS[each.name].section != "training"
+                if not each.trains
             ]
         return replace(self, items=tuple(others))
 
@@ -143,26 +178,27 @@ class Dimensions:
 def build_dimensions(search: SearchSpec, fixed: Method, readout: Readout, top: int) -> Dimensions:
     """Refuses a dimension that cannot change the score. `top` is the highest block that a feature reads."""
     space = search.space
-    searched = [name for name in space.searched() if name != "tau"]
-    current = {name: option_value(fixed, name) for name in OPTIONS} | readout.model_dump()
+    written = space.searched()
+    searched = [name for name in written if _option_of(name) != "tau"]
+    current = {name: option_value(fixed, name) for name in OPTIONS}
+    current |= {"discard_ratio": readout.discard_ratio, "fusion": readout.fusion}
 
     def named(*sections: str) -> list[Dimension]:
-        names = [name for section in sections for name in searched if OPTIONS[name].section == section]
-        return [_dimension(name, getattr(space, name), current[name]) for name in names]
+        names = [name for section in sections for name in searched if OPTIONS[_option_of(name)].section == section]
+        return [
+            replace(_dimension(name, written[name], _value_at(current, name)), trains=_needs_training(name, fixed))
+            for name in names
+        ]
 
-    taus = []
-    if space.tau:
-        fixed.backbone.need_attention("search.space.tau")
-        for group in sorted(
-            space.tau.blocks or [(block,) for block in range(top + 1)], key=min, reverse=True
-        ):
-            check_block(max(group), fixed.backbone.depth, "search.space.tau.blocks")
-            if min(group) > top:
-                raise InputError(
-                    f"tau in block {min(group)} cannot change the score, since the feature ends at block {top}."
-                )
-            now = fmean(np.atleast_1d(fixed.adjustment.at(group[0])[0]))
-            taus.append(_dimension("tau." + "+".join(map(str, sorted(group))), space.tau, now, group))
+    if "finetune" in searched:
+        raise InputError("a trial cannot afford fine-tuning. Compare recipes with `vary` in a named method.")
+    if untrainable := [name for name in searched if _option_of(name) in TRAINING_OPTIONS and not fixed.training]:
+        raise InputError(
+            f"search.space.{untrainable[0]} cannot change the score without source training. Add a `source`."
+        )
+    if "image_size" in searched and not space.image_size.choices():
+        raise InputError("search.space.image_size needs a list, or a step that is a multiple of the patch size.")
+    taus = _tau_dimensions(space, fixed, top)
 
     faithfulness = search.objective == "faithfulness"
     if faithfulness and (space.head or space.readout_weight or space.features):
@@ -171,7 +207,7 @@ def build_dimensions(search: SearchSpec, fixed: Method, readout: Readout, top: i
         )
     switches: dict[str, tuple[str, Any]] = {}
     for name in searched:
-        switch = OPTIONS[name].switch
+        switch = OPTIONS[_option_of(name)].switch
         # Faithfulness judges the rollout itself, whatever its weight.
         if switch is None or (faithfulness and switch == "readout_weight"):
             continue
@@ -182,27 +218,67 @@ def build_dimensions(search: SearchSpec, fixed: Method, readout: Readout, top: i
                 f"search.space.{name} cannot change the score while {switch} is off. "
                 f"Search {switch} too, or set method.{switch}."
             )
-    if space.abandonment and fixed.training is None:
-        raise InputError(
-            "search.space.abandonment cannot change the score without source training. Add a `source`."
-        )
 
-    items = (*named("training", ""), *taus[:1], *named("readout", "adjustment"), *taus[1:])
+    items = (*named("backbone", "training", ""), *taus[:1], *named("readout", "adjustment"), *taus[1:])
     if search.sampler == "grid" and (ranges := [each.name for each in items if not each.choices]):
         raise InputError(f"a grid needs a list or a step for every dimension, and {ranges[0]} has neither.")
-    if search.sampler == "gradient" and (faithfulness or not taus or taus[0].choices):
+    if search.sampler == "gradient" and (faithfulness or not taus or len({(each.low, each.high) for each in taus}) > 1 or taus[0].choices):
         raise InputError(
-            "sampler: gradient fits tau for accuracy, within a range without steps. "
+            "sampler: gradient fits tau for accuracy, within one range without steps. "
             "Give one, such as tau: {low: 0, high: 3}, or use another sampler."
         )
     return Dimensions(items, top + 1, switches)
 
 
-def _dimension(
-    name: str, values: Numbers | tuple[Any, ...], now: Any, blocks: tuple[int, ...] = ()
-) -> Dimension:
+def _tau_dimensions(space: Space, fixed: Method, top: int) -> list[Dimension]:
+    """From the last block down. `tau.3` takes its block out of `blocks: all`."""
+    wanted: dict[tuple[int, ...], Values] = {}
+    for name, values in space.inner.items():
+        option, _, block = name.partition(".")
+        if option == "tau":
+            if not block.isdecimal():
+                raise InputError(f'search.space.{name}: "{block}" is no block. Blocks count from 0.')
+            shape = values.written() if isinstance(values, Numbers) else values
+            wanted[(int(block),)] = TauSpace.checked(shape, f"search.space.{name}: ")
+    if space.tau:
+        groups = space.tau.blocks or [(block,) for block in range(top + 1) if (block,) not in wanted]
+        if twice := [block for group in groups for block in group if (block,) in wanted]:
+            raise InputError(f"search.space names tau in block {twice[0]} twice. Keep one.")
+        wanted |= dict.fromkeys(groups, space.tau)
+    taus = []
+    for group in sorted(wanted, key=min, reverse=True):
+        fixed.backbone.need_attention("search.space.tau")
+        check_block(max(group), fixed.backbone.depth, "search.space.tau.blocks")
+        if min(group) > top:
+            raise InputError(
+                f"tau in block {min(group)} cannot change the score, since the feature ends at block {top}."
+            )
+        now = fmean(np.atleast_1d(fixed.adjustment.at(group[0])[0]))
+        taus.append(_dimension("tau." + "+".join(map(str, sorted(group))), wanted[group], now, group))
+    return taus
+
+
+def _option_of(name: str) -> str:
+    return name.partition(".")[0]
+
+
+def _value_at(options: dict[str, Any], name: str) -> Any:
+    """None for a key that the method does not set."""
+    option, dot, key = name.partition(".")
+    value = options[option]
+    if not dot:
+        return value
+    return value.get(key) if isinstance(value, dict) else None
+
+
+def _needs_training(name: str, fixed: Method) -> bool:
+    return fixed.training is not None and _option_of(name) in (*BACKBONE_OPTIONS, *TRAINING_OPTIONS, "hook")
+
+
+def _dimension(name: str, values: Values, now: Any, blocks: tuple[int, ...] = ()) -> Dimension:
     if isinstance(values, Numbers):
-        shape = Dimension(name, None, values.choices(), values.low or 0.0, values.high or 0.0, blocks)
+        ends = values.low or 0.0, values.high or 0.0
+        shape = Dimension(name, None, values.choices(), *ends, blocks, log=values.log, whole=values.whole)
     else:
         written = (each.written() if isinstance(each, Record) else each for each in values)
         labelled = {_label(each): each for each in written}
@@ -215,4 +291,4 @@ def _dimension(
 
 
 def _label(value: Any) -> Any:
-    return flow(value, 12) if isinstance(value, dict) else value
+    return flow(value, 12) if isinstance(value, dict | list) else value

@@ -19,7 +19,7 @@ from cdfsl_bench.records.options import BACKBONE_OPTIONS, TRAINING_OPTIONS
 from cdfsl_bench.records.text import describe
 from cdfsl_bench.store import results, sweeps
 from cdfsl_bench.store.database import Database
-from cdfsl_bench.store.tables import TrialRow
+from cdfsl_bench.store.tables import TrainingRow, TrialRow
 from cdfsl_bench.sweep.planning.plan import Evaluation, Plan, name_training, training_jobs
 
 # In passes of one image through the backbone: a step with gradients, one for tau alone, and one image's faithfulness.
@@ -45,11 +45,13 @@ def forecast(plan: Plan, database: Database) -> list[Item]:
         run = sweeps.find_run(session, plan.spec.name, plan.key)
         plan.settle_precision(run.precision if run else None)
         trials = sweeps.list_trials(session, run.id) if run else []
+        trainings = sweeps.list_trainings(session, run.id) if run else []
         table = plan.fixed_evaluations()
         stored = results.stored_keys(session, (each.key for each in table))
     clock = _Clock(plan)
     return [
         *_training(plan, table, stored, clock),
+        *_drawn_trainings(plan, trials, trainings, clock),
         *_searches(plan, trials, clock),
         *_rows(plan, table, stored, clock),
     ]
@@ -108,7 +110,7 @@ class _Clock:
 
 
 def _training(plan: Plan, table: list[Evaluation], stored: set[str], clock: _Clock) -> Iterator[Item]:
-    searched, base = plan.searched_methods(), plan.rows.pretrained()
+    searched, base = [method for methods in plan.trainings_to_start() for method in methods], plan.rows.pretrained()
     wanted = training_jobs(searched + [each.method for each in table if each.key not in stored])
     for key, method in training_jobs(searched + [each.method for each in table]).items():
         assert method.training is not None and plan.source_pool is not None
@@ -118,6 +120,23 @@ def _training(plan: Plan, table: list[Evaluation], stored: set[str], clock: _Clo
         rows += ["tuned"] * (key in training_jobs(searched))
         options = {name: value for name, value in options_of(method, base).items() if name in NETWORK_OPTIONS}
         yield Item(name_training(method), 1, int(done), clock.seconds(method, passes), rows, options)
+
+
+def _drawn_trainings(plan: Plan, trials: list[TrialRow], rows: list[TrainingRow], clock: _Clock) -> Iterator[Item]:
+    """Those whose settings the sampler has yet to choose, at the most that they can cost."""
+    known = training_jobs(method for methods in plan.trainings_to_start() for method in methods)
+    count = plan.most_trainings() - len(known)
+    if count <= 0 or plan.spec.search is None or plan.budget is None or plan.source_pool is None:
+        return
+    asked = {trial.training for trial in trials} - known.keys()
+    ended = sum(row.weights_key in asked and row.state in ("complete", "stopped", "diverged") for row in rows)
+    done = min(count, ended * len(plan.trainings_to_start()[0]))
+    passes = (count - done) * TRAINING_PASSES * plan.most_epochs() * len(plan.source_pool)
+    seconds = max(clock.seconds(method, passes) for method in plan.searched_methods())
+    written = plan.spec.search.space.model_dump(mode="json", exclude_defaults=True)
+    options = {each.name: written[each.name] for each in plan.budget.dimensions.items}
+    name = "train for the search, at most" + (" (asha ends some early)" if plan.spec.search.scheduler else "")
+    yield Item(name, count, done, seconds, ["tuned"], options)
 
 
 def _searches(plan: Plan, trials: list[TrialRow], clock: _Clock) -> Iterator[Item]:

@@ -1,5 +1,9 @@
 """Everything that a sweep will do, worked out and checked before Ray starts."""
 
+from cdfsl_bench.sweep.planning.budget import Budget, plan_budget
+from cdfsl_bench.sweep.planning.checks import EpochCheck, checks_for_studies, checks_on_source
+from functools import cached_property
+from cdfsl_bench.sweep.planning.dimensions import Dimension
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -43,17 +47,17 @@ class Plan:
         self, file: SweepFile, workdir: Workdir, progress: Callable[[int, int], None] | None = None
     ) -> None:
         self.spec = spec = file.spec
-        self.workdir = workdir
+        self.workdir, self.folder = workdir, file.folder
         self.builder = builder = Builder(workdir, file.folder, progress)
         targets = [builder.open(target) for target in spec.targets]
-        source = spec.source and builder.open(spec.source.data)
+        self._source = source = spec.source and builder.open(spec.source.data)
         self.source_pool = spec.source and builder.source_pool(spec.source.data, spec.source.images_per_class)
         self._standard_source = (
             source.standard if source and spec.source and not spec.source.images_per_class else None
         )
 
         options = spec.protocol.model_dump(exclude={"shots", "pool", "groups"})
-        samplings = [Sampling(shots=shots, **options) for shots in spec.protocol.shots]
+        self._samplings = samplings = [Sampling(shots=shots, **options) for shots in spec.protocol.shots]
         self.columns = report_pools(spec, samplings, targets, source, self.source_pool, workdir)
         self.studies: list[Study] = (
             build_studies(spec.search, samplings, spec.protocol.groups, targets, source)
@@ -63,6 +67,7 @@ class Plan:
         self.rows = Rows(spec, builder)
         with collector_paused():  # A backbone that is new to the work folder is read here.
             self.dimensions = self._check_search()
+            self.budget = self._plan_budget()
             self._leave_out_what_rows_have_seen()
             self.key = self._identify()
 
@@ -75,6 +80,32 @@ class Plan:
         if self.spec.search is None or self.dimensions is None:
             return 0
         return int(min(self.spec.search.trials, self.dimensions.most_trials(self.spec.search.sampler)))
+
+    @cached_property
+    def epoch_checks(self) -> dict[str, EpochCheck]:
+        """What each training is scored on after an epoch, by study."""
+        if self._source is None or self.source_pool is None:
+            return {}
+        if self.studies:
+            return checks_for_studies(self.studies, self.source_pool)
+        return checks_on_source(self._source, self.source_pool, self._samplings, self.spec.protocol.groups, self.columns)
+
+    def most_trainings(self) -> int:
+        """How many checkpoints the search may ask for."""
+        return self.budget.settings * len(self.spec.source.seeds) if self.budget and self.spec.source else 0
+
+    def most_epochs(self) -> int:
+        """Of any training that the search may ask for."""
+        return max(method.training.epochs for method in self.searched_methods() if method.training)
+
+    def trainings_to_start(self) -> list[tuple[Method, ...]]:
+        """The checkpoints that every study will ask for: those of its first trials, or of one list of values."""
+        if self.budget is None or self.dimensions is None:
+            return []
+        settings, items = list(self.budget.shared), self.budget.dimensions.items
+        if len(items) == 1 and 0 < len(items[0].choices) <= self.budget.settings:
+            settings += [{items[0].name: value} for value in items[0].choices]
+        return [self.trial_methods(self.dimensions.rest | setting) for setting in settings]
 
     def settle_precision(self, known: str | None) -> None:
         """`known` is what an earlier start or the cluster's nodes chose. Without it, `auto` looks at this machine."""
@@ -157,23 +188,46 @@ class Plan:
     def columns_of(self, study: Study) -> list[ReportPool]:
         return [column for column in self.columns if column.entry.dataset in study.reported_on]
 
-    def searched_parts(self) -> frozenset[Part] | None:
-        """Where trials can differ in their feature or head alone: what a pass must give to serve them all."""
-        space = self.spec.search.space if self.spec.search else None
-        if space is None or not (space.features or space.head):
+    def searched_parts(self, point: Point) -> frozenset[Part] | None:
+        """Where trials can differ in their feature or head alone: what this one's pass must give to serve them all."""
+        assert self.spec.search is not None and self.dimensions is not None
+        space, options = self.spec.search.space, self.dimensions.options(point)
+        if not any(name.partition(".")[0] in ("features", "head") for name in space.searched()):
             return None
         return frozenset(
-            part for each in space.features for part in self.rows.with_fixed({"features": each})[0].parts
+            part for each in space.features for part in self.rows.with_fixed(options | {"features": each})[0].parts
         )
 
     def searched_methods(self) -> list[Method]:
-        """One method for each checkpoint that a trial can ask for, the first trial's first."""
+        """The first trial's methods, and those at each choice or end of a dimension that needs a training."""
         if self.dimensions is None:
             return []
-        rest = self.dimensions.rest
-        shares = self.dimensions["abandonment"].choices if "abandonment" in rest else ()
-        points = [rest, *(rest | {"abandonment": share} for share in shares)]
-        return [method for point in points for method in self.trial_methods(point)]
+        groups = [self.trial_methods(self.dimensions.rest), *self._along(self.dimensions.of_training().items)]
+        return [method for methods in groups for method in methods]
+
+    def _along(self, items: Iterable[Dimension]) -> list[tuple[Method, ...]]:
+        """The first trial, with one of these dimensions at a time at each of its choices or ends."""
+        assert self.dimensions is not None
+        return [
+            self.trial_methods(self.dimensions.rest | {each.name: each.nearest(value)})
+            for each in items
+            for value in each.choices or (each.low, each.high)
+        ]
+
+    def _along_options(self, *names: str) -> list[tuple[Method, ...]]:
+        return self._along([each for each in self.dimensions.items if each.name in names]) if self.dimensions else []
+
+    def _plan_budget(self) -> Budget | None:
+        search, source = self.spec.search, self.spec.source
+        if search is None or self.dimensions is None:
+            return None
+        # A value that this backbone cannot take is refused now, and not in the middle of the search.
+        self._along(self.dimensions.items)
+        if source is None or not self.trial_methods(self.dimensions.rest)[0].training:
+            if search.scheduler or search.trainings:
+                raise InputError("search.scheduler and search.trainings act on source training. Add a `source`.")
+            return None
+        return plan_budget(search, self.dimensions, [study.name for study in self.studies], len(source.seeds))
 
     def _evaluations(
         self, row: NamedMethod, columns: Iterable[ReportPool], **fields: Any
@@ -205,6 +259,7 @@ class Plan:
 
     def _leave_out_what_rows_have_seen(self) -> None:
         seen = joined(map(self._seen_by, [self.rows.untuned(), *self.rows.fixed_rows()]))
+        seen |= joined(self.builder.seen(methods[0]) for methods in self._along_options("checkpoint"))
         for index, column in enumerate(self.columns):
             entry = column.entry
             studies = [
@@ -232,20 +287,16 @@ class Plan:
         tops = [self.rows.with_fixed({"features": each})[0].parts for each in search.space.features] or [
             fixed.parts
         ]
-        dimensions = build_dimensions(
+        return build_dimensions(
             search, fixed, self.trial_readout({}), max(part.block for parts in tops for part in parts)
         )
-        # A value that this backbone cannot take is refused now, and not in the middle of the search.
-        rest = dimensions.rest
-        for each in dimensions.items:
-            for value in each.choices or (each.low, each.high):
-                self.rows.with_fixed(dimensions.options(rest | {each.name: value}))
-        return dimensions
 
     def _identify(self) -> str:
         """By content: moved files, more trials and other resources are the same run."""
         search, size = self.spec.search, self.spec.backbone.image_size
+        # The search names these by their paths, which say nothing of their content.
         heads = [self.rows.with_fixed({"head": head}) for head in search.space.head] if search else []
+        named = heads + self._along_options("model", "checkpoint", "hook")
         # The other rows follow from the backbone and the search.
         rows = [] if self.faithfulness else [*self.rows.baselines(), *self.rows.own_rows()]
         return key_of(
@@ -260,7 +311,7 @@ class Plan:
             ],
             [[pool.images.key for pool in study.pools] for study in self.studies],
             [method.key for method in self.searched_methods()],
-            (self.spec.backbone.precision, search, self.trial_readout({}), heads),
+            (self.spec.backbone.precision, search, self.trial_readout({}), named),
         )
 
 

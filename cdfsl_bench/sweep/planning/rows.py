@@ -1,5 +1,6 @@
 """The methods that a sweep compares: its baselines, its named methods and its trials."""
 
+from cdfsl_bench.records.options import OPTIONS, Options
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +13,7 @@ from cdfsl_bench.records.options import READING_OPTIONS, TRAINING_OPTIONS, overl
 from cdfsl_bench.records.seen import NOTHING, Seen
 from cdfsl_bench.records.spec import SweepSpec
 from cdfsl_bench.sweep.planning.dimensions import PAPER_ABANDONMENT
-from cdfsl_bench.sweep.planning.vary import variants
+from cdfsl_bench.sweep.planning.vary import variants, with_value
 
 PAPER_NOTE = "our reading of the published recipe, which was made for DINO ViT-S/16."
 
@@ -34,8 +35,18 @@ class Rows:
     builder: Builder
 
     def with_fixed(self, options: Mapping[str, Any]) -> tuple[Method, ...]:
-        """The sweep's `method`, changed by a named method's or a trial's options."""
-        return self._build(overlay(self.spec.method.given(), options))
+        """The sweep's `method`, changed by a named method's or a trial's options, such as `hook.share`."""
+        inner = {place: value for place, value in options.items() if "." in place}
+        merged = overlay(self.spec.method.given(), {name: options[name] for name in options if name not in inner})
+        for place, value in inner.items():
+            name = place.partition(".")[0]
+            # The sweep's source or backbone may be what names the option.
+            start = merged.get(name) or getattr(self.spec.source, name, None) or getattr(self.spec.backbone, name, None)
+            if start is None and OPTIONS[name].plugin:
+                raise InputError(f"search.space.{place} is a keyword of your own {name}. Name one under `method`.")
+            merged[name] = with_value({name: start}, place, value)[name]
+        changed = {name: merged[name] for name in {place.partition(".")[0] for place in inner}}
+        return self._build(merged | Options.checked(changed, "search.space.").given())
 
     def pretrained(self) -> Method:
         return self._build({"trained": False})[0]

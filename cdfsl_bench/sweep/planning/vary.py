@@ -24,13 +24,14 @@ def variants(name: str, options: Mapping[str, Any]) -> Iterator[tuple[str, dict[
     for values in itertools.product(*vary.values()):
         varied, changed = dict(zip(vary, values, strict=True)), dict(options)
         for place, value in varied.items():
-            changed = _with_value(changed, place, value)
+            changed = with_value(changed, place, value)
         # Names are listed with commas, and must tell close values apart.
         label = " ".join(f"{place}={flow(value, 12).replace(',', '')}" for place, value in varied.items())
         yield f"{name} ({label})" if vary else name, varied, MethodSpec.checked(changed, "vary: ").given()
 
 
-def _with_value(options: dict[str, Any], place: str, value: Any) -> dict[str, Any]:
+def with_value(options: dict[str, Any], place: str, value: Any) -> dict[str, Any]:
+    """`place` is an option, or a key inside one."""
     name, dot, key = place.partition(".")
     if name not in (*OPTIONS, "trained"):
         raise InputError(f'vary names "{name}", which is no option. {suggest(name, OPTIONS)}')
@@ -38,5 +39,5 @@ def _with_value(options: dict[str, Any], place: str, value: Any) -> dict[str, An
         return options | {name: value}
     inner = options.get(name) or {}
     if isinstance(inner, str):
-        inner = {} if name == "features" else {"use": inner}
+        inner = {} if name in ("features", "normalization") else {"use": inner}
     return options | {name: (inner if isinstance(inner, dict) else inner.written()) | {key: value}}

@@ -44,6 +44,18 @@ class Placement:
     def room(self, share: Share) -> int:
         return sum(map(share.fits, self.nodes))
 
+    def share_for(self, trains: bool) -> Share:
+        return self.training if trains else self.trial
+
+    def has_room(self, taken: Sequence[Share], share: Share) -> bool:
+        """Whether one more job fits beside those that run. Ray finds its node."""
+        shares = [*taken, share]
+        return (
+            shares.count(share) <= self.room(share)
+            and sum(each.cpus for each in shares) <= sum(node.cpus for node in self.nodes) + 1e-9
+            and sum(each.gpus for each in shares) <= sum(node.gpus for node in self.nodes) + 1e-9
+        )
+
 
 def place(wanted: Resources, nodes: Sequence[Node], training_jobs: int, fits: int = 0) -> Placement:
     """By default: one GPU each where there are any; else a core a trial, and the cores shared out for training.

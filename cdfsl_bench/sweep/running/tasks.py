@@ -1,5 +1,16 @@
 """What a worker can do. It returns values and writes only files; the store is the driver's."""
 
+from collections.abc import Iterator
+from functools import partial
+from statistics import fmean
+from typing import Any, NamedTuple
+from cdfsl_bench.data import load_pixels
+from cdfsl_bench.encoder.extractor import Extractor
+from cdfsl_bench.encoder.hardware import DTYPES
+from cdfsl_bench.stats.intervals import estimate
+from cdfsl_bench.sweep.planning.checks import EpochCheck
+from cdfsl_bench.sweep.running.messages import Order, Progress
+from cdfsl_bench.weights.checkpoint import Weights
 import time
 from collections.abc import Sequence
 from urllib.parse import quote
@@ -21,7 +32,15 @@ from cdfsl_bench.sweep.planning.selection import SearchPool
 from cdfsl_bench.sweep.running.placement import Share
 from cdfsl_bench.sweep.searching.scorer import Scorer
 from cdfsl_bench.sweep.searching.trial import TrialWork
-from cdfsl_bench.training.job import train
+from cdfsl_bench.training.job import train_epochs
+
+
+class Step(NamedTuple):
+    # For the driver.
+    value: Any
+    # For Tune's callbacks.
+    figures: dict[str, float]
+    done: bool = True
 
 
 class Tasks:
@@ -35,7 +54,8 @@ class Tasks:
         self.evaluator = Evaluator(
             workdir, self.device, memory_gb, lambda images: self._count("images", images)
         )
-        self.scorer = Scorer(self.evaluator)
+        self.scorer = Scorer(self.evaluator, lambda episodes: self._count("episodes", episodes))
+        self._progress: Progress | None = None
         self._tuner: Tuner | None = None
         # Ray's tags take ASCII only.
         self._tags = {"sweep": quote(sweep, safe=" ")}
@@ -50,25 +70,43 @@ class Tasks:
         """After some CUDA errors, every later call in the process fails too."""
         return computation_fault(self.device) is not None
 
-    def train(self, method: Method, pool: ImageSet, seen: Seen) -> None:
+    def run(self, order: Order, progress: Progress) -> Iterator[Step]:
+        self._progress = progress
+        progress.show()
+        if order.task == "train":
+            yield from self.train(*order.arguments)
+        else:
+            yield getattr(self, order.task)(*order.arguments)
+
+    def train(self, method: Method, pool: ImageSet, seen: Seen, checks: Sequence[EpochCheck]) -> Iterator[Step]:
         assert method.training is not None
-        batch_size, file = method.training.batch_size, self.workdir.steps_file(method.weights_key)
-        file.parent.mkdir(exist_ok=True)
-        written = 0.0
+        batch_size = min(method.training.batch_size, len(pool))
 
         def on_step(steps: int, _total: int) -> None:
-            nonlocal written
-            self._count("images", min(batch_size, len(pool)))
-            if time.monotonic() - written > 1:
-                written = time.monotonic()
-                file.write_text(str(steps))
+            self._count("images", batch_size, steps)
 
         self.evaluator.activations.clear()
-        train(method, pool, seen, self.workdir, self.device, on_step)
-        file.unlink(missing_ok=True)
+        measure = partial(self._measure, method, checks) if checks else None
+        for history in train_epochs(method, pool, seen, self.workdir, self.device, on_step, measure):
+            figures: dict[str, float] = {}
+            for last in history[-1:]:
+                figures = {"epoch": last.epoch, "loss": last.loss}
+                figures |= {f"accuracy/{each.name}": last.accuracy[each.key] for each in checks if each.key in last.accuracy}
+            yield Step(history, figures, done=self.workdir.find_trained(method.weights_key) is not None)
 
-    def trial(self, work: TrialWork, pools: Sequence[SearchPool]) -> dict[str, object]:
-        """The trial's columns in the store."""
+    def _measure(self, method: Method, checks: Sequence[EpochCheck], weights: Weights) -> dict[str, float]:
+        """Prototypes of the last feature at tau = 1, so that the figure depends on the training alone."""
+        plain = Method(backbone=method.backbone, precision=method.precision, hook=method.hook)
+        encoder = weights.build(method.backbone.image_size, method.hook)
+        extractor, accuracies = Extractor(encoder, self.device, DTYPES[method.precision]), {}
+        for pool in {pool.images.key: pool for check in checks for pool in check.pools}.values():
+            pixels = load_pixels(pool.images, method.backbone.preprocessing, self.workdir.cache)
+            features = extractor.features(pixels, plain, self.evaluator.advance)
+            accuracies[pool.images.key] = self.scorer.accuracy(plain, features, pool.images, pool.samplings)
+        return {check.key: fmean(accuracies[pool.images.key] for pool in check.pools) for check in checks}
+
+    def trial(self, work: TrialWork, pools: Sequence[SearchPool]) -> Step:
+        """Its value is the trial's columns in the store."""
         started, before = time.perf_counter(), self.scorer.episodes
         columns: dict[str, object] = {}
         if work.to_fit:
@@ -76,39 +114,42 @@ class Tasks:
         score, early = self.scorer.score(work, pools)
         done = {"episodes": self.scorer.episodes - before}
         done["images"] = len(work.methods) * sum(len(pool.images) for pool in pools)
-        self._count("episodes", done["episodes"])
         for what, number in done.items() if score is not None else ():
             self._gauges[what].set(number / (time.perf_counter() - started), self._tags)
-        return columns | {"score": score, "early_score": early}
+        scores = {"score": score, "early_score": early}
+        return Step(columns | scores, {name: each for name, each in scores.items() if each is not None})
 
-    def evaluate(self, pool: ImageSet, pairs: Sequence[tuple[Method, Protocol]]) -> list[Result]:
-        self._count("episodes", sum(protocol.episodes for _, protocol in pairs))
+    def evaluate(self, pool: ImageSet, pairs: Sequence[tuple[Method, Protocol]]) -> Step:
         parts = {part for method, _ in pairs for part in method.parts}
-        return [self.evaluator.evaluate(method, pool, protocol, parts) for method, protocol in pairs]
+        advance = partial(self._count, "episodes")
+        return Step([self.evaluator.evaluate(method, pool, protocol, parts, advance) for method, protocol in pairs], {})
 
     def finetune(
         self, method: Method, pool: ImageSet, protocol: Protocol, first: int, last: int
-    ) -> tuple[np.ndarray, dict[str, str]]:
+    ) -> Step:
         if self._tuner is None or self._tuner.method != method:
             self._tuner = None  # Its memory is free before the next one needs any.
             self.evaluator.activations.clear()
             self._tuner = Tuner(method, self.workdir, self.device)
-        guesses = self._tuner.run(pool, protocol, first, last)
+        guesses = self._tuner.run(pool, protocol, first, last, self.evaluator.advance)
         self._count("episodes", last - first)
-        return guesses, describe_environment(self.device)
+        return Step((guesses, describe_environment(self.device)), {})
 
-    def overlays(self, before: Method, after: Method, pool: ImageSet) -> list[Artifact]:
+    def overlays(self, before: Method, after: Method, pool: ImageSet) -> Step:
         from cdfsl_bench.analysis.overlays import sweep_overlays
 
-        return sweep_overlays(self.evaluator, before, after, pool, pool.name)
+        return Step(sweep_overlays(self.evaluator, before, after, pool, pool.name), {})
 
     def faithfulness(
         self, method: Method, rollout: Readout, pool: ImageSet, sampling: Sampling, name: str
-    ) -> list[Artifact]:
+    ) -> Step:
         from cdfsl_bench.analysis.faithfulness import report_faithfulness
 
-        return [report_faithfulness(self.evaluator, method, rollout, pool, sampling, sampling.episodes, name)]
+        return Step([report_faithfulness(self.evaluator, method, rollout, pool, sampling, sampling.episodes, name)], {})
 
-    def _count(self, what: str, number: int) -> None:
+    def _count(self, what: str, number: int, steps: int | None = None) -> None:
+        """Whatever is counted is progress too."""
+        if self._progress:
+            self._progress.show(steps)
         if number:
             self._counters[what].inc(number, self._tags)

@@ -1,54 +1,67 @@
-"""A Ray actor that runs one job at a time. The driver imports this, so torch comes in only on the worker."""
+"""The Trainable that runs every job. The driver imports this, so torch comes in only on the worker."""
 
 import gc
 import socket
 import time
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import ray
+from ray import tune
 
-from cdfsl_bench.cache import Workdir
-from cdfsl_bench.records.errors import describe_failure, is_disk_full
+from cdfsl_bench.records.errors import DivergedError, describe_failure, is_disk_full
+from cdfsl_bench.sweep.running.cluster import name_process
 from cdfsl_bench.sweep.running.home import leave_private_home
-from cdfsl_bench.sweep.running.placement import Share
+from cdfsl_bench.sweep.running.messages import ORDER, REPLY, Order, Progress, Reply
 from cdfsl_bench.sweep.startup import collector_paused
 
-
-@dataclass(frozen=True)
-class Reply:
-    value: Any = None
-    error: str | None = None
-    # The failure was the worker's and not the job's, so another worker should try.
-    worker_lost: bool = False
-    node: str | None = None
-    seconds: float | None = None
+if TYPE_CHECKING:
+    from cdfsl_bench.sweep.running.tasks import Step, Tasks
 
 
-class Worker:
-    def __init__(self, sweep: str, workdir: Workdir, memory_gb: float | None) -> None:
-        self.sweep, self.workdir, self.memory_gb = sweep, workdir, memory_gb
+class Worker(tune.Trainable):
+    """A step is an epoch of a training, or any other job whole. Models and activations outlast a job."""
 
-    def warm_up(self, share: Share) -> None:
+    def setup(self, config: dict[str, Any]) -> None:
         leave_private_home()
+        self.tasks: Tasks | None = None
+        self.reset_config(config)
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        self._file = Path(new_config[ORDER])
+        self._order = None
+        self._steps: Iterator[Step] | None = None
+        return True
+
+    def step(self) -> dict[str, Any]:
+        """An exception makes Tune replace this worker and run the job again, so a job's own failure is a reply."""
         with collector_paused():
-            from cdfsl_bench.sweep.running.tasks import Tasks
-
-            gc.freeze()  # Or each full collection walks through all of PyTorch.
-
-        self.tasks = Tasks(self.sweep, self.workdir, share, self.memory_gb)
-
-    def run(self, task: str, *arguments: Any) -> Reply:
+            order = self._order = self._order or Order.load(self._file)
+            name_process(order.name)
+            tasks = self.tasks = self.tasks or _start(order)
         started = time.perf_counter()
         try:
-            value = getattr(self.tasks, task)(*arguments)
+            self._steps = self._steps or tasks.run(order, Progress(self._file))
+            value, figures, done = next(self._steps)
         except Exception as error:
-            if is_disk_full(error):
+            if isinstance(error, OSError) and is_disk_full(error):
+                return {REPLY: Reply(fatal=error), "done": True}
+            if tasks.device_is_spoiled():
                 raise
-            return Reply(error=describe_failure(error), worker_lost=self.tasks.device_is_spoiled())
+            cause = describe_failure(error)
+            return {REPLY: Reply(error=cause, diverged=isinstance(error, DivergedError)), "error": cause, "done": True}
         node = f"{socket.gethostname()} {ray.get_runtime_context().get_node_id()[:8]}"
-        return Reply(value, node=node, seconds=time.perf_counter() - started)
+        return figures | {REPLY: Reply(value, node=node, seconds=time.perf_counter() - started), "done": done}
 
     def __repr__(self) -> str:
         """The actor's name in the Ray dashboard."""
-        return f"worker of {self.sweep}"
+        return f"worker of {self.config.get('sweep')}"
+
+
+def _start(order: Order) -> "Tasks":
+    """Not in `setup`: Tune gives up a worker that is still starting when another becomes free."""
+    from cdfsl_bench.sweep.running.tasks import Tasks
+
+    gc.freeze()  # Or each full collection walks through all of PyTorch.
+    return Tasks(order.sweep, order.workdir, order.share, order.memory_gb)

@@ -4,6 +4,7 @@ The first trials try each of those dimensions with tau at rest. One trial then f
 loss curve. The rest go on from it. Each proposal follows from the stored trials alone, so a search resumes anywhere.
 """
 
+from collections.abc import Callable
 from collections.abc import Sequence
 
 from cdfsl_bench.store.tables import TrialRow
@@ -16,7 +17,7 @@ TRIES = 200
 
 
 def propose_around_fit(
-    dimensions: Dimensions, rows: Sequence[TrialRow], trials: int, seed: int
+    dimensions: Dimensions, rows: Sequence[TrialRow], trials: int, seed: int, within_budget: Callable[[Point], Point] = dict
 ) -> Proposal | None:
     """None where the next trial has to wait for those that are running."""
     fit = next((row for row in rows if row.curve is not None), None)
@@ -27,7 +28,7 @@ def propose_around_fit(
             return (
                 None
                 if len(rows) == 1 and rows[0].state == "running"
-                else _next(others, dimensions.rest, rows, seed)
+                else _next(others, dimensions.rest, rows, seed, within_budget)
             )
         if any(row.state == "running" for row in rows[1:]):
             return None
@@ -35,20 +36,24 @@ def propose_around_fit(
         return Proposal(best.params, fits=True)
     if fit.state == "running":
         return None
-    return _next(dimensions.besides_tau(fit.params), fit.params, rows[fit.number :], seed)
+    return _next(dimensions.besides_tau(fit.params), fit.params, rows[fit.number :], seed, dict)
 
 
-def _next(others: Dimensions, start: Point, rows: Sequence[TrialRow], seed: int) -> Proposal:
+def _next(others: Dimensions, start: Point, rows: Sequence[TrialRow], seed: int, within_budget: Callable[[Point], Point]) -> Proposal:
     if not rows:
         return Proposal(start, others.blocks_to_keep(None))
     earlier = [{name: row.params[name] for name in others.rest} for row in rows]
-    proposer = Proposer(others, "blockwise", seed, earlier)
+
+    def fit(point: Point) -> Point:
+        return others.part_of(within_budget(start | point))
+
+    proposer = Proposer(others, "blockwise", seed, earlier, fit)
     for number, row in enumerate(rows):
         if row.state != "running":
             proposer.tell(number, row.score)
     proposal = proposer.propose()
     if proposal.point in earlier:
-        explorer = Proposer(others, "random", seed, earlier)
+        explorer = Proposer(others, "random", seed, earlier, fit)
         proposal = next(
             (each for _ in range(TRIES) if (each := explorer.propose()).point not in earlier), proposal
         )

@@ -1,7 +1,7 @@
 """One study's next point, from an Optuna study in memory that is rebuilt from our rows on resume."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
@@ -12,13 +12,21 @@ from cdfsl_bench.sweep.planning.dimensions import Dimension, Dimensions, Point
 from cdfsl_bench.sweep.searching.blockwise import BlockwiseSampler
 from cdfsl_bench.sweep.searching.trial import Proposal
 
+# How often the sampler is asked again, where its point would repeat a trial once it is moved.
+TRIES = 20
+
 
 class Proposer:
-    """`earlier` holds the points of trials 0, 1, ... that were proposed before a restart."""
+    """`earlier` holds the points of trials 0, 1, ... that were proposed before a restart.
 
-    def __init__(self, dimensions: Dimensions, sampler: str, seed: int, earlier: Sequence[Point]) -> None:
+    `fit` may move a point onto a checkpoint that exists. The sampler learns of the point that was really tried.
+    """
+
+    def __init__(
+        self, dimensions: Dimensions, sampler: str, seed: int, earlier: Sequence[Point], fit: Callable[[Point], Point] = dict
+    ) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        self._dimensions = dimensions
+        self._dimensions, self._fit = dimensions, fit
         # TPE and GP learn from the order of numbers, so they get a list of them as places in it.
         self._ordered = {
             each.name: sorted(each.choices)
@@ -30,8 +38,10 @@ class Proposer:
         self._sampler = self._create_sampler(sampler, seed_of("sampler", seed, len(earlier)) % 2**32)
         self._study = optuna.create_study(direction="maximize", sampler=self._sampler)
         self._points: list[Point] = []
+        # Optuna's number for each of our trials.
+        self._numbers: list[int] = []
         for point in earlier:
-            self._ask(point)
+            self._accept(*self._ask(point))
         names = list(self._distributions)
         grid = itertools.product(*(each.choices for each in dimensions.items)) if sampler == "grid" else ()
         fixed = itertools.chain(
@@ -40,8 +50,17 @@ class Proposer:
         self._fixed = (point for point in fixed if point not in self._points)
 
     def propose(self) -> Proposal:
-        fixed = next(self._fixed, None)
-        point = self._ask(fixed)
+        for tries_left in reversed(range(TRIES)):
+            fixed = next(self._fixed, None)
+            number, point = self._ask(fixed)
+            fitted = self._fit(point)
+            if fitted == point:
+                break
+            self._study.tell(number, state=TrialState.FAIL)
+            if fitted not in self._points or not tries_left:
+                number, point = self._ask(fitted)
+                break
+        self._accept(number, point)
         probed = None
         if isinstance(self._sampler, BlockwiseSampler):
             moved = [each.name for each in self._dimensions.items if point[each.name] != each.rest]
@@ -51,24 +70,30 @@ class Proposer:
         return Proposal(point, self._dimensions.blocks_to_keep(probed))
 
     def tell(self, number: int, score: float | None) -> None:
-        self._study.tell(number, score, state=TrialState.FAIL if score is None else TrialState.COMPLETE)
+        self._study.tell(self._numbers[number], score, state=TrialState.FAIL if score is None else TrialState.COMPLETE)
 
-    def _ask(self, fixed: Point | None) -> Point:
+    def _accept(self, number: int, point: Point) -> None:
+        self._numbers.append(number)
+        self._points.append(point)
+
+    def _ask(self, fixed: Point | None) -> tuple[int, Point]:
         ordered = self._ordered
         if fixed is not None:
             self._study.enqueue_trial(
                 fixed | {name: values.index(fixed[name]) for name, values in ordered.items()}
             )
-        asked = self._study.ask(self._distributions).params
-        self._points.append(asked | {name: values[asked[name]] for name, values in ordered.items()})
-        return self._points[-1]
+        trial = self._study.ask(self._distributions)
+        asked = trial.params
+        return trial.number, asked | {name: values[asked[name]] for name, values in ordered.items()}
 
     def _distribution(self, dimension: Dimension) -> BaseDistribution:
         if dimension.name in self._ordered:
             return IntDistribution(0, len(dimension.choices) - 1)
         if dimension.choices:
             return CategoricalDistribution(dimension.choices)
-        return FloatDistribution(dimension.low, dimension.high)
+        if dimension.whole:
+            return IntDistribution(int(dimension.low), int(dimension.high), log=dimension.log)
+        return FloatDistribution(dimension.low, dimension.high, log=dimension.log)
 
     def _create_sampler(self, name: str, seed: int) -> optuna.samplers.BaseSampler:
         if name == "blockwise":

@@ -1,6 +1,6 @@
 """What a search maximises: one trial's score on the search pools."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from statistics import fmean
 
@@ -24,8 +24,8 @@ KEPT_QUERIES = 2_000_000
 
 
 class Scorer:
-    def __init__(self, evaluator: Evaluator) -> None:
-        self.evaluator = evaluator
+    def __init__(self, evaluator: Evaluator, advance: Callable[[int], object] = lambda episodes: None) -> None:
+        self.evaluator, self._advance = evaluator, advance
         # Episodes scored since the start, for the worker's metrics.
         self.episodes = 0
         self._drawn: dict[tuple[str, str], list[Episodes]] = {}
@@ -85,7 +85,11 @@ class Scorer:
             )
             if asked <= KEPT_QUERIES and key not in self._drawn:
                 self._drawn[key] = list(chunks)
-            shares.append(sum(int(is_right(chunk).sum()) for chunk in self._drawn.get(key, chunks)) / asked)
+            right = 0
+            for chunk in self._drawn.get(key, chunks):
+                right += int(is_right(chunk).sum())
+                self._advance(len(chunk))
+            shares.append(right / asked)
             self.episodes += sampling.episodes
         return 100 * fmean(shares)
 

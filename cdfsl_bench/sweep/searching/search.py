@@ -1,5 +1,7 @@
 """The search: which trial runs next, and what became of each. Every change is committed first."""
 
+from cdfsl_bench.data import ImageSet
+from cdfsl_bench.sweep.planning.dimensions import Point
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -10,23 +12,29 @@ from cdfsl_bench.store.tables import TrialRow
 from cdfsl_bench.sweep.books import Books
 from cdfsl_bench.sweep.planning.plan import Plan
 from cdfsl_bench.sweep.planning.selection import SearchPool, Study
-from cdfsl_bench.sweep.running.jobs import Job, Jobs
+from cdfsl_bench.sweep.running.jobs import Job, Jobs, pixels_of
 from cdfsl_bench.sweep.searching.trial import TrialWork
 
+from cdfsl_bench.sweep.running.messages import Reply
+from cdfsl_bench.sweep.trainings import Trainings
+
 if TYPE_CHECKING:
-    from cdfsl_bench.sweep.running.worker import Reply
     from cdfsl_bench.sweep.searching.proposer import Proposer
 
 
 class Search:
-    def __init__(self, plan: Plan, books: Books) -> None:
-        self._plan, self._books, stored = plan, books, books.trials()
+    def __init__(self, plan: Plan, books: Books, jobs: Jobs, trainings: Trainings) -> None:
+        self._plan, self._books, self._jobs, self._trainings = plan, books, jobs, trainings
+        stored = books.trials()
         self._studies = {study.name: study for study in plan.studies}
         self.trials = {name: [row for row in stored if row.study == name] for name in self._studies}
         # Proposed and stored, but not sent out: they wait here for their checkpoints, and hold nothing.
         self._waiting: list[TrialWork] = []
         self._running = 0
         self._proposers: dict[str, Proposer] = {}
+        # The studies that have no winner yet, in order, and the first one's finalists once they are sent out.
+        self._undecided = list(plan.studies)
+        self._finals: list[Job] | None = None
         self._gradient = plan.spec.search is not None and plan.spec.search.sampler == "gradient"
         # A cause may have passed, so a failed trial runs again under its number.
         for row in stored:
@@ -41,47 +49,54 @@ class Search:
     def done(self) -> bool:
         return sum(row.state != "running" for rows in self.trials.values() for row in rows) == self.total
 
-    def run(self, jobs: Jobs) -> None:
-        if self.done:
-            return
-        at_once = jobs.start().placement.concurrent_trials
-        jobs.poll()  # The workers start while Optuna is imported.
-        self._resume()
-        while not self.done:
-            self._show()
-            while self._running < at_once and (work := self._take(jobs, at_once)):
-                self._running += 1
-                fail = partial(self._record_failure, work)
-                pools = self._studies[work.study].pools
-                jobs.add(_job("", work.name, work, pools, partial(self._record, work), fail))
-            jobs.poll()
-        self._show()
+    def add_trial(self, at_once: int) -> None:
+        """Queue one trial, or the training that one needs, unless all that can run is running."""
+        queued = len(self._jobs.waiting)
+        while self._running < at_once:
+            for work in list(self._waiting):
+                readiness = self._trainings.ask(work.study, work.methods)
+                if readiness.state == "waiting":
+                    continue
+                self._waiting.remove(work)
+                if readiness.state == "ready":
+                    self._send(work)
+                    return
+                if readiness.state == "failed":
+                    self._end_failed(work, readiness.cause)
+                else:
+                    self._end(work, state="pruned", error=readiness.cause)
+            # Proposals made far ahead of their results would be blind ones.
+            if len(self._jobs.waiting) > queued or len(self._waiting) > at_once or not self._propose():
+                return
 
-    def choose_winners(self, jobs: Jobs) -> Iterator[tuple[Study, TrialRow]]:
-        """A study's best trial, or its best finalist on fresh images."""
-        for name, study in self._studies.items():
+    def new_winners(self) -> Iterator[tuple[Study, TrialRow]]:
+        """For each study that has just ended: its best trial, or its best finalist on fresh images."""
+        while self._undecided and self._has_ended(self._undecided[0].name):
+            study = self._undecided[0]
+            rows = self.trials[study.name]
+            best = ranked(rows)
             assert self._plan.spec.search is not None
-            best = ranked(self.trials[name])
-            if not best:
-                self._books.failures[f"every trial of {name}"] = str(self.trials[name][0].error)
-                continue
-            if failed := [row.number for row in self.trials[name] if row.state == "failed"]:
-                start = ", the starting point among them, so the winner may be worse than it" * (
-                    failed[0] == 0
-                )
-                self._books.say(
-                    f"note: {len(failed)} trial(s) of {name} failed{start}. Running this again repeats them."
-                )
             finalists = best[: self._plan.spec.search.finalists] if study.fresh else []
-            for row in finalists:
-                if row.final_score is None:
-                    title, save = f"finalist {row.number} of {name}", partial(self._record_final, row)
-                    jobs.add(_job("finalists", title, self._work(row), study.fresh, save))
-            jobs.finish("finalists")
+            if self._finals is None:
+                self._finals = [self._send_finalist(row, study) for row in finalists if row.final_score is None]
+            if not all(job.ended for job in self._finals):
+                return
+            self._undecided, self._finals = self._undecided[1:], None
+            if not best:
+                self._books.failures[f"every trial of {study.name}"] = str(rows[0].error)
+                continue
+            if failed := [row.number for row in rows if row.state == "failed"]:
+                note = f"note: {len(failed)} trial(s) of {study.name} failed"
+                if failed[0] == 0:
+                    note += ", the starting point among them, so the winner may be worse than it"
+                self._books.say(f"{note}. Running this again repeats them.")
             met = [row for row in finalists if row.final_score is not None]
             yield study, max(met, key=lambda row: row.final_score or 0, default=best[0])
 
-    def _resume(self) -> None:
+    def start(self) -> None:
+        """Replay the stored trials to the samplers."""
+        if self.done:
+            return
         from cdfsl_bench.sweep.searching.proposer import Proposer
 
         dimensions, search = self._plan.dimensions, self._plan.spec.search
@@ -91,33 +106,58 @@ class Search:
                 f"note: trying every dimension once takes {needed} trials, and search.trials is {search.trials}, so "
                 f"the last ones, such as {dimensions.items[-1].name}, may stay untried. Raise it, or search fewer."
             )
-        self._proposers = {
-            name: Proposer(
-                dimensions, search.sampler, self._plan.spec.protocol.seed, [row.params for row in rows]
-            )
-            for name, rows in self.trials.items()
-            if not self._gradient
-        }
-        for rows in self.trials.values():
+        for name, rows in self.trials.items():
+            if not self._gradient:
+                earlier, fit = [row.params for row in rows], partial(self._within_budget, name)
+                self._proposers[name] = Proposer(dimensions, search.sampler, self._plan.spec.protocol.seed, earlier, fit)
             for row in rows:
                 if row.state == "running":
                     self._waiting.append(self._work(row, dimensions.blocks_to_keep(None)))
                 else:
                     self._tell(row)
+            if not self._has_ended(name):
+                for methods in self._plan.trainings_to_start():
+                    self._trainings.ask(name, methods)
+                self._jobs.decode(pixels_of(self._plan.trial_methods(dimensions.rest), _parts(self._studies[name].pools)))
+            self._show(name)
 
-    def _take(self, jobs: Jobs, at_once: int) -> TrialWork | None:
-        """A trial that can start now."""
-        while not (ready := [work for work in self._waiting if not jobs.awaits_training(work.methods)]):
-            # Proposals made far ahead of their results would be blind ones.
-            if len(self._waiting) > at_once or not self._propose():
-                return None
-        work = ready[0]
-        self._waiting.remove(work)
+    def _has_ended(self, study: str) -> bool:
+        rows = self.trials[study]
+        return len(rows) >= self._plan.trials_per_study and all(row.state != "running" for row in rows)
+
+    def _within_budget(self, study: str, point: Point) -> Point:
+        def usable(candidate: Point) -> bool:
+            return not self._trainings.is_ruled_out(study, self._plan.trial_methods(candidate))
+
+        if self._plan.budget is None:
+            return point
+        return self._plan.budget.fit(study, point, [row.params for row in self.trials[study]], usable)
+
+    def _send(self, work: TrialWork) -> None:
         margin = self._plan.spec.search.prune_margin if self._plan.spec.search else None
-        best = ranked(self.trials[work.study])
-        if margin is not None and not work.to_fit and best and best[0].early_score is not None:
-            return replace(work, prune_below=best[0].early_score - margin)
-        return work
+        best = ranked(self.trials[work.study]) if margin is not None and not work.to_fit else []
+        if margin is not None and best and best[0].early_score is not None:
+            work = replace(work, prune_below=best[0].early_score - margin)
+        self._running += 1
+        pools, record = self._studies[work.study].pools, partial(self._record, work)
+        settings = self.trials[work.study][work.number].params | {"study": work.study}
+        pixels = pixels_of(work.methods, _parts(pools))
+        self._jobs.add(Job("", work.name, "trial", (work, pools), record, pixels, on_failure=record, settings=settings))
+
+    def _send_finalist(self, row: TrialRow, study: Study) -> Job:
+        work = self._work(row)
+        job = Job(
+            "finalists",
+            f"{work.name}, as a finalist",
+            "trial",
+            (work, study.fresh),
+            partial(self._record_final, row),
+            pixels_of(work.methods, _parts(study.fresh)),
+            self._trainings.require(work.methods),
+            settings=row.params | {"study": row.study},
+        )
+        self._jobs.add(job)
+        return job
 
     def _propose(self) -> bool:
         from cdfsl_bench.sweep.searching.gradient import propose_around_fit
@@ -128,21 +168,24 @@ class Search:
                 continue
             if self._gradient:
                 proposal = propose_around_fit(
-                    plan.dimensions, rows, plan.trials_per_study, plan.spec.protocol.seed
+                    plan.dimensions, rows, plan.trials_per_study, plan.spec.protocol.seed, partial(self._within_budget, name)
                 )
             else:
                 proposal = self._proposers[name].propose()
             if proposal:
-                columns: dict[str, Any] = {"params": proposal.point, "state": "running"} | (
-                    {"curve": []} if proposal.fits else {}
-                )
+                first = plan.trial_methods(proposal.point)[0]
+                columns: dict[str, Any] = {"params": proposal.point, "state": "running"}
+                if first.training:
+                    columns["training"] = first.weights_key
+                if proposal.fits:
+                    columns["curve"] = []
                 rows.append(self._books.save_trial(name, len(rows), **columns))
                 self._waiting.append(self._work(rows[-1], proposal.keep))
                 return True
         return False
 
     def _work(self, row: TrialRow, keep: tuple[int, ...] = ()) -> TrialWork:
-        plan, shared = self._plan, self._plan.searched_parts()
+        plan, shared = self._plan, self._plan.searched_parts(row.params)
         assert plan.dimensions is not None
         return TrialWork(
             row.study,
@@ -155,7 +198,11 @@ class Search:
             to_fit=tuple(each for each in plan.dimensions.items if each.blocks and row.curve == []),
         )
 
-    def _record(self, work: TrialWork, reply: "Reply") -> None:
+    def _record(self, work: TrialWork, reply: Reply) -> None:
+        self._running -= 1
+        if reply.error is not None:
+            self._end_failed(work, reply.error)
+            return
         state = "pruned" if reply.value["score"] is None else "complete"
         params = self.trials[work.study][work.number].params | reply.value.pop("fitted", {})
         self._end(
@@ -168,20 +215,20 @@ class Search:
             **reply.value,
         )
 
-    def _record_failure(self, work: TrialWork, cause: str) -> None:
+    def _end_failed(self, work: TrialWork, cause: str) -> None:
         self._end(work, state="failed", error=cause)
-        self._books.say(f"trial {work.number} of {work.study} failed: {cause}")
+        self._books.say(f"{work.name} failed: {cause}")
 
-    def _record_final(self, row: TrialRow, reply: "Reply") -> None:
+    def _record_final(self, row: TrialRow, reply: Reply) -> None:
         row.final_score = reply.value["score"]
         self._books.save_trial(row.study, row.number, final_score=row.final_score)
 
     def _end(self, work: TrialWork, **columns: Any) -> None:
-        self._running -= 1
         self.trials[work.study][work.number] = row = self._books.save_trial(
             work.study, work.number, **columns
         )
         self._tell(row)
+        self._show(work.study)
 
     def _tell(self, row: TrialRow) -> None:
         if self._gradient:
@@ -195,13 +242,18 @@ class Search:
                 if each.score is not None and each.early_score is not None
             ]
             score = row.early_score + fmean(shifts or [0])
+        elif row.state == "pruned":
+            # Its training was ruled out. It counts as no better than the worst that was scored.
+            scores = [each.score for each in self.trials[row.study] if each.score is not None]
+            accuracy = self._trainings.last_accuracy(row.study, self._plan.trial_methods(row.params))
+            score = min(scores or [accuracy or 0.0])
         self._proposers[row.study].tell(row.number, score)
 
-    def _show(self) -> None:
-        for name, rows in self.trials.items():
-            done, best = sum(row.state != "running" for row in rows), ranked(rows)
-            total = max(len(rows), self._plan.trials_per_study)
-            self._books.show(f"search {name}", done, total, f"best {best[0].score:.2f}" if best else "")
+    def _show(self, study: str) -> None:
+        rows = self.trials[study]
+        done, total = sum(row.state != "running" for row in rows), max(len(rows), self._plan.trials_per_study)
+        best = max((row.score for row in rows if row.score is not None), default=None)
+        self._books.show(f"search {study}", done, total, "" if best is None else f"best {best:.2f}")
 
 
 def ranked(rows: Sequence[TrialRow]) -> list[TrialRow]:
@@ -211,8 +263,5 @@ def ranked(rows: Sequence[TrialRow]) -> list[TrialRow]:
     )
 
 
-def _job(
-    phase: str, name: str, work: TrialWork, pools: Sequence[SearchPool], on_done: Any, on_failure: Any = None
-) -> Job:
-    parts = [part for pool in pools for part in pool.parts]
-    return Job(phase, name, "trial", (work, pools), on_done, work.methods, parts, on_failure)
+def _parts(pools: Sequence[SearchPool]) -> list[ImageSet]:
+    return [part for pool in pools for part in pool.parts]

@@ -1,5 +1,6 @@
 """A trial as it is proposed, and as the driver hands it to a worker."""
 
+from cdfsl_bench.records.text import trial_name
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -33,4 +34,4 @@ class TrialWork:
 
     @property
     def name(self) -> str:
-        return f"{self.study} trial {self.number}"
+        return trial_name(self.study, self.number)

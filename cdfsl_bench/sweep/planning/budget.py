@@ -1,0 +1,66 @@
+"""`search.trainings`: how many checkpoints each study may ask for, and how its other trials share them."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from cdfsl_bench.records.errors import InputError
+from cdfsl_bench.records.spec import SearchSpec
+from cdfsl_bench.sweep.planning.dimensions import Dimensions, Point
+
+# Without `search.trainings`: the settings that a study may draw from ranges, beside those that it starts from.
+USUAL_SETTINGS = 6
+
+
+@dataclass(frozen=True)
+class Budget:
+    """A setting is a point's values in the dimensions that need a training. It is trained once for each seed.
+
+    A study never takes up a setting that another found, since that one's sampler saw other labels.
+    """
+
+    dimensions: Dimensions
+    # The settings that are open to all studies.
+    shared: tuple[Point, ...]
+    # By study: how many others it may have.
+    own: dict[str, int]
+
+    @property
+    def settings(self) -> int:
+        return int(min(len(self.shared) + sum(self.own.values()), self.dimensions.size))
+
+    def fit(self, study: str, point: Point, earlier: Sequence[Point], usable: Callable[[Point], bool]) -> Point:
+        """The point itself while the budget allows, and otherwise with the nearest setting that is there already."""
+        setting, known = self.dimensions.part_of(point), list(self.shared)
+        for each in map(self.dimensions.part_of, earlier):
+            if each not in known:
+                known.append(each)
+        if setting not in known and len(known) - len(self.shared) < self.own[study]:
+            return point
+        left = [each for each in known if usable(point | each)] or known
+        return point | min(left, key=lambda each: self.dimensions.distance(each, setting))
+
+
+def plan_budget(search: SearchSpec, dimensions: Dimensions, studies: Sequence[str], seeds: int) -> Budget:
+    trained = dimensions.of_training()
+    if search.trainings is not None and search.trainings < seeds:
+        raise InputError(f"search.trainings must be at least {seeds}, one for each of source.seeds.")
+    starts = [trained.part_of(point) for point in dimensions.starting_points()]
+    shared = [setting for index, setting in enumerate(starts) if setting not in starts[:index]]
+    if search.trainings is not None:
+        allowed = search.trainings // seeds
+    elif math.isinf(trained.size):
+        allowed = len(shared) + USUAL_SETTINGS * len(studies)
+    else:
+        allowed = int(trained.size)
+    most_drawn = max(search.trials - len(shared), 0)
+    if allowed >= trained.size:
+        return Budget(trained, tuple(shared), dict.fromkeys(studies, most_drawn))
+    if search.sampler == "grid":
+        raise InputError(
+            f"this grid needs {int(trained.size) * seeds:,} trainings, and search.trainings is {search.trainings}. "
+            "Raise it, or list fewer values."
+        )
+    each, more = divmod(max(allowed - len(shared), 0), len(studies))
+    own = {study: min(each + (index < more), most_drawn) for index, study in enumerate(studies)}
+    return Budget(trained, tuple(shared[:allowed]), own)

@@ -1,0 +1,47 @@
+"""The Tune callbacks that a sweep file names."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from ray import tune
+
+from cdfsl_bench.records.errors import InputError, WorkError
+from cdfsl_bench.records.plugins import blaming_name, load_object
+from cdfsl_bench.records.spec import SweepSpec
+from cdfsl_bench.sweep.running.dispatch import Unpickled
+
+HOOKS = ("setup", "on_experiment_end", *(name for name in vars(tune.Callback) if name.startswith("on_")))
+
+
+def load_callbacks(spec: SweepSpec, folder: Path) -> list[tuple[str, tune.Callback]]:
+    """Each with its name."""
+    callbacks = []
+    for written in spec.callbacks:
+        name, callback = load_object(written, folder)  # type: ignore[arg-type]
+        if not isinstance(callback, tune.Callback):
+            raise InputError(f'callbacks: "{name}" must be a subclass of ray.tune.Callback, or an instance of one.')
+        callbacks.append((name, callback))
+    return callbacks
+
+
+class Guarded(Unpickled, tune.Callback):
+    """A user's callback. Once it fails it is called no more, and the sweep goes on without it."""
+
+    def __init__(self, name: str, callback: tune.Callback, fail: Callable[[str, str], object]) -> None:
+        self._name, self._fail, self._failed = name, fail, False
+        for hook in HOOKS:
+            setattr(self, hook, self._guard(getattr(callback, hook)))
+
+    def _guard(self, hook: Callable[..., object]) -> Callable[..., None]:
+        def call(*arguments: Any, **keywords: Any) -> None:
+            if self._failed:
+                return
+            try:
+                with blaming_name(self._name):
+                    hook(*arguments, **keywords)
+            except (InputError, WorkError) as error:
+                self._failed = True
+                self._fail("a callback", str(error))
+
+        return call
