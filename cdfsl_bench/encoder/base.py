@@ -108,8 +108,8 @@ class Encoder(nn.Module):
                     tries.append(self(pixels)[:3])
         if not torch.allclose(tries[0], tries[1], rtol=1e-3, atol=1e-4, equal_nan=True):
             raise WorkError(
-                f'"{hook.plugin.name}" mixes the images of a batch at test time. A batch is mostly one class, so '
-                "that would give the answers away. Mix images only while self.training is true."
+                f'"{hook.plugin.name}" mixes the images of a batch at test time. An image would then be labelled '
+                "with the help of others. Mix images only while self.training is true."
             )
 
     def blame(self) -> AbstractContextManager[None]:

@@ -128,9 +128,12 @@ class Extractor:
         if route.start and request.parts == {Part("cls", route.start)}:
             size *= LAST_BLOCK_FACTOR
         pooled: Pooled = {}
+        # A pool is sorted by class, so whatever a hook did alike to one batch would mark that class.
+        order = np.random.PCG64(0).random_raw(len(pixels)).argsort() if encoder.hook else None
         for first in range(0, len(pixels), size):
             batch = slice(first, first + size)
-            given = torch.tensor(pixels[batch]) if route.source is None else route.source[batch]
+            rows = batch if order is None else order[batch]
+            given = torch.tensor(pixels[rows]) if route.source is None else route.source[batch]
             with ExitStack() as stack:
                 if encoder.hook:
                     stack.enter_context(seeded(seed_of("hook", first), encoder.device))
@@ -148,7 +151,7 @@ class Extractor:
             for part, values in parts.items():
                 if part not in pooled:
                     pooled[part] = values.new_empty(len(pixels), values.shape[1])
-                pooled[part][batch] = values
+                pooled[part][rows] = values
             advance(len(given))
         if not torch.stack([each.isfinite().all() for each in pooled.values()]).all():
             cause = f'Check "{encoder.hook.plugin.name}"' if encoder.hook else "Check its weights"
