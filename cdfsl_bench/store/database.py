@@ -53,7 +53,7 @@ class Database:
             else:
                 with self._writing():
                     pass
-        except (exc.DBAPIError, sqlite3.Error) as error:
+        except (exc.DBAPIError, sqlite3.Error, PermissionError) as error:
             raise InputError(f"cannot open the database {self}: {_cause(error)}") from None
 
     def __str__(self) -> str:

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from filelock import FileLock, Timeout
 from sqlalchemy import Connection, exc, func, select
 
 from cdfsl_bench.records.base import key_of, seed_of
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.store.database import Database
+from cdfsl_bench.store.lease import lease, take_unless_alive
 
 # The server would keep the lock of a host that died for about two hours. With these, it is a minute.
 KEEPALIVES = {
@@ -21,17 +21,23 @@ KEEPALIVES = {
 
 @contextmanager
 def driver_lock(database: Database, name: str, key: str) -> Iterator[Callable[[], None]]:
-    """Yields a function to call now and then: it takes the lock again if the server was restarted."""
+    """Yields a function to call now and then: it fails if another driver has taken over."""
     database.check_writable()
     refusal = InputError(f'another driver is running the sweep "{name}". Wait for it to end, or stop it.')
     if database.engine.dialect.name != "postgresql":
-        lock = FileLock(database.lock_folder / key_of(name, key), timeout=0)
+        lock = lease(database.lock_folder / f"{key_of(name, key)}.lease")
+        if not take_unless_alive(lock):
+            raise refusal
+
+        def check() -> None:
+            """A driver that was suspended, or cut off from the disk, has let its lease run out."""
+            if lock.compromise:
+                lock.release()
+                if not take_unless_alive(lock):
+                    raise refusal
+
         try:
-            lock.acquire()
-        except Timeout:
-            raise refusal from None
-        try:
-            yield lambda: None
+            yield check
         finally:
             lock.release()
         return
@@ -39,6 +45,7 @@ def driver_lock(database: Database, name: str, key: str) -> Iterator[Callable[[]
     holder: Connection | None = None
 
     def hold() -> None:
+        """It takes the lock again if the server was restarted."""
         nonlocal holder
         try:
             if holder is None:

@@ -5,6 +5,7 @@ no log, and the writer opens the file through a hard link: SQLite names the jour
 program looks for one. Our own readers write nothing, and repeat a statement that a commit overlapped.
 """
 
+import errno
 import os
 import shutil
 import sqlite3
@@ -13,11 +14,12 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any, Self
 
-from filelock import FileLock
+from cdfsl_bench.store.lease import lease
 
 WAIT_SECONDS = 60
 # A reader that gets no quiet moment in this time reads a copy, as it must after a writer died in a commit.
@@ -44,9 +46,13 @@ class SqliteFile:
     @contextmanager
     def writing(self) -> Iterator[None]:
         """One writer at a time. It calls `connect_writer`, and closes that connection, inside this block."""
-        with FileLock(self.lock_folder / "writer"):
-            if not self.path.exists() or self._journals[1].exists() or self._uses_log():
-                with closing(sqlite3.connect(self.path, timeout=WAIT_SECONDS)) as connection:
+        with lease(self.lock_folder / "writer.lease"):
+            if not self.path.exists():
+                self.path.touch(mode=0o644)
+            if self._journals[1].exists() or self._uses_log():
+                with closing(self._connect(self.path)) as connection:
+                    # In this mode SQLite reads a write-ahead log without the locks of shared memory.
+                    connection.execute("PRAGMA locking_mode=EXCLUSIVE")
                     connection.execute("PRAGMA journal_mode=DELETE")
             self._link.unlink(missing_ok=True)
             with suppress(OSError):  # FAT and some network shares have no hard links.
@@ -57,7 +63,7 @@ class SqliteFile:
                 self._link.unlink(missing_ok=True)
 
     def connect_writer(self) -> sqlite3.Connection:
-        connection = sqlite3.connect(self._link if self._link.exists() else self.path, timeout=WAIT_SECONDS)
+        connection = self._connect(self._link if self._link.exists() else self.path)
         connection.execute("PRAGMA foreign_keys=ON")
         # The file then changes only during the commit, so a long transaction keeps no reader waiting.
         connection.execute("PRAGMA cache_spill=OFF")
@@ -67,7 +73,7 @@ class SqliteFile:
         writer_died = self._copy and self.is_committing() and self._copy[0] == self._state()
         if writer_died or self._uses_log():
             return connect_read_only(self.copy())
-        connection = connect_read_only(self.path, factory=_Reader)
+        connection = connect_read_only(self.path, self._locking, factory=_Reader)
         connection.file = self  # type: ignore[attr-defined]
         return connection
 
@@ -99,6 +105,20 @@ class SqliteFile:
                     break
                 folder.cleanup()
             return Path(self._copy[1].name, "copy.db")
+
+    def _connect(self, path: Path) -> sqlite3.Connection:
+        return sqlite3.connect(f"{path.as_uri()}?mode=rw{self._locking}", uri=True, timeout=WAIT_SECONDS)
+
+    @cached_property
+    def _locking(self) -> str:
+        """SQLite must not ask a disk for locks that it lacks. The lease and the readers' checks do their work."""
+        with self.path.open("rb") as file:
+            try:
+                os.lockf(file.fileno(), os.F_TEST, 0)
+            except OSError as error:
+                if error.errno in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+                    return "&vfs=unix-none"
+        return ""
 
     def _state(self) -> list[tuple[object, ...]]:
         """With each header, since two commits can fall within one tick of a disk's clock."""
