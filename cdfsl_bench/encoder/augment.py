@@ -10,6 +10,8 @@ from cdfsl_bench.encoder.hardware import to_device
 
 JITTER = 0.4
 LUMA = (0.299, 0.587, 0.114)
+# Before PyTorch 2.13, these devices have no border padding.
+CLAMPS_GRID = ("mps",)
 
 
 def augment(
@@ -30,14 +32,21 @@ def augment(
     zero = torch.zeros_like(width)
     crops = torch.stack([width, zero, left, zero, height, top], dim=1).view(-1, 2, 3)
     grid = functional.affine_grid(crops, [len(pixels), 3, size, size], align_corners=False)
-    images = functional.grid_sample(
-        pixels.permute(0, 3, 1, 2).float(), grid, padding_mode="border", align_corners=False
-    )
+    images = _sample(pixels.permute(0, 3, 1, 2).float(), grid)
 
     brightness, contrast, saturation = (1 + JITTER * (2 * luck[5:] - 1))[..., None, None, None]
     images = (images * brightness).clamp_(0, 255)
     images = _grey(images).mean(dim=(2, 3), keepdim=True).lerp(images, contrast).clamp_(0, 255)
     return _grey(images).lerp(images, saturation).clamp_(0, 255).permute(0, 2, 3, 1)
+
+
+def _sample(images: Tensor, grid: Tensor) -> Tensor:
+    """Beyond the outermost pixels' centres, the border goes on."""
+    if images.device.type in CLAMPS_GRID:
+        height, width = images.shape[2:]
+        edge = grid.new_tensor([1 - 1 / width, 1 - 1 / height])
+        return functional.grid_sample(images, grid.clamp(-edge, edge), align_corners=False)
+    return functional.grid_sample(images, grid, padding_mode="border", align_corners=False)
 
 
 def _grey(images: Tensor) -> Tensor:
