@@ -14,7 +14,7 @@ import torch
 
 from cdfsl_bench.cache import Workdir
 from cdfsl_bench.encoder.base import Request
-from cdfsl_bench.encoder.devices import computation_fault, cuda_fault, present_devices
+from cdfsl_bench.encoder.devices import BUSY, computation_fault, cuda_fault, is_busy, present_devices
 from cdfsl_bench.encoder.extractor import Extractor
 from cdfsl_bench.encoder.hardware import DTYPES, native_precision
 from cdfsl_bench.records.errors import InputError, WorkError, describe_failure
@@ -47,7 +47,7 @@ def run_checks(model: str, image_size: int, workdir: Workdir, db: str | None) ->
         working += [device] * check.ok
         yield check
     if _driver_lists_a_gpu() and not any(device.type == "cuda" for device in working):
-        yield Check("GPU", False, f"nvidia-smi lists a GPU, but {cuda_fault()}")
+        yield Check("GPU", False, f"nvidia-smi lists a GPU, but {cuda_fault() or BUSY}")
     try:
         weights = read_weights(model)
         expected = _features(weights, image_size, torch.device("cpu"), "fp32")
@@ -74,6 +74,10 @@ def _check(name: str, look: Callable[[], str]) -> Check:
 
 
 def _device(device: torch.device) -> str:
+    if is_busy(device):
+        raise WorkError(
+            "it is full, or another process holds it in exclusive mode. Work goes to the other GPUs."
+        )
     if fault := computation_fault(device):
         raise WorkError(f"a small computation fails: {fault}")
     if device.type == "cuda":
@@ -123,4 +127,4 @@ def _folder(workdir: Workdir) -> str:
 def _store(workdir: Workdir, db: str | None) -> str:
     database = Database(workdir.root, db)
     database.check_writable()
-    return f"{database} opens, and is up to date"
+    return f"{database} opens, and can be written"

@@ -1,6 +1,11 @@
 """Whether a device really computes, and if not, what would mend it."""
 
+import os
+import shutil
+import sysconfig
 import warnings
+from collections.abc import Iterable
+from pathlib import Path
 
 import torch
 from torch.nn import functional
@@ -8,6 +13,12 @@ from torch.nn import functional
 # The oldest NVIDIA driver for each major version of CUDA.
 DRIVERS = {"11": 450, "12": 525, "13": 580}
 BUILDS = "https://pytorch.org/get-started/locally/ lists the builds."
+# CUDA's words when it cannot make a context: on a full GPU, and on one that another process holds exclusively.
+BUSY_PHRASES = ("out of memory", "busy or unavailable")
+BUSY = (
+    "every GPU is full, or is held by another process in exclusive mode; `nvidia-smi` shows by which. "
+    "Workers cannot share an exclusive GPU."
+)
 
 
 def present_devices() -> list[torch.device]:
@@ -17,24 +28,57 @@ def present_devices() -> list[torch.device]:
 
 
 def computation_fault(device: torch.device) -> str | None:
-    """What goes wrong in a small attention and convolution there, beside the CPU's. None if nothing does."""
-    values = torch.randn(2, 4, 16, 16, generator=torch.Generator().manual_seed(0))
-
-    def compute(values: torch.Tensor) -> torch.Tensor:
-        mixed = functional.scaled_dot_product_attention(values, values, values)
-        return functional.conv2d(mixed @ values, values[..., :3, :3]).cpu()
-
+    """What goes wrong in a small computation there. None if nothing does, or if it is only busy, which passes."""
     try:
-        found, expected = compute(values.to(device)), compute(values)
-    except torch.OutOfMemoryError:
-        return None  # It is busy, which passes.
+        found, expected = _compute(device), _compute(torch.device("cpu"))
     except (RuntimeError, AssertionError) as error:
-        return str(error).strip().partition("\n")[0]
+        return None if _says_busy(error) else str(error).strip().partition("\n")[0]
     return None if (found - expected).norm() < 0.01 * expected.norm() else "its numbers differ from the CPU's"
 
 
-def cuda_fault() -> str | None:
-    """Why PyTorch cannot use this machine's GPUs and the way out, as a sentence's end. None if it can."""
+def is_busy(device: torch.device) -> bool:
+    try:
+        _compute(device)
+    except (RuntimeError, AssertionError) as error:
+        return _says_busy(error)
+    return False
+
+
+def first_free_gpu() -> int | None:
+    """None if all are busy. It takes no hold on those after the one that it finds."""
+    indices = range(max(torch.cuda.device_count(), 1))
+    with warnings.catch_warnings(action="ignore"):  # `cuda_fault` says what they would.
+        return next((index for index in indices if not is_busy(torch.device("cuda", index))), None)
+
+
+def free_gpus() -> list[str]:
+    """As CUDA_VISIBLE_DEVICES names them."""
+    indices, visible = range(torch.cuda.device_count()), os.environ.get("CUDA_VISIBLE_DEVICES")
+    names = visible.split(",") if visible else list(map(str, indices))
+    return [names[index] for index in indices if not is_busy(torch.device("cuda", index))]
+
+
+def avoid_compiling() -> None:
+    """From 2.14, PyTorch sends some products on a GPU to Triton, which fails without a C compiler and Python.h."""
+    compiler = any(map(shutil.which, [os.environ.get("CC") or "gcc", "clang"]))
+    if compiler and Path(sysconfig.get_path("include"), "Python.h").exists():
+        return
+    if triton := getattr(getattr(torch.backends, "python_native", None), "triton", None):
+        triton.disable()
+
+
+def _compute(device: torch.device) -> torch.Tensor:
+    values = torch.randn(2, 4, 16, 16, generator=torch.Generator().manual_seed(0)).to(device)
+    mixed = functional.scaled_dot_product_attention(values, values, values)
+    return functional.conv2d(mixed @ values, values[..., :3, :3]).cpu()
+
+
+def _says_busy(error: Exception) -> bool:
+    return isinstance(error, torch.OutOfMemoryError) or any(phrase in str(error) for phrase in BUSY_PHRASES)
+
+
+def cuda_fault(indices: Iterable[int] | None = None) -> str | None:
+    """Why PyTorch cannot use these GPUs, by default all, and the way out, as a sentence's end. None if it can."""
     build = f"PyTorch {torch.__version__}"
     if not (torch.version.cuda or torch.version.hip):
         return f"{build} was built without CUDA. Install a build for your GPU; {BUILDS}"
@@ -47,7 +91,7 @@ def cuda_fault() -> str | None:
                 f"NVIDIA GPU and driver {driver} or later; `nvidia-smi` shows yours. Update the driver, or install "
                 f"a build for an older CUDA, such as 12.6, or for ROCm on an AMD GPU; {BUILDS}"
             )
-        for index in range(torch.cuda.device_count()):
+        for index in range(torch.cuda.device_count()) if indices is None else indices:
             if fault := computation_fault(torch.device("cuda", index)):
                 return (
                     f"a small computation on GPU {index} fails: {fault.rstrip('.')}. {_way_out(index, build)}"

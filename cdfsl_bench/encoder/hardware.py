@@ -3,15 +3,16 @@
 import ctypes
 import platform
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib import metadata
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
-from cdfsl_bench.encoder.devices import cuda_fault
+from cdfsl_bench.encoder.devices import BUSY, avoid_compiling, cuda_fault, first_free_gpu
 from cdfsl_bench.records.errors import InputError, WorkError
 from cdfsl_bench.records.method import Precision
 
@@ -21,6 +22,8 @@ DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 # Of a worker's share of a GPU's memory. The rest is for its models and batches.
 GPU_BUDGET = 0.4
+# How long a busy GPU that was asked for is waited for. A worker that is ending may still hold it.
+BUSY_SECONDS = 60
 BATCH_TOKENS = {"cpu": 1100, "cuda": 65_536, "mps": 8192}
 
 
@@ -36,17 +39,28 @@ def prepare_process(threads: int | None = None) -> None:
 
 
 def pick_device(wanted: str = "auto") -> torch.device:
-    """`auto` is CUDA where it really computes."""
+    """`auto` is the first free GPU, if CUDA really computes there."""
     if wanted == "cuda" or (wanted == "auto" and torch.cuda.device_count()):
-        fault = cuda_fault()
-        if fault is None:
-            return torch.device("cuda")
+        index = _wait_for_gpu(BUSY_SECONDS if wanted == "cuda" else 0)
+        fault = BUSY if index is None else cuda_fault([index])
+        if index is not None and fault is None:
+            avoid_compiling()
+            if index:
+                torch.cuda.set_device(index)  # Pinned memory and seeds go to the current GPU.
+            return torch.device("cuda", index)
         if wanted == "cuda":
             raise InputError(f'PyTorch has no "cuda" device to use: {fault} Or use --device cpu.')
         print(f"note: {fault} This runs on the CPU.", file=sys.stderr)
     elif wanted not in ("auto", "cpu") and not (wanted == "mps" and torch.backends.mps.is_available()):
         raise InputError(f'PyTorch finds no "{wanted}" device on this machine. Use --device auto or cpu.')
     return torch.device("cpu" if wanted == "auto" else wanted)
+
+
+def _wait_for_gpu(seconds: float) -> int | None:
+    deadline = time.monotonic() + seconds
+    while (index := first_free_gpu()) is None and time.monotonic() < deadline:
+        time.sleep(1)
+    return index
 
 
 def likely_device(*, gpus: bool) -> torch.device:
@@ -71,12 +85,16 @@ def autocast(device: torch.device, precision: Precision) -> torch.autocast:
 @contextmanager
 def true_fp32() -> Iterator[None]:
     """By default, cuDNN computes fp32 convolutions with the 10 bits of TF32."""
-    convolutions = torch.backends.cudnn.conv  # type: ignore[attr-defined]
-    before, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
+    cudnn: Any = torch.backends.cudnn
+    before = cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision
+    # Unless this flag agrees with both precisions, code that reads it raises.
+    cudnn.allow_tf32 = False
+    cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = "ieee"
     try:
         yield
     finally:
-        convolutions.fp32_precision = before
+        cudnn.allow_tf32 = before[0] == "tf32"
+        cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision = before
 
 
 @contextmanager

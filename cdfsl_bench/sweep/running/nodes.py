@@ -27,7 +27,7 @@ def survey_nodes(
         return [Node(node["NodeID"], node["Resources"]["CPU"], 0) for node in nodes]
     found, lacking, faults = [], [], []
     for node, gpus, (lacks, fault, precision) in zip(
-        nodes, counted, _ask(nodes, counted, workdir, paths, wanted), strict=True
+        nodes, counted, _ask(nodes, counted, workdir, paths, wanted, private=private), strict=True
     ):
         name = f"node {node['NodeManagerHostname']} ({node['NodeManagerAddress']}, id {node['NodeID'][:8]})"
         lacking += [f"{name} lacks {', '.join(lacks)}."] if lacks else []
@@ -54,7 +54,13 @@ def survey_nodes(
 
 
 def _ask(
-    nodes: Sequence[Any], gpus: Sequence[float], workdir: Path, paths: Sequence[str], wanted: Resources
+    nodes: Sequence[Any],
+    gpus: Sequence[float],
+    workdir: Path,
+    paths: Sequence[str],
+    wanted: Resources,
+    *,
+    private: bool,
 ) -> list[tuple[list[str], str | None, str]]:
     """For each node: what it lacks, what is wrong with its GPUs, and its native precision."""
     marker, version = workdir / f".probe-{uuid.uuid4().hex}", metadata.version("cdfsl-bench")
@@ -69,7 +75,7 @@ def _ask(
         if not marker.exists():
             lacks.append(f"the shared work folder {marker.parent}")
         try:
-            from cdfsl_bench.encoder.devices import cuda_fault
+            from cdfsl_bench.encoder.devices import BUSY, cuda_fault, first_free_gpu
             from cdfsl_bench.encoder.hardware import likely_device, native_precision
 
             if metadata.version("cdfsl-bench") != version:
@@ -77,6 +83,9 @@ def _ask(
         except ImportError as error:
             return [*lacks, f"cdfsl-bench {version} ({error})"], None, "fp32"
         fault = cuda_fault() if has_gpus else None
+        # On a shared cluster, a busy GPU's holder is most likely another Ray job, and Ray waits for that.
+        if has_gpus and private and not fault and first_free_gpu() is None:
+            fault = BUSY
         return lacks, fault, native_precision(likely_device(gpus=has_gpus and trials_on_gpus and not fault))
 
     marker.touch()
