@@ -1,5 +1,6 @@
 """`node`."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -13,6 +14,14 @@ def node(
         typer.Option(metavar="RAY", help="The head to join, as HOST:PORT. Without it, this is the head."),
     ] = None,
     loopback: Annotated[bool, typer.Option("--loopback", help="Keep the cluster to this machine.")] = False,
+    address_file: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="F",
+            dir_okay=False,
+            help="Take any free ports, and write the head's address here when up.",
+        ),
+    ] = None,
     ray_options: Annotated[
         list[str] | None,
         typer.Argument(metavar="[-- RAY_OPTIONS]", help="For `ray start`, such as --num-cpus 8."),
@@ -22,4 +31,4 @@ def node(
     """Run one node of a Ray cluster until it is stopped. The work folder holds the cluster's token."""
     from cdfsl_bench.sweep.running.cluster import run_node
 
-    run_node(workdir.resolve(), address, ray_options or [], loopback=loopback)
+    run_node(workdir.resolve(), address, ray_options or [], loopback=loopback, address_file=address_file)

@@ -10,6 +10,7 @@ import logging
 import os
 import secrets
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -25,7 +26,13 @@ from unittest.mock import patch
 from filelock import FileLock, Timeout
 
 from cdfsl_bench.records.errors import InputError, WorkError
-from cdfsl_bench.sweep.running.home import PRIVATE_HOME, end_processes, environment_of, private_home
+from cdfsl_bench.sweep.running.home import (
+    PRIVATE_HOME,
+    end_processes,
+    environment_of,
+    in_real_home,
+    private_home,
+)
 
 # The longest wait for another sweep's Ray to start.
 START_SECONDS = 120
@@ -36,6 +43,10 @@ QUIET = {
 }
 SILENT: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.CRITICAL}
 LOOPBACK_ONLY: dict[str, str] = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+# Ray's fixed ports, which two clusters on one machine cannot both have.
+NODE_PORTS = {"--dashboard-agent-listen-port": 52365}
+HEAD_PORTS = NODE_PORTS | {"--port": 6379, "--dashboard-port": 8265, "--ray-client-server-port": 10001}
+LIST_FREE_GPUS = "from cdfsl_bench.encoder.devices import free_gpus; print(*free_gpus(), sep=',')"
 
 
 def token_file(folder: Path) -> Path:
@@ -56,8 +67,7 @@ class Cluster(ExitStack):
 
     def __init__(self, workdir: Path, address: str | None = None) -> None:
         super().__init__()
-        submitted = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ  # `ray job submit` started this process.
-        self.address = address or (os.environ.get("RAY_ADDRESS") if submitted else None)
+        self.address = address or (os.environ.get("RAY_ADDRESS") if _is_submitted() else None)
         self._workdir = workdir
         self._head: subprocess.Popen[bytes] | None = None
 
@@ -91,6 +101,7 @@ class Cluster(ExitStack):
                 lines = (self._home / "head.log").read_text(errors="replace").splitlines()
                 raise _no_start(lines[-1] if lines else f"exit status {self._head.returncode}")
             time.sleep(0.05)
+        print((self._home / "notes").read_text(), end="", file=sys.stderr)
         return (self._home / "address").read_text()
 
 
@@ -152,6 +163,8 @@ def _host_private_cluster() -> None:
     # Ray's log monitor only forwards workers' output to drivers, and ours takes none.
     settings: Callable[..., Any] = parameter.RayParams
     patch.object(parameter, "RayParams", partial(settings, include_log_monitor=False)).start()
+    _give_workers_the_real_home()
+    (home / "notes").write_text(_leave_out_busy_gpus())
     # One start at a time: Ray gives its node 30 seconds, which two starts on a busy machine can overrun.
     turn = FileLock(home.parent / f"cdfsl-start-{os.getuid()}.lock")
     with suppress(Timeout, PermissionError):
@@ -170,28 +183,94 @@ def _host_private_cluster() -> None:
     os._exit(0)  # Ray's own ending would wait for those.
 
 
+def _give_workers_the_real_home() -> None:
+    """Only the dashboard's process needs the private HOME. Workers and submitted jobs inherit the raylet's."""
+    from ray._private import services
+
+    patch.object(services, "start_raylet", in_real_home()(services.start_raylet)).start()
+
+
+def _leave_out_busy_gpus() -> str:
+    """Ray would hand out a GPU that is full, or held exclusively, as readily as a free one. Returns a note."""
+    from ray._private.accelerators import NvidiaGPUAcceleratorManager as Gpus
+
+    visible = Gpus.get_current_process_visible_accelerator_ids()
+    count = Gpus.get_current_node_num_accelerators() if visible is None else len(visible)
+    if count < 2:
+        return ""
+    # In a process that ends, and takes its hold on the GPUs with it.
+    listed = subprocess.run([sys.executable, "-P", "-c", LIST_FREE_GPUS], capture_output=True, text=True)
+    free = listed.stdout.strip().rpartition("\n")[2]
+    if not free or len(free.split(",")) >= count:
+        return ""
+    os.environ["CUDA_VISIBLE_DEVICES"] = free
+    return f"note: some GPUs are full, or held by another process. Ray gets only the free ones: {free}.\n"
+
+
 def usable_cpus() -> int:
-    """Within this process's affinity, and so a SLURM allocation, which Ray's own count ignores."""
+    """Within this process's affinity and its SLURM allocation, both of which Ray's own count ignores."""
     from joblib import cpu_count
 
-    return cpu_count()
+    # Not every site binds a job to its cores.
+    allotted = os.environ.get("SLURM_CPUS_ON_NODE") or os.environ.get("SLURM_CPUS_PER_TASK")
+    return min(cpu_count(), int(allotted)) if allotted else cpu_count()
 
 
-def run_node(workdir: Path, address: str | None, options: Sequence[str], *, loopback: bool) -> None:
+def run_node(
+    workdir: Path,
+    address: str | None,
+    options: Sequence[str],
+    *,
+    loopback: bool,
+    address_file: Path | None = None,
+) -> None:
     """Turn this process into `ray start --block`, which ends on SIGTERM or Ctrl-C."""
     os.environ.update(_settings(workdir, address) | (LOOPBACK_ONLY if loopback else {}))
-    from ray._private import ray_constants
+    from ray._private import ray_constants, utils
     from ray.scripts import scripts
 
     if loopback and address:
         # The command takes Ray's loopback setting to mean one node, though any number can share a machine.
         scripts.ray_constants = SimpleNamespace(**vars(ray_constants) | {"ENABLE_RAY_CLUSTER": True})  # type: ignore[assignment]
-    with private_home() as home:
-        os.environ.update({} if address else environment_of(home))
-        role = ["--address", address] if address else ["--head", "--temp-dir", str(home)]
+    print(_leave_out_busy_gpus(), end="", file=sys.stderr)
+    with private_home() as home, ExitStack() as stack:
+        if not address:
+            os.environ.update(environment_of(home))
+            _give_workers_the_real_home()
+        if address_file:
+            address_file.unlink(missing_ok=True)
+            stack.callback(address_file.unlink, missing_ok=True)
+            # Ray calls this once the node is up.
+            record = utils.write_ray_address
+            patch.object(utils, "write_ray_address", partial(_publish, address_file, record)).start()
+        words = ["--address", address] if address else ["--head", "--temp-dir", str(home)]
+        for option, usual in (NODE_PORTS if address else HEAD_PORTS).items():
+            # Heads that start at the same moment would both find the usual port free.
+            words += [option, str(_free_port(0 if address_file else usual, loopback=loopback))]
         scripts.cli.main(
-            ["start", "--block", *role, "--num-cpus", str(usable_cpus()), *options], prog_name="ray"
+            ["start", "--block", *words, "--num-cpus", str(usable_cpus()), *options], prog_name="ray"
         )
+
+
+def _publish(file: Path, record: Callable[..., None], address: str, folder: str | None) -> None:
+    record(address, folder)
+    new = file.with_name(f"{file.name}.new")
+    new.parent.mkdir(parents=True, exist_ok=True)
+    new.write_text(address)
+    new.rename(file)
+
+
+def _free_port(wanted: int, *, loopback: bool) -> int:
+    """Another, if that one is taken or is 0."""
+    host = "127.0.0.1" if loopback else ""
+    with socket.socket() as probe:
+        # A port that a stopped node has just left is free.
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            probe.bind((host, wanted))
+        except OSError:
+            probe.bind((host, 0))
+        return probe.getsockname()[1]
 
 
 @contextmanager
@@ -207,10 +286,18 @@ def sigterm_interrupts() -> Iterator[None]:
         signal.signal(signal.SIGTERM, before)
 
 
+def _is_submitted() -> bool:
+    """Whether `ray job submit` or a RayJob started this process."""
+    return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+
+
 def _settings(workdir: Path, address: str | None) -> dict[str, str]:
     settings = QUIET | {"RAY_AUTH_MODE": os.environ.get("RAY_AUTH_MODE", "token")}
+    # A submitted job has its cluster's token already, whatever an earlier run left in the work folder.
+    if "RAY_AUTH_TOKEN" in os.environ or (address and _is_submitted()):
+        return settings
     # Someone else's cluster keeps its token where Ray looks by default.
-    if "RAY_AUTH_TOKEN" not in os.environ and (address is None or (workdir / "ray-token").exists()):
+    if address is None or (workdir / "ray-token").exists():
         settings["RAY_AUTH_TOKEN_PATH"] = str(token_file(workdir))
     return settings
 

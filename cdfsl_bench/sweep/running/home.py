@@ -41,9 +41,19 @@ def environment_of(home: Path) -> dict[str, str]:
 
 
 def leave_private_home() -> None:
-    """For a worker. Doing this through Ray's `runtime_env` would waste the workers that Ray starts in advance."""
     if home := os.environ.get(REAL_HOME):
         os.environ["HOME"] = home
+
+
+@contextmanager
+def in_real_home() -> Iterator[None]:
+    """For starting a process that runs users' work, and so needs their caches and credentials."""
+    private = os.environ["HOME"]
+    leave_private_home()
+    try:
+        yield
+    finally:
+        os.environ["HOME"] = private
 
 
 def end_processes(home: Path) -> None:
