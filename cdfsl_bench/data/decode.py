@@ -42,7 +42,6 @@ class Examined(NamedTuple):
     signature: str = UNKNOWN.hex()
     bit_depth: int = 0
     is_grey: bool = False
-    revised: bool = False
     note: str = ""
 
 
@@ -100,7 +99,7 @@ def examine(content: bytes) -> Examined:
     loaded = _load(content, least_side=DECODED_SIDE)
     signature = signature_of(_picture(loaded, bit_depth=None)).hex()
     if isinstance(loaded, Raster):
-        return Examined(signature, loaded.bit_depth, loaded.is_grey, loaded.revised, loaded.note)
+        return Examined(signature, loaded.bit_depth, loaded.is_grey, loaded.note)
     return Examined(signature)
 
 

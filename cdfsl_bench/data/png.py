@@ -26,8 +26,8 @@ def deep_png(content: bytes, orientation: object) -> Raster:
 
     bands = np.atleast_3d(png_decode(without_metadata(content)))
     if bands.shape[2] in (2, 4):
-        return Raster(bands[..., :-1], alpha=bands[..., -1], orientation=orientation, rounds=False)
-    return Raster(bands, orientation=orientation, rounds=False)
+        return Raster(bands[..., :-1], alpha=bands[..., -1], orientation=orientation)
+    return Raster(bands, orientation=orientation)
 
 
 def without_metadata(content: bytes) -> bytes:

@@ -39,12 +39,8 @@ class Raster:
     premultiplied: bool = False
     white_is_zero: bool = False
     orientation: object = 1
-    # Whether values that fill 16 bits are rounded to 8, or lose their low byte as in most viewers.
-    rounds: bool = True
     # What a reader of any result should know about this file's bands.
     note: str = ""
-    # Whether version 0.1 gave other pixels for this file, at any depth.
-    revised: bool = False
 
     @property
     def bit_depth(self) -> int:
@@ -60,7 +56,9 @@ class Raster:
 
     def picture(self, bit_depth: int | None) -> Image.Image:
         """Upright and in 8 bits. `bit_depth` is that of the set, if it has 16-bit images."""
-        values = self.values if self.values.dtype == np.uint8 else self._scaled(self._depth_within(bit_depth))
+        values = self.values
+        if values.dtype != np.uint8:
+            values = _shades(self._depth_within(bit_depth))[values]
         if self.white_is_zero:
             values = 255 - values
         image = Image.fromarray(values[..., 0] if values.shape[2] == 1 else values)
@@ -78,11 +76,6 @@ class Raster:
             return self.bit_depth if self.bit_depth <= 12 else 16  # As 16-bit, these would be nearly black.
         washed_out = set_depth < self.bit_depth == 16 and np.median(self.values) >= 2**set_depth
         return 16 if washed_out else set_depth
-
-    def _scaled(self, depth: int) -> np.ndarray:
-        if depth == 16 and not self.rounds:
-            return (self.values >> 8).astype(np.uint8)
-        return _shades(depth)[self.values]
 
 
 @cache

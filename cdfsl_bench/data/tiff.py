@@ -104,16 +104,13 @@ def _raster(page: TiffPage) -> Raster:
         note = f"band {count} is marked as transparency but varies like a measurement, and is left out"
     elif spare is not None and not is_alpha:
         note = f"band {count} is not a colour, and is left out"
-    raw_planes = page.planarconfig == PLANARCONFIG.SEPARATE and page.compression == COMPRESSION.NONE
     return Raster(
         bands[..., shown],
         alpha=spare if is_alpha else None,
         premultiplied=role == EXTRASAMPLE.ASSOCALPHA,
         white_is_zero=white_is_zero,
         orientation=page.tags.valueof("Orientation"),
-        rounds=count == 1,
         note=note,
-        revised=unnamed_colours or marked_alpha != is_alpha or (deep and (white_is_zero or raw_planes)),
     )
 
 

@@ -62,9 +62,9 @@ def test_16_bit_colour_is_scaled_by_the_depth_of_the_whole_set(open_files, workd
 
 
 @pytest.mark.parametrize("form", ["png", "tif"])
-def test_colour_that_fills_16_bits_keeps_its_top_byte(seen, form):
+def test_colour_that_fills_16_bits_is_rounded_to_8(seen, form):
     values = np.random.default_rng(0).integers(0, 2**16, (8, 8, 3), dtype=np.uint16)
-    np.testing.assert_array_equal(seen(DEEP_FORMS[form](values)), values >> 8)
+    np.testing.assert_array_equal(seen(DEEP_FORMS[form](values)), np.rint(values / 257))
 
 
 @pytest.mark.parametrize(
@@ -143,26 +143,23 @@ def test_a_tiff_is_turned_once_whichever_library_reads_it(seen, mode):
 
 
 @pytest.mark.parametrize(
-    ("content", "decoding"),
+    ("content", "bytes_decide"),
     [
-        (tiff(PHOTO, photometric="rgb"), None),
-        (tiff(WITH_INFRARED, photometric="rgb", extrasamples=[0]), None),
-        (tiff(deep(PHOTO, 16), photometric="rgb"), None),
-        (tiff(deep(GREY)), 12),
-        (tiff(deep(PHOTO), photometric="rgb"), "revised, 12"),
-        (planar(deep(PHOTO, 16), photometric="rgb"), "revised, 16"),
-        (tiff(deep(GREY), photometric="miniswhite"), "revised, 12"),
-        (tiff(WITH_INFRARED, photometric="rgb", extrasamples=[2]), "revised, None"),
+        (tiff(PHOTO, photometric="rgb"), True),
+        (tiff(deep(GREY)), False),
+        (tiff(deep(PHOTO, 16), photometric="rgb"), False),
+        (tiff(WITH_INFRARED, photometric="rgb", extrasamples=[2]), False),
     ],
-    ids=lambda value: "" if isinstance(value, bytes) else value,
+    ids=["8 bits", "12 bits", "16 bits", "a band left out"],
 )
-def test_only_sets_whose_pixels_version_0_1_misread_have_new_keys(open_files, content, decoding):
+def test_a_choice_of_depth_or_bands_is_part_of_the_key(open_files, content, bytes_decide):
     images = open_files({"a/a.tif": content, "b/b.png": noise(0)})
-    assert images.decoding == open_files({}).decoding == decoding
+    assert images.decoding == open_files({}).decoding
+    assert (images.decoding is None) == bytes_decide
 
 
 def test_results_and_pixels_of_another_decoding_are_not_served(pets, workdir):
-    revised = replace(pets, decoding="revised, None")
-    files = [load_pixels(each, Preprocessing(size=8), workdir.cache).filename for each in (pets, revised)]
-    assert pets.key != revised.key
+    other = replace(pets, decoding="other")
+    files = [load_pixels(each, Preprocessing(size=8), workdir.cache).filename for each in (pets, other)]
+    assert pets.key != other.key
     assert files[0] != files[1]
