@@ -2,7 +2,15 @@
 
 import numpy as np
 
+from cdfsl_bench.records.errors import InputError
+
 CHUNK_CELLS = 1 << 21
+WAY_OUT = (
+    "Add images from other groups. Or, if it does not matter here that a query resembles a support, add "
+    "--groups ignored (`groups: ignored` under `protocol` in a sweep file)."
+)
+
+_ATTEMPTS = 50
 
 
 def keep_apart(
@@ -13,21 +21,37 @@ def keep_apart(
     picked: (episodes, ways, supports + queries) indices of the episodes from number `first` on
 
     One group of each class is kept for the queries, supports come from the others, and queries from every group
-    without a support. Where that leaves too few images, some are taken twice. Only a class that is all one group
-    has to share it.
+    without a support. Where that leaves too few images, some are taken twice. Where classes share groups, the
+    groups kept for some can be all that another has, and then others are tried.
     """
     groups = np.unique(groups, return_inverse=True)[1]
+    picked, clashing = picked.copy(), np.arange(len(picked))
+    for attempt in range(_ATTEMPTS):
+        queries, supports = groups[picked[clashing, :, shots:]], groups[picked[clashing, :, :shots]]
+        clashing = clashing[shares_a_group(queries, supports).any(axis=(1, 2))]
+        if not len(clashing):
+            return picked
+        picked[clashing] = _draw_apart(
+            picked[clashing], shots, labels, groups, seed + 2 * attempt, first + clashing
+        )
+    raise InputError(
+        "the images to draw from have too few groups (patients, clips or photos) to give each class of an episode "
+        f"supports from some and queries from others.\n{WAY_OUT}"
+    )
+
+
+def _draw_apart(
+    picked: np.ndarray, shots: int, labels: np.ndarray, groups: np.ndarray, seed: int, episodes: np.ndarray
+) -> np.ndarray:
+    """Other images of the same classes for these episodes."""
     counts = np.bincount(labels)
     # Each class's images, with its last one repeated up to the largest class's size.
     places = (np.cumsum(counts) - counts)[:, None] + np.minimum(np.arange(counts.max()), counts[:, None] - 1)
     members, real = np.argsort(labels, kind="stable")[places], np.arange(counts.max()) < counts[:, None]
-    clashing = np.flatnonzero(
-        shares_a_group(groups[picked[..., shots:]], groups[picked[..., :shots]]).any(axis=(1, 2))
-    )
-    picked, step = picked.copy(), max(1, CHUNK_CELLS // (picked.shape[1] * counts.max()))
-    for start in range(0, len(clashing), step):
-        part = clashing[start : start + step]
-        classes, numbers = labels[picked[part, :, 0]], (first + part)[:, None, None]
+    drawn, step = [], max(1, CHUNK_CELLS // (picked.shape[1] * counts.max()))
+    for start in range(0, len(picked), step):
+        part = slice(start, start + step)
+        classes, numbers = labels[picked[part, :, 0]], episodes[part, None, None]
         images, free = members[classes], real[classes]
         group_of, luck = groups[images], _luck(seed, numbers, images)
         kept = np.take_along_axis(
@@ -37,8 +61,8 @@ def keep_apart(
         np.put_along_axis(free, supports, False, axis=2)
         apart = free & ~shares_a_group(group_of, np.take_along_axis(group_of, supports, axis=2))
         queries = _take(luck, apart, free, picked.shape[2] - shots)
-        picked[part] = np.take_along_axis(images, np.concatenate([supports, queries], axis=2), axis=2)
-    return picked
+        drawn.append(np.take_along_axis(images, np.concatenate([supports, queries], axis=2), axis=2))
+    return np.concatenate(drawn)
 
 
 def shares_a_group(groups: np.ndarray, others: np.ndarray) -> np.ndarray:

@@ -3,8 +3,9 @@
 import numpy as np
 
 from cdfsl_bench.data.imageset import ImageSet
-from cdfsl_bench.fewshot.apart import shares_a_group
+from cdfsl_bench.fewshot.apart import WAY_OUT, shares_a_group
 from cdfsl_bench.fewshot.episodes import stream_episodes
+from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.protocol import Sampling
 
 # A share of queries is counted on this many episodes.
@@ -12,9 +13,25 @@ EPISODES_COUNTED = 1000
 
 
 def with_groups(sampling: Sampling, pool: ImageSet, wanted: str) -> Sampling:
-    """`auto` keeps groups apart, except in the benchmark sets. Without any group, the two are the same protocol."""
+    """`auto` keeps groups apart, except in a standard benchmark set. Without any group, the two are one protocol."""
     apart = wanted == "apart" or (wanted == "auto" and not pool.benchmark)
-    return sampling.replace(groups="apart" if apart and _has_groups(pool) else "ignored")
+    if not (apart and _has_groups(pool)):
+        return sampling.replace(groups="ignored")
+    _refuse_a_class_of_one_group(pool)
+    return sampling.replace(groups="apart")
+
+
+def _refuse_a_class_of_one_group(pool: ImageSet) -> None:
+    groups_in_class = np.bincount(np.unique([pool.labels, pool.groups], axis=1)[0])
+    # A class of one image is too small for any episode, which is the more useful thing to hear.
+    lone = np.flatnonzero((groups_in_class == 1) & (pool.counts > 1))
+    if len(lone):
+        first = np.argmax(pool.labels == lone[0])
+        link = ", ".join(pool.group_names[first][:3]) or f"copies of {pool.paths[first]}"
+        raise InputError(
+            f'all {pool.counts[lone[0]]:,} images of class "{pool.classes[lone[0]]}" in {pool.own_name} are one group '
+            f"({link}), so its queries cannot be kept apart from its supports.\n{WAY_OUT}"
+        )
 
 
 def group_notes(pool: ImageSet, sampling: Sampling) -> tuple[str, ...]:
@@ -30,14 +47,9 @@ def group_notes(pool: ImageSet, sampling: Sampling) -> tuple[str, ...]:
         asked += episodes.query.size
     shots, notes = f"at {sampling.shots} shot{'s' * (sampling.shots > 1)}", []
     if shared:
-        way_out = (
-            "`groups: apart` (--groups apart) prevents it"
-            if sampling.groups == "ignored"
-            else "some class has no other group"
-        )
         notes.append(
             f"{shots}, {_percent(shared / asked)} of the queries share a patient, lesion or photo with a support of "
-            f"their class, which flatters every row; {way_out}"
+            f"their class, which flatters every row; `groups: apart` (--groups apart) prevents it"
         )
     elif sampling.groups == "apart":
         notes.append("no query shares a patient, lesion or photo with a support of its episode")

@@ -11,6 +11,7 @@ from PIL import Image
 from cdfsl_bench import evaluate
 from cdfsl_bench.fewshot.episodes import draw_episodes
 from cdfsl_bench.fewshot.groups import group_notes, with_groups
+from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.protocol import Sampling
 from tests.fewshot.synthetic import make_pool
 
@@ -63,9 +64,22 @@ def test_the_benchmark_sets_keep_the_published_protocol_and_say_what_it_lets_thr
     assert int(note.split("%")[0][-2:]) == pytest.approx(62.4, abs=1) and "--groups apart" in note
 
 
-def test_a_class_that_is_one_group_is_still_served_with_a_note():
-    pool = make_pool([20] * 5, np.maximum(np.arange(100), 19))
-    assert "20% of the queries share" in group_notes(pool, APART)[0]
+def test_a_class_that_is_one_group_is_refused_unless_groups_are_ignored():
+    pool = make_pool([20] * 5, np.minimum(np.arange(100), 80))
+    with pytest.raises(InputError, match=r'(?s)all 20 images of class "class4".*--groups ignored'):
+        with_groups(Sampling(), pool, "auto")
+    assert "20% of the queries share" in group_notes(pool, with_groups(Sampling(), pool, "ignored"))[0]
+
+
+def test_classes_that_share_groups_are_kept_apart_where_that_can_be_done():
+    chain = make_pool([20] * 3, np.repeat([0, 1, 1, 2, 2, 3], 10))
+    drawn = draw_episodes(chain.labels, APART.replace(ways=3), groups=chain.groups)
+    for support, query in zip(drawn.support, drawn.query, strict=True):
+        assert not set(chain.groups[support.ravel()]) & set(chain.groups[query])
+    # Of three groups in a ring, two are on one side, and some class has only those.
+    ring = make_pool([20] * 3, np.repeat([0, 1, 1, 2, 2, 0], 10))
+    with pytest.raises(InputError, match="--groups ignored"):
+        draw_episodes(ring.labels, APART.replace(ways=3), groups=ring.groups)
 
 
 def test_labels_that_mean_nothing_score_chance_although_patients_look_alike(tmp_path, tiny_model, workdir):
