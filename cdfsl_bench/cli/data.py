@@ -20,6 +20,7 @@ app = typer.Typer(
 )
 
 _DUPLICATES_SHOWN = 10
+_FILES_SHOWN = 5
 
 
 @app.command()
@@ -46,7 +47,7 @@ def check(
         found = survey(
             wanted, Workdir(workdir), lambda done, total: bar.update(task, completed=done, total=total)
         )
-    summary = summarise(found)
+    summary = summarise(found, Workdir(workdir).cache)
     if as_json:
         print(json.dumps(summary, indent=2))
     else:
@@ -100,10 +101,13 @@ def _print_summary(summary: dict[str, Any]) -> None:
             "images",
             f"{summary['images']:,} in {len(summary['classes'])} classes and {summary['groups']:,} groups",
         ),
+        ("grouped by", ", ".join([*summary["grouped_by"], "content"])),
         ("splits", splits or "none"),
         ("fingerprint", summary["fingerprint"]),
         ("duplicates", f"{len(summary['duplicates']):,} set(s) of identical files"),
         *(("", _describe_twins(twins)) for twins in summary["duplicates"][:_DUPLICATES_SHOWN]),
+        ("copies", f"{len(summary['copies']):,} set(s) of files that show one picture"),
+        *(("", _describe_twins(copies)) for copies in summary["copies"][:_DUPLICATES_SHOWN]),
         ("damaged", f"{len(summary['damaged']):,} file(s)"),
         *(("", f"{path}: {problem}") for path, problem in summary["damaged"].items()),
         *(("note", note) for note in summary["notes"]),
@@ -123,4 +127,9 @@ def _print_summary(summary: dict[str, Any]) -> None:
 
 
 def _describe_twins(twins: dict[str, list[str]]) -> str:
-    return " = ".join(twins["files"]) + (" (in different classes)" if len(twins["classes"]) > 1 else "")
+    text = " = ".join(twins["files"][:_FILES_SHOWN])
+    if len(twins["files"]) > _FILES_SHOWN:
+        text += f" and {len(twins['files']) - _FILES_SHOWN:,} more"
+    if len(twins["classes"]) > 1:
+        text += " (in different classes)"
+    return text

@@ -11,6 +11,7 @@ from cdfsl_bench.cache import Cache
 from cdfsl_bench.data.copies import find_copies
 from cdfsl_bench.data.layouts.listing import Listed
 from cdfsl_bench.data.likeness import join_copies, merged
+from cdfsl_bench.data.sources import find_sources
 from cdfsl_bench.records.base import key_of
 
 _JOINS_VERSION = 1
@@ -18,6 +19,10 @@ _JOINS_VERSION = 1
 _NOTES = {
     "photo": "by their names, {images:,} images are versions of {groups:,} photo(s), such as {example}; "
     "the versions of a photo are one group",
+    "folder": "{images:,} images lie in {groups:,} folder(s) within their classes, such as {example}; "
+    "each folder is one group",
+    "source": "by their names, {images:,} images come from {groups:,} clip(s), slide(s) or subject(s), such as "
+    "{example}; each is one group",
 }
 
 
@@ -30,8 +35,8 @@ class GroupNames(NamedTuple):
 def name_groups(entries: list[Listed]) -> dict[Listed, GroupNames]:
     """The names of each image that has any, from its layout and its path."""
     own = [
-        (*entry.groups, f"photo:{photo}") if photo else entry.groups
-        for entry, photo in zip(entries, find_copies(entries), strict=True)
+        (*entry.groups, *sources, *([f"photo:{photo}"] if photo else []))
+        for entry, sources, photo in zip(entries, find_sources(entries), find_copies(entries), strict=True)
     ]
     groups = merged(np.arange(len(entries)), _pairs(own)).tolist()
     names = defaultdict(set)

@@ -42,7 +42,7 @@ class ImageSet:
     # The bits that the set's 16-bit images really use; None where it has no such image.
     bit_depth: int | None = None
     # Stands in keys for whatever, beside the files' bytes, decides the pixels.
-    decoding: int | str | None = None
+    decoding: str | None = None
     # What the user called it. `name` may instead be that of the benchmark set whose classes it has.
     given_name: str = ""
     # (images, SIGNATURE_BYTES) uint8, for `data.likeness`. Zeros, the default, match nothing.

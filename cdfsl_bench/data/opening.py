@@ -185,11 +185,15 @@ def _assemble(
 
     notes = list(listing.notes)
     listed = {entry.label for entry in listing.entries}
-    standard = STANDARDS[listing.benchmark] if listing.benchmark else recognise(listed)
+    standard = STANDARDS[listing.benchmark] if listing.benchmark else recognise(listed) or recognise(counts)
     usable = Counter(entry.label for entry in listing.entries if entry.path not in damaged)
     difference = standard and standard.difference(usable)
-    if standard and difference and not standard.is_whole_splits(counts):
-        notes.insert(0, f"non-standard copy: {difference}")
+    published = standard is not None and (not difference or standard.is_whole_splits(counts))
+    name = data.name or (standard.name if standard else _stem(data.data))
+    # Results under a benchmark set's name must not pass for that set's, however they came by the name.
+    namesake = standard or STANDARDS.get(name.lower())
+    if namesake and not published:
+        notes.insert(0, f"non-standard copy: {namesake.difference(usable) or 'its classes have other names'}")
     if damaged:
         names = ", ".join(list(damaged)[:3]) + (", ..." if len(damaged) > 3 else "")
         notes.append(f"skipped {len(damaged):,} damaged or missing image(s): {names}")
@@ -200,7 +204,7 @@ def _assemble(
 
     builtin = data.data in BUILTIN
     return ImageSet(
-        name=data.name or (standard.name if standard else _stem(data.data)),
+        name=name,
         layout="built-in" if builtin else listing.layout,
         fingerprint=key_of(list(counts.items()), hashlib.sha256("".join(digests).encode()).hexdigest()),
         classes=tuple(counts),
@@ -212,7 +216,7 @@ def _assemble(
         origin=origin,
         notes=tuple(map(class_name, notes)),
         standard=standard.name if standard and whole and not difference else None,
-        benchmark=standard is not None,
+        benchmark=published,
         flips=not builtin,
         bit_depth=scaling.bit_depth,
         decoding=scaling.key,

@@ -44,8 +44,11 @@ class Standard:
 
     def is_whole_splits(self, counts: Mapping[str, int]) -> bool:
         """Whether these class sizes are those of one or more of the set's splits, with nothing missing."""
-        classes = [name for split in self.splits if not split.isdisjoint(counts) for name in split]
-        return counts == dict.fromkeys(classes, self.images // self.classes)
+        return counts == dict.fromkeys(self.classes_of_splits(counts), self.images // self.classes)
+
+    def classes_of_splits(self, classes: Collection[str]) -> set[str]:
+        """All classes of the splits that hold any of these."""
+        return {name for split in self.splits if not split.isdisjoint(classes) for name in split}
 
 
 _EUROSAT_CLASSES = """
@@ -148,13 +151,13 @@ STANDARDS = {standard.name: standard for standard in (MINIIMAGENET, CROPDISEASES
 
 def are_crop_diseases(classes: Collection[str]) -> bool:
     """Copies differ in punctuation, but all name a class after its crop, as in `Potato___Late_blight`."""
-    return all(map(_CROP_CLASS.match, classes)) and any("___" in name for name in classes)
+    all_of_them = len(classes) == CROPDISEASES.classes
+    return all_of_them and all(map(_CROP_CLASS.match, classes)) and any("___" in name for name in classes)
 
 
 def recognise(classes: Collection[str]) -> Standard | None:
-    """The set that these classes come from. A few shared names, such as Forest and River, are not enough."""
+    """The set that has just these classes, or has them as the classes of whole splits."""
     for standard in STANDARDS.values():
-        enough = min(standard.classes // 2 + 1, 16)  # miniImageNet's smallest split has 16 classes.
-        if len(classes) >= enough and set(classes) <= set(standard.class_names):
+        if set(classes) in (set(standard.class_names), standard.classes_of_splits(classes)):
             return standard
     return CROPDISEASES if are_crop_diseases(classes) else None

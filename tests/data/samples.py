@@ -35,6 +35,16 @@ def noise(seed, kind="PNG", size=8):
     return encoded(Image.fromarray(pixels), kind)
 
 
+def scene(seed, size=96):
+    """A picture with detail at every scale, as a photo has."""
+    random = np.random.default_rng(seed)
+    layers = [
+        Image.fromarray(random.integers(0, 200, (side, side, 3), dtype=np.uint8)).resize((size, size))
+        for side in (3, 8, 20)
+    ]
+    return Image.fromarray(np.mean(layers, axis=0).astype(np.uint8))
+
+
 PETS = {"cat/a.png": noise(0), "cat/b.png": noise(1), "dog/c.png": noise(2), "dog/d.png": noise(3)}
 PET_LABELS = {"a.png": "cat", "b.png": "cat", "c.png": "dog", "d.png": "dog"}
 

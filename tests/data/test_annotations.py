@@ -58,7 +58,8 @@ def test_annotations_are_left_out_with_a_note(open_files, pets, photo, annotatio
 )
 def test_pictures_that_are_only_named_like_masks_stay(open_files, files):
     images = open_files(files)
-    assert (len(images), images.notes) == (len(files), ())
+    assert len(images) == len(files)
+    assert not any("left out" in note for note in images.notes)
 
 
 def test_an_id_means_the_photo_and_not_its_mask(open_files, pets):

@@ -4,6 +4,7 @@ from dataclasses import replace
 import pytest
 
 from cdfsl_bench.data import open_data, standards
+from cdfsl_bench.data.layouts import cropdiseases
 from cdfsl_bench.records.data import Data
 from cdfsl_bench.records.errors import InputError
 from tests.data.samples import by_file, groups_of, labels_of, noise, opened, under, write
@@ -81,6 +82,15 @@ def test_chestx_keeps_single_findings_of_seven_and_groups_patients(open_files, c
     assert groups_of(images) == [["01_000.png", "01_001.png"], ["02_000.png"]]
 
 
+@pytest.fixture
+def two_crops_are_whole(monkeypatch):
+    small = replace(standards.CROPDISEASES, images=2, classes=2)
+    monkeypatch.setitem(standards.STANDARDS, "cropdiseases", small)
+    for module in (standards, cropdiseases):
+        monkeypatch.setattr(module, "CROPDISEASES", small)
+
+
+@pytest.mark.usefixtures("two_crops_are_whole")
 def test_cropdiseases_is_its_train_folder_only(open_files):
     train = {"Apple___healthy/a.JPG": noise(0), "Pepper,_bell___Bacterial_spot/b.JPG": noise(1)}
     test = {"Apple___healthy/c.JPG": noise(2)}
@@ -90,11 +100,12 @@ def test_cropdiseases_is_its_train_folder_only(open_files):
     assert (images.name, sorted(images.paths)) == ("cropdiseases", sorted(under("dataset/train", train)))
 
 
+@pytest.mark.usefixtures("two_crops_are_whole")
 def test_the_train_only_rule_holds_only_for_the_benchmarks_protocol(open_files, tmp_path, workdir):
     train = {"Apple___healthy/a.JPG": noise(0), "Potato___Late_blight/b.JPG": noise(1)}
     others = {"valid/Apple___healthy/c.JPG": noise(2), "test/test/d.JPG": noise(3)}
     benchmark = open_files(under("train", train) | others)
-    assert benchmark.notes[1] == "left out 2 image(s) outside the train folder, as the benchmark does"
+    assert benchmark.notes[0] == "left out 2 image(s) outside the train folder, as the benchmark does"
     assert open_files({}, split="train").key == benchmark.key
     assert labels_of(open_files({}, split="valid")) == {"c.JPG": "Apple___healthy"}
     whole = open_data(Data(data=str(tmp_path / "set")), workdir, every_split=True)
@@ -109,7 +120,7 @@ def test_a_complete_split_of_miniimagenet_is_not_marked(open_files, monkeypatch)
     alone = open_files(files)
     assert (alone.name, alone.notes, alone.standard) == ("miniimagenet", (), None)
     assert open_files({f"train/{train[0]}/a.png": noise(50)}, split="test").notes == ()
-    assert open_files({}).notes[0].startswith("non-standard copy")
+    assert (alone.benchmark, open_files({}).benchmark) == (True, False)
     assert open_files({f"test/{test[0]}/b.png": noise(51)}, split="test").notes[0].startswith("non-standard")
 
 
@@ -121,16 +132,55 @@ def test_miniimagenet_is_recognised_as_class_folders(open_files):
     assert (images.name, images.classes) == ("miniimagenet", ids[64:80])
 
 
-def test_a_few_shared_class_names_do_not_make_a_benchmark_set(open_files):
-    images = open_files({"Forest/a.png": noise(0), "River/b.png": noise(1)})
-    assert (images.name, images.notes) == ("set", ())
+@pytest.mark.parametrize(
+    "classes",
+    [
+        ["Forest", "River"],
+        standards.EUROSAT.class_names[:9],
+        standards.MINIIMAGENET.class_names[:30],
+        [
+            "Tomato___healthy",
+            "Tomato___Late_blight",
+            "Potato___healthy",
+            "Apple___healthy",
+            "Grape___healthy",
+        ],
+    ],
+    ids=lambda classes: classes[0],
+)
+def test_shared_class_names_do_not_make_a_benchmark_set(open_files, classes):
+    names = [f"{split}/{label}/a.png" for split in ("train", "valid") for label in classes]
+    images = open_files({name: noise(seed) for seed, name in enumerate(names)})
+    assert (images.name, images.notes, images.benchmark, sorted(images.paths)) == (
+        "set",
+        (),
+        False,
+        sorted(names),
+    )
+
+
+def test_a_column_called_dx_does_not_make_a_benchmark_set(open_files):
+    table = "image,dx,patient_id,split\nISIC_0,mel,1,train\nISIC_1,mel,1,test\nISIC_2,nv,2,train"
+    images = open_files(LESIONS | {"labels.csv": table})
+    assert (images.name, images.benchmark, groups_of(images)) == ("set", False, ISIC_GROUPS)
+    assert len(open_files({}, split="train")) == 2
+
+
+def test_a_part_of_a_benchmark_set_does_not_follow_its_protocol(open_files):
+    images = open_files(LESIONS | {"HAM10000_metadata.csv": HAM})
+    assert (images.name, images.benchmark) == ("isic", False)
+
+
+def test_a_set_that_only_has_a_benchmarks_name_is_marked(open_files):
+    images = open_files({"Forest/a.png": noise(0), "River/b.png": noise(1)}, name="eurosat")
+    assert images.notes == ("non-standard copy: 2 images in 2 classes, where EuroSAT has 27,000 in 10",)
 
 
 def test_only_a_whole_undamaged_copy_is_standard(open_files, monkeypatch):
     monkeypatch.setitem(standards.STANDARDS, "eurosat", replace(standards.EUROSAT, images=20))
     files = {f"{name}/a.png": noise(seed) for seed, name in enumerate(standards.EUROSAT.class_names)}
     whole = open_files(under("train", files) | under("test", files))
-    assert (whole.standard, whole.notes) == ("eurosat", ())
+    assert (whole.standard, whole.notes, whole.benchmark) == ("eurosat", (), True)
     part = open_files({}, split="test")
     assert (part.standard, part.notes) == (None, ())
     damaged = open_files({"test/River/a.png": b""}, skip_damaged=True)
@@ -149,9 +199,9 @@ def test_only_a_whole_undamaged_copy_is_standard(open_files, monkeypatch):
     ],
 )
 def test_sample_archives_open_zipped_and_unzipped(samples, tmp_path, workdir, name, split, size, classes):
-    shutil.unpack_archive(samples / f"{name}.zip", tmp_path / "unzipped")
+    shutil.unpack_archive(samples / f"{name}.zip", tmp_path / name)
     images = opened(samples / f"{name}.zip", workdir, split=split)
     assert (images.name, len(images), len(images.classes), images.standard) == (name, size, classes, None)
     assert [note.partition(":")[0] for note in images.notes] == ["non-standard copy"]
-    unzipped = opened(tmp_path / "unzipped", workdir, split=split)
+    unzipped = opened(tmp_path / name, workdir, split=split)
     assert (unzipped.name, unzipped.fingerprint, unzipped.key) == (name, images.fingerprint, images.key)

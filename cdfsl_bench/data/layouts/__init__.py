@@ -17,6 +17,7 @@ from cdfsl_bench.data.layouts.labelled import read_labelled
 from cdfsl_bench.data.layouts.listing import Listing
 from cdfsl_bench.data.layouts.paths import Finder
 from cdfsl_bench.data.layouts.placeholders import is_placeholder, repeated_label
+from cdfsl_bench.data.layouts.sidetables import with_side_groups
 from cdfsl_bench.data.layouts.table import LabelTable, read_text
 from cdfsl_bench.records.errors import InputError
 
@@ -33,7 +34,13 @@ def read_layout(tree: Tree, chosen: str | None, reroot: str | None, every_split:
     Without `every_split`, a benchmark set has only the splits that the benchmark uses.
     """
     finder = Finder(tree, reroot)
-    listing = _read_chosen(tree, chosen, finder) if chosen else _read_any(tree, finder, reroot, every_split)
+    if chosen:
+        listing = _read_chosen(tree, chosen, finder)
+    else:
+        listing = _read_any(tree, finder, reroot, every_split)
+        # A benchmark set's reader knows which of its tables matter.
+        if not listing.benchmark:
+            listing = with_side_groups(listing, tree, finder)
     if not listing.entries:
         raise InputError(f"the {listing.layout} in {tree.path / (chosen or '')} lists no images to use.")
     return listing

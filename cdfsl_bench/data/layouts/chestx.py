@@ -3,6 +3,7 @@
 import posixpath
 from collections.abc import Iterator
 
+from cdfsl_bench.data.layouts.groupcolumns import groups_in
 from cdfsl_bench.data.layouts.listing import Listed, Listing, without_repeats
 from cdfsl_bench.data.layouts.paths import Finder
 from cdfsl_bench.data.layouts.table import LabelTable
@@ -36,5 +37,6 @@ def _entries(table: LabelTable, finder: Finder) -> Iterator[tuple[str, Listed]]:
             )
         if len(findings) == 1 and (label := _CLASSES.get(findings.pop())):
             path = finder.find(image, table.name, any_copy=True)
-            patient = row.get("patientid") or posixpath.basename(path).partition("_")[0]
-            yield row.place, Listed(path, label, "", (f"patient:{patient}",))
+            # The published names pad the patient's number with zeros, and the column does not.
+            patient = posixpath.basename(path).partition("_")[0].lstrip("0")
+            yield row.place, Listed(path, label, "", groups_in(row) or (f"patient:{patient}",))

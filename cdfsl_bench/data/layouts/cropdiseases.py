@@ -1,6 +1,6 @@
-"""CropDiseases: the benchmark uses only the `train` folder of the Kaggle copy."""
+"""CropDiseases: the benchmark uses only the `train` folder of the Kaggle copy, where that is whole."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from cdfsl_bench.data.layouts.listing import Listed, Listing, class_name, split_named
 from cdfsl_bench.data.standards import CROPDISEASES, are_crop_diseases
@@ -20,7 +20,8 @@ def read_cropdiseases(images: list[str], every_split: bool) -> Listing | None:
     # An archive unpacked twice holds a second copy further down.
     entries = by_folder[min(sorted(tops), key=len)]
     train = [entry for entry in entries if entry.split == "train"]
-    if not are_crop_diseases({entry.label for entry in train}):
+    counts = Counter(entry.label for entry in train)
+    if not are_crop_diseases(counts) or CROPDISEASES.difference(counts):
         return None
     # Some copies keep unlabelled images in `test/test`.
     others = [entry for entry in entries if entry.split != "train" and not split_named(entry.label)]

@@ -6,7 +6,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from cdfsl_bench.data.files import no_images
-from cdfsl_bench.data.layouts.listing import Listed, Listing, class_name, split_named, split_within
+from cdfsl_bench.data.layouts.listing import (
+    Listed,
+    Listing,
+    class_name,
+    names_a_source,
+    split_named,
+    split_within,
+)
 from cdfsl_bench.data.layouts.placeholders import is_no_class
 from cdfsl_bench.records.errors import InputError
 
@@ -98,7 +105,7 @@ def _classes_in(parent: _Node, split: str, place: Path) -> Iterator[Listed]:
 def _refuse_unclear_depth(parent: _Node, place: Path) -> None:
     """Folders inside a class are fine, unless they might be the classes themselves."""
     inner = {
-        name: [part for part in _unwrap(node).children if not split_named(part)]
+        name: [part for part in _unwrap(node).children if not (split_named(part) or names_a_source(part))]
         for name, node in parent.children.items()
     }
     holders = [name for name, parts in inner.items() if len(parts) > 1]

@@ -2,6 +2,8 @@
 
 from pathlib import PurePosixPath
 
+from cdfsl_bench.data.layouts.groupcolumns import groups_in, refuse_possible_groups
+from cdfsl_bench.data.layouts.labelled import split_in
 from cdfsl_bench.data.layouts.listing import Listed, Listing, without_repeats
 from cdfsl_bench.data.layouts.onehot import flag_of
 from cdfsl_bench.data.layouts.paths import Finder
@@ -20,7 +22,7 @@ def read_isic(tables: list[LabelTable], finder: Finder) -> Listing | None:
     table = min(labelled, key=lambda table: any(word in _stem_of(table.name) for word in ("valid", "test")))
     one_hot = _is_one_hot(table)
     lesions = {
-        _stem_of(row.get(other.file_column)): row.get("lesionid")
+        _stem_of(row.get(other.file_column)): groups_in(row)
         for other in tables
         if other.column("lesionid")
         for row in other.rows()
@@ -30,11 +32,19 @@ def read_isic(tables: list[LabelTable], finder: Finder) -> Listing | None:
         image = row.need(table.file_column)
         label = _hot_class(row) if one_hot else _diagnosis(row)
         # Kaggle's copy holds every image twice.
-        path, lesion = finder.find(image, table.name, any_copy=True), lesions.get(_stem_of(image))
-        return Listed(path, label, "", (f"lesion:{lesion}",) if lesion else ())
+        path = finder.find(image, table.name, any_copy=True)
+        groups = tuple(dict.fromkeys([*lesions.get(_stem_of(image), ()), *groups_in(row)]))
+        return Listed(path, label, split_in(row, table.column("split")), groups)
 
-    entries = without_repeats((row.place, entry(row)) for row in table.rows())
-    return Listing("ISIC one-hot CSV" if one_hot else "HAM10000 metadata", entries, benchmark=ISIC.name)
+    rows = [(row, entry(row)) for row in table.rows()]
+    entries = without_repeats((row.place, each) for row, each in rows)
+    if one_hot:
+        return Listing("ISIC one-hot CSV", entries, benchmark=ISIC.name)
+    if table.column("lesionid"):
+        return Listing("HAM10000 metadata", entries, benchmark=ISIC.name)
+    # Anyone may call a column "dx", and two diagnoses "mel" and "nv".
+    refuse_possible_groups(table.name, rows, used={table.file_column, "split", "dx"})
+    return Listing("label CSV", entries, tables=(table.name,))
 
 
 def _is_one_hot(table: LabelTable) -> bool:

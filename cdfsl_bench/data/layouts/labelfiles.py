@@ -14,7 +14,7 @@ from cdfsl_bench.data.layouts.placeholders import is_submission
 from cdfsl_bench.data.layouts.table import LABEL_COLUMNS, LabelTable, NoLabelsError
 from cdfsl_bench.records.errors import InputError
 
-_TABLE_SUFFIXES = (".csv", ".tsv", *LINES_SUFFIXES)
+TABLE_SUFFIXES = (".csv", ".tsv", *LINES_SUFFIXES)
 _TELLING_COLUMNS = {*LABEL_COLUMNS, "findinglabels", "dx", "akiec", "lesionid"}
 _LABEL_FILE = re.compile(r"label|groundtruth|data_entry|ham10000_metadata|^_classes$", re.IGNORECASE)
 
@@ -23,7 +23,7 @@ def find_label_files(tree: Tree) -> tuple[list[LabelTable], dict[str, str]]:
     """The tables that are about images' labels, and why each of the others is not."""
     tables, unused = [], {}
     for name in tree.names:
-        if not name.lower().endswith((*_TABLE_SUFFIXES, "metadata.parquet")):
+        if not name.lower().endswith((*TABLE_SUFFIXES, "metadata.parquet")):
             continue
         expected = _is_named_for_labels(name)
         try:

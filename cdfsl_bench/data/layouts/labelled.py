@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 
+from cdfsl_bench.data.layouts.groupcolumns import groups_in, kind_of, refuse_possible_groups
 from cdfsl_bench.data.layouts.listing import (
     Listed,
     Listing,
@@ -13,7 +14,7 @@ from cdfsl_bench.data.layouts.listing import (
     without_repeats,
 )
 from cdfsl_bench.data.layouts.paths import Finder
-from cdfsl_bench.data.layouts.table import GROUP_COLUMNS, LABEL_COLUMNS, LabelRow, LabelTable
+from cdfsl_bench.data.layouts.table import LABEL_COLUMNS, LabelRow, LabelTable, without_point
 from cdfsl_bench.records.errors import InputError
 
 
@@ -35,7 +36,9 @@ def read_labelled(tables: list[LabelTable], finder: Finder) -> Listing | None:
     notes = [
         f"left out {len(unlabelled):,} image(s) without a label, as at {place}" for place in unlabelled[:1]
     ]
-    return Listing(tables[0].layout, without_repeats(placed), tuple(notes))
+    return Listing(
+        tables[0].layout, without_repeats(placed), tuple(notes), tables=tuple(table.name for table in tables)
+    )
 
 
 def _one_in_each_folder(tables: list[LabelTable]) -> bool:
@@ -45,16 +48,22 @@ def _one_in_each_folder(tables: list[LabelTable]) -> bool:
 
 def _entries(table: LabelTable, table_split: str, finder: Finder) -> Iterator[tuple[str, Listed]]:
     file, label_column = table.file_column, _label_column(table)
-    group, split_column = table.column(*GROUP_COLUMNS), table.column("split")
+    split_column = table.column("split")
+    for column in filter(kind_of, table.columns):
+        table.column(column)  # Refuses a column that is there twice.
+    labelled = []
     for row in table.rows():
         written = row.need(file)
         if table.lists_unlabelled and not row.get(label_column):
             yield row.place, Listed(written, "")
             continue
         label = _label_in(row, label_column)
-        split = _split_in(row, split_column) or table_split
+        split = split_in(row, split_column) or table_split
         path = finder.find(written, table.name, hints=(split, label))
-        yield row.place, Listed(path, label, split, (f"patient:{row.get(group)}",) if row.get(group) else ())
+        entry = Listed(path, label, split, groups_in(row))
+        labelled.append((row, entry))
+        yield row.place, entry
+    refuse_possible_groups(table.name, labelled, used={file, split_column, *LABEL_COLUMNS})
 
 
 def _label_column(table: LabelTable) -> str:
@@ -74,11 +83,10 @@ def _label_in(row: LabelRow, column: str) -> str:
             f"{row.place}: the label {text[:80]!r} holds a line break or control character. "
             "Remove it, or look for a stray double quote."
         )
-    # pandas writes a column of whole numbers with a point once any cell was empty.
-    return re.sub(r"^(-?\d+)\.0$", r"\1", class_name(text))
+    return without_point(class_name(text))
 
 
-def _split_in(row: LabelRow, column: str | None) -> str:
+def split_in(row: LabelRow, column: str | None) -> str:
     text = row.get(column)
     if text and not split_named(text):
         raise InputError(f'{row.place}: "{text}" is not a split. Write train, val or test.')

@@ -5,10 +5,10 @@ from typing import Any
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
+from cdfsl_bench.data.layouts.groupcolumns import kind_of
 from cdfsl_bench.data.layouts.jsontable import parse_json
 from cdfsl_bench.data.layouts.table import (
     FILE_COLUMNS,
-    GROUP_COLUMNS,
     LABEL_COLUMNS,
     LabelRow,
     LabelTable,
@@ -41,7 +41,7 @@ def is_label_studio(columns: list[str]) -> bool:
 def with_plain_columns(table: LabelTable) -> LabelTable:
     """A CSV or JSON-MIN export as a table of `file` and `label`."""
     file = table.column(*_IMAGE_COLUMNS)
-    kept = [column for column in table.columns if column in (*GROUP_COLUMNS, "split")]
+    kept = [column for column in table.columns if column == "split" or kind_of(column)]
     free = [column for column in table.columns if column not in ("", file, *kept, *_OWN_COLUMNS)]
     label = table.column("label", "choice", *LABEL_COLUMNS) or (free[0] if len(free) == 1 else None)
     if not file or not label:
@@ -52,8 +52,13 @@ def with_plain_columns(table: LabelTable) -> LabelTable:
 
     def rows() -> Iterator[LabelRow]:
         for row in table.rows():
+            others = {
+                column: cell
+                for column, cell in row.cells.items()
+                if column not in (file, label, *_OWN_COLUMNS)
+            }
             yield LabelRow(
-                row.place, row.cells | {"file": row.need(file), "label": _choice(row.place, row.get(label))}
+                row.place, others | {"file": row.need(file), "label": _choice(row.place, row.get(label))}
             )
 
     return LabelTable(

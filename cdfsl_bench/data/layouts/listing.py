@@ -15,6 +15,9 @@ _SPLIT_WORDS = {
     **dict.fromkeys(("val", "valid", "validation"), "val"),
     **dict.fromkeys(("test", "testing", "novel"), "test"),
 }
+_SOURCES = "clip|video|vid|seq|sequence|patient|person|subject|participant|case|slide|wsi|lesion|specimen"
+# Such as `clip7` or `patient_12`, in lower case.
+NUMBERED_SOURCE = rf"(?P<word>{_SOURCES})[ _-]?\d+"
 
 
 class Listed(NamedTuple):
@@ -34,6 +37,8 @@ class Listing:
     notes: tuple[str, ...] = ()
     # The benchmark set, where the layout itself tells.
     benchmark: str | None = None
+    # The label tables that the entries come from.
+    tables: tuple[str, ...] = ()
 
     def noting(self, *notes: str) -> Self:
         return replace(self, notes=(*self.notes, *notes))
@@ -48,6 +53,10 @@ def split_within(name: str) -> str:
     """The one split that a name such as `seg_train` or `TestSet` mentions, or ""."""
     found = {split_named(word) for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name)} - {""}
     return found.pop() if len(found) == 1 else ""
+
+
+def names_a_source(folder: str) -> bool:
+    return bool(re.fullmatch(NUMBERED_SOURCE, folder.lower()))
 
 
 @cache

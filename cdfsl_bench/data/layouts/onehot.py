@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from cdfsl_bench.data.layouts.delimited import Csv
-from cdfsl_bench.data.layouts.table import FILE_COLUMNS, GROUP_COLUMNS, LabelRow, LabelTable, several_labels
+from cdfsl_bench.data.layouts.groupcolumns import is_identifier
+from cdfsl_bench.data.layouts.table import FILE_COLUMNS, LABEL_COLUMNS, LabelRow, LabelTable, several_labels
 from cdfsl_bench.records.errors import InputError
 
 ROBOFLOW_NAME = "_classes.csv"
@@ -12,20 +13,26 @@ ROBOFLOW_NAME = "_classes.csv"
 def one_hot_table(file: Csv) -> LabelTable | None:
     """The table as one of files and labels, if several of its columns hold 0 and 1."""
     is_roboflow = file.name.endswith(ROBOFLOW_NAME)
-    # Roboflow writes nothing but classes, whatever they are called.
-    extras = () if is_roboflow else (*GROUP_COLUMNS, "split")
-    kept = {at: column for at, column in enumerate(file.columns) if column in extras}
-    kept[next(at for at, column in enumerate(file.columns) if column in FILE_COLUMNS)] = "file"
+    file_at = next(at for at, column in enumerate(file.columns) if column in FILE_COLUMNS)
+    # Roboflow's columns of 0 and 1 are all classes, whatever they are called.
+    others = [at for at, column in enumerate(file.columns) if column == "split" or is_identifier(column)]
+    no_classes = {file_at} if is_roboflow else {file_at, *others}
     lines = [(place, dict(enumerate(cells))) for place, cells in file.lines()]
     classes = {
         at: title
         for at, title in enumerate(file.titles)
-        if title and at not in kept and _are_flags([cells.get(at, "") for _, cells in lines])
+        if title and at not in no_classes and _are_flags([cells.get(at, "") for _, cells in lines])
     }
     if len(classes) < (1 if is_roboflow else 2):
         return None
     if len(set(classes.values())) < len(classes):
         raise InputError(f"{file.name} has two columns with one name. Rename or remove one.")
+    kept = {
+        at: column
+        for at, column in enumerate(file.columns)
+        if at not in classes and column not in ("file", *LABEL_COLUMNS)
+    }
+    kept[file_at] = "file"
 
     def rows() -> Iterator[LabelRow]:
         for place, cells in lines:

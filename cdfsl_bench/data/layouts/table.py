@@ -16,7 +16,6 @@ FILE_COLUMNS = (
     *("image", "img", "imageindex", "imageid", "id", "idcode"),
 )
 LABEL_COLUMNS = ("label", "labels", "labelname", "class", "classname", "category", "diagnosis", "target")
-GROUP_COLUMNS = ("group", "groupid", "patientid", "patient", "subjectid", "lesionid")
 # How much of a file is searched for the names of its columns.
 HEAD_BYTES = 2**16
 HEAD_ROWS = 50
@@ -91,6 +90,11 @@ def read_text(tree: Tree, name: str, head: int | None = None) -> str:
 
 def column_name(title: str) -> str:
     return re.sub(r"[\W_]", "", title.lower())
+
+
+def without_point(text: str) -> str:
+    """pandas writes a column of whole numbers with a point once any cell was empty."""
+    return re.sub(r"^(-?\d+)\.0$", r"\1", text)
 
 
 def several_labels(place: str, labels: list[str]) -> InputError:
