@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -39,7 +39,7 @@ def name_groups(entries: list[Listed]) -> dict[Listed, GroupNames]:
         for entry, sources, photo in zip(entries, find_sources(entries), find_copies(entries), strict=True)
     ]
     groups = merged(np.arange(len(entries)), _pairs(own)).tolist()
-    names = defaultdict(set)
+    names: dict[int, set[str]] = defaultdict(set)
     for group, each in zip(groups, own, strict=True):
         if each:
             names[group].update(each)
@@ -56,12 +56,12 @@ def group_images(
 ) -> tuple[np.ndarray, list[str]]:
     """One number for all images that a name, equal bytes or one picture links; and notes."""
     named = merged(np.arange(len(entries)), _pairs(each.linked[:1] for each in names))
-    known = merged(named, _pairs(zip(digests)))
-    pairs = _pairs(zip(copies_by_content(signatures, cache).tolist()))
+    known = merged(named, _equal_pairs(np.array(digests)))
+    pairs = _equal_pairs(copies_by_content(signatures, cache))
     notes = _name_notes(entries, names)
     new = pairs[:, known[pairs[0]] != known[pairs[1]]]
     if new.size:
-        first, second = min(sorted(entries[index].path for index in pair) for pair in new.T.tolist())
+        first, second = sorted(entries[index].path for index in new[:, 0])
         notes.append(
             f"by their pixels, {len(np.unique(new)):,} images are copies of one another, such as {first} and "
             f"{second}; the copies of a picture are one group"
@@ -77,9 +77,9 @@ def copies_by_content(signatures: np.ndarray, cache: Cache) -> np.ndarray:
     return np.load(cache.fetch("indexes", f"{key}.npy", lambda path: np.save(path, join_copies(signatures))))
 
 
-def _pairs(values: Iterable[Iterable[Hashable]]) -> np.ndarray:
+def _pairs(values: Iterable[tuple[str, ...]]) -> np.ndarray:
     """Each image with the first one that has any of its values: (2, pairs)"""
-    first: dict[Hashable, int] = {}
+    first: dict[str, int] = {}
     pairs = [
         (earliest, index)
         for index, each in enumerate(values)
@@ -87,6 +87,12 @@ def _pairs(values: Iterable[Iterable[Hashable]]) -> np.ndarray:
         if (earliest := first.setdefault(value, index)) != index
     ]
     return np.array(pairs, np.int64).reshape(-1, 2).T
+
+
+def _equal_pairs(values: np.ndarray) -> np.ndarray:
+    """Each image with the first one that has its value: (2, images)"""
+    _, first, value = np.unique(values, return_index=True, return_inverse=True)
+    return np.stack([first[value], np.arange(len(values))])
 
 
 def _name_notes(entries: list[Listed], names: list[GroupNames]) -> list[str]:

@@ -14,7 +14,7 @@ from cdfsl_bench.data.signature import FREQUENCIES, SIGNATURE_BYTES
 __all__ = ["SIGNATURE_BYTES", "has_copy", "join_copies", "merged"]
 
 # The correlation of two copies' signatures.
-ALIKE = 0.83
+ALIKE = 0.8
 # Plain shapes, such as digits, can each be alike the next until all are joined. So in a group of more than
 # this many different signatures, only those stay joined that are nearly the same.
 LARGEST_LOOSE_GROUP = 40
@@ -24,7 +24,7 @@ _ROUNDS = 48
 _NEIGHBOURS = 4
 _KEY_BITS = 32
 # Of 256 signs. Unrelated pictures differ in half, and only pairs within this are worth a correlation.
-_MOST_SIGNS_APART = 64
+_MOST_SIGNS_APART = 72
 
 _BITS = FREQUENCIES**2
 _ROWS, _COLUMNS = np.indices((FREQUENCIES, FREQUENCIES)).reshape(2, -1)

@@ -179,8 +179,9 @@ def _assemble(
         bytes.fromhex("".join(verdict.traits.signature for _, verdict in kept)), np.uint8
     )
     signatures = signatures.reshape(len(kept), -1)
-    names_of = name_groups(listing.entries)
-    group_names = [names_of.get(entry, GroupNames()) for entry in entries]
+    # From the whole listing, so that the names do not depend on the split.
+    names_of, unnamed = name_groups(listing.entries), GroupNames()
+    group_names = [names_of.get(entry, unnamed) for entry in entries]
     groups, group_notes = group_images(entries, group_names, digests, signatures, cache)
 
     notes = list(listing.notes)

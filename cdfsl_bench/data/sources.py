@@ -16,6 +16,7 @@ _PLAIN_FOLDERS = {
     *("images", "image", "imgs", "img", "photos", "pictures", "frames", "tiles", "data", "jpg", "png"),
     *("original", "originals", "output", "aug", "augmented"),
 }
+_WORD = re.compile(r"[a-z]{3}|mp4")
 _SOURCE_IN_NAME = (
     # clip3_0001, patient_12_left
     re.compile(rf"(?P<source>(?:.*?[ _.-])??{NUMBERED_SOURCE})[ _.-]+\S.*"),
@@ -35,17 +36,20 @@ def find_sources(entries: list[Listed]) -> list[tuple[str, ...]]:
     folders = _group_folders(set(places))
     found = []
     for entry, place in zip(entries, places, strict=True):
-        names = {"folder": folders.get(place), "source": _source_in_name(entry)}
-        found.append(
-            ()
-            if entry.groups
-            else tuple(f"{kind}:{entry.label}/{name}" for kind, name in names.items() if name)
-        )
+        names: tuple[str, ...] = ()
+        if not entry.groups:
+            if place in folders:
+                names += (f"folder:{entry.label}/{folders[place]}",)
+            if source := _source_in_name(entry):
+                names += (f"source:{entry.label}/{source}",)
+        found.append(names)
     return found
 
 
 def _source_in_name(entry: Listed) -> str:
     stem = entry.path.rpartition("/")[2].rpartition(".")[0].lower()
+    if not _WORD.search(stem):
+        return ""  # Most names are a number or a code, and this is the quick way to see it.
     for pattern in _SOURCE_IN_NAME:
         if found := pattern.fullmatch(stem):
             # In the class "person", `person_1_2` only counts files, and so does `cat_frame_1` in "cat".

@@ -151,6 +151,12 @@ def test_all_group_columns_link_but_equal_values_in_two_columns_do_not(open_file
     assert groups_of(images) == [["0.png", "1.png", "2.png"], ["3.png", "4.png"], ["5.png"]]
 
 
+@pytest.mark.parametrize("spellings", [("P3", "p3"), ("007", "7.0")])
+def test_spellings_of_one_patient_are_one_group(open_files, spellings):
+    labels = "file,label,patient\n0.png,cat,{}\n1.png,cat,{}".format(*spellings)
+    assert groups_of(open_files(FILES | {"labels.csv": labels})) == [["0.png", "1.png"]]
+
+
 MANY = [(("cat", "dog")[n // 20], n // 4, n) for n in range(40)]
 MANY_FILES = {f"{n}.png": noise(n) for _, _, n in MANY}
 

@@ -84,7 +84,7 @@ def test_a_shared_surround_does_not_make_copies():
 def test_the_search_agrees_with_comparing_all_pairs():
     originals = random_signatures(3000)
     changed = np.concatenate(
-        [with_signs_changed(originals[:150], 18), with_signs_changed(originals[150:300], 24)]
+        [with_signs_changed(originals[:150], 20), with_signs_changed(originals[150:300], 30)]
     )
 
     def vectors(rows):

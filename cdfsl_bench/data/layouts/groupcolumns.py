@@ -6,7 +6,7 @@ from functools import cache
 
 import numpy as np
 
-from cdfsl_bench.data.layouts.listing import Listed
+from cdfsl_bench.data.layouts.listing import Listed, class_name
 from cdfsl_bench.data.layouts.table import LabelRow, without_point
 from cdfsl_bench.records.errors import InputError
 
@@ -53,8 +53,14 @@ def groups_in(row: LabelRow) -> tuple[str, ...]:
     names = []
     for column, kind in _name_starts(tuple(row.cells)):
         if value := row.get(column):
-            names.append(f"{kind}:{without_point(value)}")
+            names.append(f"{kind}:{_one_spelling(value)}")
     return tuple(names)
+
+
+def _one_spelling(value: str) -> str:
+    """`P3` and `p3` are one patient, and so are `007` and the `7` that a spreadsheet makes of it."""
+    text = without_point(class_name(value).casefold())
+    return (text.lstrip("0") or "0") if text.isdecimal() else text
 
 
 @cache

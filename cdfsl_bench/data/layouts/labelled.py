@@ -98,7 +98,7 @@ def _refuse_two_spellings(placed: list[tuple[str, Listed]]) -> None:
     first_places = {entry.label: place for place, entry in reversed(placed)}
     spellings: dict[str, str] = {}
     for label, place in first_places.items():
-        folded = unicodedata.normalize("NFKC", label).replace(" ", "")
+        folded = unicodedata.normalize("NFKC", label).replace(" ", "").removesuffix(".")
         other = spellings.setdefault(folded.casefold() if len(folded) > 1 else folded, label)
         if other != label:
             raise InputError(

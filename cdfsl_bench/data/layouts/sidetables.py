@@ -19,7 +19,7 @@ def with_side_groups(listing: Listing, tree: Tree, finder: Finder) -> Listing:
     names = [
         name for name in tree.names if name.lower().endswith(TABLE_SUFFIXES) and name not in listing.tables
     ]
-    stated = defaultdict(list)
+    stated: dict[str, list[str]] = defaultdict(list)
     for table in filter(None, (_group_table(tree, name) for name in names)):
         file = table.file_column
         for row in table.rows():
