@@ -14,7 +14,7 @@ from cdfsl_bench.encoder.base import Encoder, Pooled, Request, join
 from cdfsl_bench.encoder.hardware import pick_batch_size, seeded, to_device, true_fp32, within_memory
 from cdfsl_bench.encoder.vit import Step, Vit
 from cdfsl_bench.records.base import seed_of
-from cdfsl_bench.records.errors import WorkError
+from cdfsl_bench.records.errors import DivergedError
 from cdfsl_bench.records.features import Part
 from cdfsl_bench.records.method import Method
 
@@ -155,7 +155,7 @@ class Extractor:
             advance(len(given))
         if not torch.stack([each.isfinite().all() for each in pooled.values()]).all():
             cause = f'Check "{encoder.hook.plugin.name}"' if encoder.hook else "Check its weights"
-            raise WorkError(f"the backbone gave features that are NaN or infinite. {cause}.")
+            raise DivergedError(f"the backbone gave features that are NaN or infinite. {cause}.")
         if reuse:
             for key, tensor in route.to_keep.items():
                 reuse.activations.put(key, tensor)

@@ -1,6 +1,7 @@
 """Per-episode fine-tuning: the backbone and a linear classifier learn from one support set at a time."""
 
 from collections.abc import Callable
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -55,7 +56,14 @@ class Tuner:
         ]
         self._initial = [tensor.detach().clone() for tensor in self._changing]
 
-    def run(self, pool: ImageSet, protocol: Protocol, first: int, last: int, advance: Callable[[int], object] = lambda images: None) -> np.ndarray:
+    def run(
+        self,
+        pool: ImageSet,
+        protocol: Protocol,
+        first: int,
+        last: int,
+        advance: Callable[[int], object] = lambda images: None,
+    ) -> np.ndarray:
         """The way given to each query of episodes `first` to `last - 1`: (last - first, ways * queries)."""
         assert 0 <= first < last <= protocol.episodes
         episodes = draw_episodes(pool.labels, protocol.replace(episodes=max(last, 2)), groups=pool.groups)
@@ -68,10 +76,20 @@ class Tuner:
             )
             seed = seed_of("finetune", protocol.seed, number)
             with seeded(seed_of("hook", seed), device), self.encoder.blame():
-                guesses.append(self.logits(support, query, seed, flips=pool.flips, advance=advance).argmax(dim=-1))
+                guesses.append(
+                    self.logits(support, query, seed, flips=pool.flips, advance=advance).argmax(dim=-1)
+                )
         return torch.stack(guesses).cpu().numpy()
 
-    def logits(self, support: Tensor, query: Tensor, seed: int, *, flips: bool, advance: Callable[[int], object] = lambda images: None) -> Tensor:
+    def logits(
+        self,
+        support: Tensor,
+        query: Tensor,
+        seed: int,
+        *,
+        flips: bool,
+        advance: Callable[[int], object] = lambda images: None,
+    ) -> Tensor:
         """support: (ways, shots, size, size, 3); query: (queries, size, size, 3); returns: (queries, ways)"""
         with torch.no_grad():
             for tensor, initial in zip(self._changing, self._initial, strict=True):

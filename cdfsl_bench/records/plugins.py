@@ -49,9 +49,8 @@ class Plugin(Record):
 
 def resolve_plugin(written: str | dict[str, Any], folder: Path) -> Plugin:
     """Look for the module in `folder`, then among the installed packages."""
-    keywords = {"use": written} if isinstance(written, str) else dict(written)
-    name = keywords.pop("use")
-    found, digest = _import(name, str(folder), keywords)
+    name, keywords = _name_and_keywords(written)
+    found, digest = _import_callable(name, str(folder), keywords)
     transductive = bool(getattr(getattr(found, "func", found), "transductive", False))
     return Plugin(name=name, digest=digest, folder=str(folder), transductive=transductive, keywords=keywords)
 
@@ -68,12 +67,19 @@ def load_plugin(plugin: Plugin) -> Callable[..., Any]:
             f'"{plugin.name}" is code that an imported row names, so it is not loaded. If you have that module '
             f"and trust it, name it yourself after --hook or --head: {shlex.quote(written)}"
         )
-    found, digest = _import(plugin.name, plugin.folder, plugin.keywords)
+    found, digest = _import_callable(plugin.name, plugin.folder, plugin.keywords)
     if digest != plugin.digest:
         raise InputError(
             f'the source of "{plugin.name}" has changed since this method was made. Run the sweep again.'
         )
     return found
+
+
+def load_object(written: JsonValue, folder: Path) -> tuple[Plugin, Any]:
+    """For an object that is no part of a method, such as a Tune callback."""
+    name, keywords = _name_and_keywords(written)
+    found, digest = _import(name, str(folder), keywords)
+    return Plugin(name=name, digest=digest, folder=str(folder), keywords=keywords), found
 
 
 @contextmanager
@@ -105,7 +111,19 @@ def _cause(error: Exception) -> str:
     return f"{type(error).__name__}: {getattr(error, 'msg', None) or error!s:.500}{place}"
 
 
-def _import(name: str, folder: str, keywords: dict[str, Any]) -> tuple[Callable[..., Any], str]:
+def _name_and_keywords(written: Any) -> tuple[str, dict[str, Any]]:
+    keywords = {"use": written} if isinstance(written, str) else dict(written)
+    return keywords.pop("use"), keywords
+
+
+def _import_callable(name: str, folder: str, keywords: dict[str, Any]) -> tuple[Callable[..., Any], str]:
+    found, digest = _import(name, folder, keywords)
+    if not callable(found):
+        raise InputError(f'"{name}" must be a function, or a class whose instances can be called.')
+    return found, digest
+
+
+def _import(name: str, folder: str, keywords: dict[str, Any]) -> tuple[Any, str]:
     module_name, _, attribute = name.partition(":")
     if not (module_name and attribute):
         raise InputError(f'"{name}" must have the form module:object, such as mylab.losses:step.')
@@ -122,6 +140,4 @@ def _import(name: str, folder: str, keywords: dict[str, Any]) -> tuple[Callable[
         if isinstance(error, ModuleNotFoundError):
             hint = f" Modules are looked for in {folder} and among the installed packages."
         raise InputError(f'cannot load "{name}": {_cause(error)}.{hint}') from None
-    if not callable(found):
-        raise InputError(f'"{name}" must be a function, or a class whose instances can be called.')
     return found, digest

@@ -1,8 +1,5 @@
 """One run's rows in the store. It reads through `Database.write` too, which waits for a server that is restarting."""
 
-from cdfsl_bench.sweep.events import Events
-from cdfsl_bench.records.text import file_stems
-from cdfsl_bench.store.tables import TrainingRow
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -15,18 +12,22 @@ from cdfsl_bench.progress import Bars
 from cdfsl_bench.records.errors import describe_failure
 from cdfsl_bench.records.result import Artifact, Result
 from cdfsl_bench.records.seen import Seen, joined
+from cdfsl_bench.records.text import file_stems
 from cdfsl_bench.store import results, sweeps
 from cdfsl_bench.store.database import Database
 from cdfsl_bench.store.lock import driver_lock
 from cdfsl_bench.store.seen import save_seen, searches_behind
-from cdfsl_bench.store.tables import ArtifactRow, SweepRow, TrialRow
+from cdfsl_bench.store.tables import ArtifactRow, SweepRow, TrainingRow, TrialRow
+from cdfsl_bench.sweep.events import Events
 from cdfsl_bench.sweep.planning.plan import Evaluation, Plan
 
 HEARTBEAT_SECONDS = 3
 
 
 class Books:
-    def __init__(self, plan: Plan, database: Database, run: SweepRow, bars: Bars, hold_lock: Callable[[], None]) -> None:
+    def __init__(
+        self, plan: Plan, database: Database, run: SweepRow, bars: Bars, hold_lock: Callable[[], None]
+    ) -> None:
         self.run, self.say = run, bars.say
         # The cells of the run's table, as far as they are known.
         self.table: list[Evaluation] = []

@@ -37,7 +37,10 @@ class Events:
         points = [
             (tag, value, each["epoch"])
             for each in row.figures[first:]
-            for tag, value in [("loss", each["loss"]), *((f"accuracy/{name}", value) for name, value in each["accuracy"].items())]
+            for tag, value in [
+                ("loss", each["loss"]),
+                *((f"accuracy/{name}", value) for name, value in each["accuracy"].items()),
+            ]
         ]
         _write(folder, f"{first:05}", {} if first else row.settings | {"seed": row.seed}, points)
         self._written[row.weights_key] = len(row.figures)
@@ -58,7 +61,9 @@ class Events:
         return self._folder / self._studies[row.study] / f"trial-{row.number}"
 
 
-def _write(folder: Path, suffix: str, settings: Mapping[str, Any], points: Sequence[tuple[str, float, int]]) -> None:
+def _write(
+    folder: Path, suffix: str, settings: Mapping[str, Any], points: Sequence[tuple[str, float, int]]
+) -> None:
     """One more file of a run, with any settings for the hyperparameter table, and (tag, value, step) points."""
     from tensorboardX.event_file_writer import EventsWriter
     from tensorboardX.proto.event_pb2 import Event
@@ -66,7 +71,10 @@ def _write(folder: Path, suffix: str, settings: Mapping[str, Any], points: Seque
 
     summaries = [(scalar(tag, value), step) for tag, value, step in points]
     if settings:
-        plain = {name: each if isinstance(each, int | float | str) else flow(each) for name, each in settings.items()}
+        plain = {
+            name: each if isinstance(each, int | float | str) else flow(each)
+            for name, each in settings.items()
+        }
         summaries += [(each, 0) for each in hparams(plain, {tag: value for tag, value, _ in points})]
     folder.mkdir(parents=True, exist_ok=True)
     writer = EventsWriter(str(folder / "events"), f".{suffix}")

@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,7 +15,6 @@ from cdfsl_bench.sweep.books import Books
 from cdfsl_bench.sweep.planning.plan import Evaluation, Plan
 from cdfsl_bench.sweep.planning.selection import Study
 from cdfsl_bench.sweep.running.jobs import Job, Jobs, pixels_of
-
 from cdfsl_bench.sweep.running.messages import Reply
 from cdfsl_bench.sweep.trainings import Trainings
 
@@ -38,7 +36,6 @@ class Reports:
         for group in sorted(sharing.values(), key=lambda group: -len(group[0].pool)):
             self._add_group(phase, group)
 
-
     def _add_group(self, phase: str, group: Sequence[Evaluation], suffix: str = "") -> None:
         def split(_: Reply) -> None:
             """One row's head should not cost the others their results."""
@@ -59,7 +56,6 @@ class Reports:
             )
         )
 
-
     def _add_finetuning(self, wanted: Evaluation) -> None:
         """Each chunk is kept as it comes in, so that a rerun starts after the last one."""
         method, pool, protocol, checkpoints = (
@@ -68,7 +64,7 @@ class Reports:
             wanted.protocol,
             self._jobs.workdir.checkpoints,
         )
-        count = count_episodes(method, protocol)
+        entry, count = wanted.entry, count_episodes(method, protocol)
         names = {first: f"{wanted.key}-guesses-{first}.npz" for first in range(0, count, CHUNK_EPISODES)}
         chunks: dict[int, tuple[np.ndarray, dict[str, str]]] = {}
         for first, name in names.items():
@@ -92,10 +88,19 @@ class Reports:
 
         join()
         for first in sorted(names.keys() - chunks.keys()):
-            name = f"fine-tune {wanted.entry.name} on {wanted.entry.dataset}, {protocol.shots}-shot, from episode {first}"
+            name = f"fine-tune {entry.name} on {entry.dataset}, {protocol.shots}-shot, from episode {first}"
             arguments = (method, pool, protocol, first, min(first + CHUNK_EPISODES, count))
-            self._jobs.add(Job("fine-tuning", name, "finetune", arguments, partial(keep, first), pixels_of([method], [pool]), self._trainings.require([method])))
-
+            self._jobs.add(
+                Job(
+                    "fine-tuning",
+                    name,
+                    "finetune",
+                    arguments,
+                    partial(keep, first),
+                    pixels_of([method], [pool]),
+                    self._trainings.require([method]),
+                )
+            )
 
     def add_winner(self, study: Study, winner: TrialRow) -> None:
         plan = self._plan
@@ -111,20 +116,25 @@ class Reports:
                 )
 
             if name not in done:
-                self._jobs.add(Job("report", name, task, arguments, save, after=self._trainings.require(methods)))
+                self._jobs.add(
+                    Job("report", name, task, arguments, save, after=self._trainings.require(methods))
+                )
 
         if not plan.faithfulness:
             tuned = plan.tuned_evaluations(study, winner.params, winner.id)
             # One that a baseline is still computing needs no job of its own.
             queued = {each.key for each in self._books.table}
             self._books.table += tuned
-            self.add_evaluations("report", [each for each in self._books.missing(tuned) if each.key not in queued])
+            self.add_evaluations(
+                "report", [each for each in self._books.missing(tuned) if each.key not in queued]
+            )
         for column in plan.columns_of(study):
             dataset = column.entry.dataset
             if not plan.faithfulness:
                 # Only a plain ViT's own tokens are known to stay with their patches.
                 if all(
-                    each.backbone.kind == "vit" and not each.hook for each in (plan.rows.pretrained(), methods[0])
+                    each.backbone.kind == "vit" and not each.hook
+                    for each in (plan.rows.pretrained(), methods[0])
                 ):
                     add_artifacts(
                         f"overlays of {dataset}", "overlays", plan.rows.pretrained(), methods[0], column.pool
@@ -136,5 +146,11 @@ class Reports:
                     label = dataset + (f", {sampling.shots}-shot" if len(column.samplings) > 1 else "")
                     label += f", seed {method.training.seed}" if method.training and len(methods) > 1 else ""
                     add_artifacts(
-                        f"faithfulness on {label}", "faithfulness", method, rollout, column.pool, sampling, label
+                        f"faithfulness on {label}",
+                        "faithfulness",
+                        method,
+                        rollout,
+                        column.pool,
+                        sampling,
+                        label,
                     )

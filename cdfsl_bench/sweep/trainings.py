@@ -9,6 +9,7 @@ from cdfsl_bench.records.method import Method
 from cdfsl_bench.records.result import Epoch
 from cdfsl_bench.store.tables import TrainingRow
 from cdfsl_bench.sweep.books import Books
+from cdfsl_bench.sweep.planning.budget import Prospect
 from cdfsl_bench.sweep.planning.plan import Plan, name_training
 from cdfsl_bench.sweep.running.jobs import TRAINING, Job, Jobs, pixels_of
 from cdfsl_bench.sweep.running.messages import Reply
@@ -49,9 +50,11 @@ class Trainings:
         if not methods[0].training:
             return Readiness("ready")
         first = self._enter(methods[0], study)
-        if self.is_ruled_out(study, methods):
+        if self.prospect(study, methods) is Prospect.RULED_OUT:
             row = next((each for each in self._rows_of(methods) if each.state == "diverged"), first)
-            return Readiness("ruled out", f"{row.name} " + (f"diverged: {row.error}" if row.error else "was stopped early"))
+            return Readiness(
+                "ruled out", f"{row.name} " + (f"diverged: {row.error}" if row.error else "was stopped early")
+            )
         missing = [method for method in methods if not self._exists(method)]
         if self._halving and missing[:1] == [methods[0]]:
             missing = missing[:1]  # The other seeds wait for its verdict.
@@ -63,8 +66,10 @@ class Trainings:
                 return Readiness("failed", f"{job.name} failed: {job.error}")
         return Readiness("waiting" if missing else "ready")
 
-    def is_ruled_out(self, study: str, methods: Sequence[Method]) -> bool:
-        return any(row.state == "diverged" or study in row.stopped_for for row in self._rows_of(methods))
+    def prospect(self, study: str, methods: Sequence[Method]) -> Prospect:
+        if any(row.state == "diverged" or study in row.stopped_for for row in self._rows_of(methods)):
+            return Prospect.RULED_OUT
+        return Prospect.OPEN if self._halving and not self._exists(methods[0]) else Prospect.SURE
 
     def last_accuracy(self, study: str, methods: Sequence[Method]) -> float | None:
         figures = [each for row in self._rows_of(methods[:1]) for each in row.figures]
@@ -151,7 +156,9 @@ class Trainings:
     def _end(self, key: str, reply: Reply) -> None:
         if self._plan.workdir.find_trained(key):
             self._finished.add(key)
-        self._record(key, reply.value, node=reply.node, state="complete" if key in self._finished else "stopped")
+        self._record(
+            key, reply.value, node=reply.node, state="complete" if key in self._finished else "stopped"
+        )
 
     def _fail(self, key: str, reply: Reply) -> None:
         """A search may well try a rate that ruins the model."""
@@ -165,7 +172,13 @@ class Trainings:
         row, checks = self._rows[key], self._plan.epoch_checks
         known = {each["epoch"] for each in row.figures}
         new = [
-            each.replace(accuracy={name: each.accuracy[check.key] for name, check in checks.items() if check.key in each.accuracy})
+            each.replace(
+                accuracy={
+                    name: each.accuracy[check.key]
+                    for name, check in checks.items()
+                    if check.key in each.accuracy
+                }
+            )
             for each in history
             if each.epoch not in known
         ]

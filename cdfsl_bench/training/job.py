@@ -1,10 +1,7 @@
 """A source-training job from start to checkpoint, resumable at every epoch."""
 
 import time
-from collections.abc import Iterator
-from cdfsl_bench.records.result import Epoch
-from cdfsl_bench.training.history import read_history, write_history
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,7 +15,9 @@ from cdfsl_bench.encoder.hardware import to_device
 from cdfsl_bench.records.base import seed_of
 from cdfsl_bench.records.errors import DivergedError
 from cdfsl_bench.records.method import Method
+from cdfsl_bench.records.result import Epoch
 from cdfsl_bench.records.seen import Seen, seen_in_weights
+from cdfsl_bench.training.history import read_history, write_history
 from cdfsl_bench.training.trainer import Trainer, draw_abandonment
 from cdfsl_bench.weights.checkpoint import Weights
 from cdfsl_bench.weights.library import initial_weights, trained_file
@@ -95,12 +94,17 @@ def train_epochs(
             )
         accuracy = measure(Weights.of(initial.architecture, encoder)) if measure else {}
         seconds = time.perf_counter() - started
-        history = [*history, Epoch(epoch=epoch + 1, loss=float(total) / len(order), accuracy=accuracy, seconds=seconds)]
+        history = [
+            *history,
+            Epoch(epoch=epoch + 1, loss=float(total) / len(order), accuracy=accuracy, seconds=seconds),
+        ]
         write_history(workdir, method.weights_key, history)
         if epoch + 1 < training.epochs:
             content = safetensors.torch.save(trainer.state() | {"epochs_done": torch.tensor(epoch + 1)})
             workdir.checkpoints.put_bytes("unfinished", name, content)
         else:
-            workdir.checkpoints.put("trained", name, replace(Weights.of(initial.architecture, encoder), seen=seen).save)
+            workdir.checkpoints.put(
+                "trained", name, replace(Weights.of(initial.architecture, encoder), seen=seen).save
+            )
             workdir.checkpoints.drop("unfinished", name)
         yield history

@@ -19,6 +19,7 @@ import time
 from pathlib import Path
 
 import ray
+import torch
 from torch.nn.functional import cross_entropy
 
 from cdfsl_bench.fewshot.heads import prototype
@@ -45,7 +46,7 @@ def slow(support, query):
 
 def gated(support, query):
     """After a few trials it waits for the file `go`, so that a test can look at a running search."""
-    if "trial" not in ray.get_runtime_context().get_task_name():
+    if "trial" not in Path("/proc/self/cmdline").read_text():
         return prototype(support, query)
     _sign("head")
     while (HERE / "head.log").read_text().count("\\n") > 4 and not (HERE / "go").exists():
@@ -62,6 +63,30 @@ def fragile(support, query):
 
 def broken(support, query):
     return prototype(support, query) * float("nan")
+
+
+class Noise(torch.nn.Module):
+    def __init__(self, share=0.1, block=0, signed=True):
+        super().__init__()
+        self.share = share
+
+    def forward(self, tokens, block):
+        return tokens + self.share * torch.randn_like(tokens) if self.training else tokens
+
+
+def _hang_if_asked():
+    if ray.is_initialized() and (HERE / "hang").exists():
+        sum(range(10**15))  # It never lets another thread run.
+
+
+def stuck_hook(tokens, block):
+    _hang_if_asked()
+    return tokens
+
+
+def stuck_head(support, query):
+    _hang_if_asked()
+    return prototype(support, query)
 
 
 def loss(backbone, classifier, images, labels):

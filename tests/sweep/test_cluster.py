@@ -1,5 +1,6 @@
 """Two Ray nodes, PostgreSQL and the dashboard, started by the commands in docker-compose.yml."""
 
+import re
 import subprocess
 import sys
 import time
@@ -115,13 +116,9 @@ def test_the_ray_dashboard_needs_the_token_and_shows_readable_names(stack):
     cluster = stack.cluster
     assert httpx.get(f"{cluster.dashboard}/api/jobs/", trust_env=False).status_code == 401
     assert "cdfsl-bench sweep small" in [job["entrypoint"] for job in cluster.ask("/api/jobs/")]
-    tasks, actors = (
-        cluster.ask(f"/api/v0/{each}?detail=1&limit=1000")["data"]["result"]["result"]
-        for each in ("tasks", "actors")
-    )
-    assert "evaluate cold on digits" in {task["name"] for task in tasks}
+    actors = cluster.ask("/api/v0/actors?detail=1&limit=1000")["data"]["result"]["result"]
     assert "worker of small" in {actor["repr_name"] for actor in actors}
-    assert "ray::digits trial" in stack.titles
+    assert re.search(r"ray::digits trial \d+", stack.titles)
 
 
 def test_episodes_and_images_are_ray_metrics(stack):

@@ -17,7 +17,6 @@ from sqlalchemy import delete, select, update
 from cdfsl_bench import evaluate, load_results, run_sweep
 from cdfsl_bench.store.database import Database
 from cdfsl_bench.store.tables import EntryRow, ResultRow
-from cdfsl_bench.sweep.planning.plan import LATER_ROWS
 from tests.servers import COMMAND, clean_environment, running, wait_for
 from tests.sweep.running import TAU, driving, stored_trials, sweep, write_sweep
 
@@ -112,7 +111,7 @@ def test_a_second_run_starts_no_ray_and_gives_the_same_records(done, monkeypatch
 
 def test_the_winners_file_reproduces_its_number(done, cli, tmp_path):
     assert cli("results", "small", "--winner", tmp_path / "winner", "--workdir", done.work)[0] == 0
-    again = run_sweep(next((tmp_path / "winner").iterdir()), workdir=done.work, quiet=True)
+    again = run_sweep(next((tmp_path / "winner").glob("*.yaml")), workdir=done.work, quiet=True)
     assert row(again, "winner")["accuracy"] == row(done.records, "tuned")["accuracy"]
 
 
@@ -127,9 +126,9 @@ def test_evaluate_computes_a_sweeps_number_again(done, tmp_path, name):
     assert (again["method"], again["selection"]) == (name, row(done.records, name)["selection"])
 
 
-def test_a_winner_scored_on_its_search_images_is_marked(done):
+def test_a_winner_is_never_scored_on_its_search_images(done):
     again = evaluate("digits", from_sweep="small", episodes=10, workdir=done.work, quiet=True)
-    assert again["selection"] == "not-held-out"
+    assert (again["selection"], again["pool"]) == ("held-out-images", "report")
 
 
 def test_after_sigkill_and_sigterm_a_rerun_with_more_trials_goes_on(tmp_path, tiny_model):
@@ -221,16 +220,13 @@ def test_reprinting_imports_neither_torch_nor_ray(done):
     )
 
 
-def test_a_finished_run_without_the_later_rows_is_reprinted_as_it_is(done, tmp_path, monkeypatch, cli):
+def test_a_finished_run_gets_the_rows_that_it_lacks(done, tmp_path):
     work = shutil.copytree(done.work, tmp_path / "work")
 
     def forget(session):
-        keys = session.scalars(select(EntryRow.result_key).where(EntryRow.name.in_(LATER_ROWS))).all()
+        keys = session.scalars(select(EntryRow.result_key).filter_by(name="multi-block")).all()
         session.execute(delete(EntryRow).where(EntryRow.result_key.in_(keys)))
         session.execute(delete(ResultRow).where(ResultRow.key.in_(keys)))
 
     Database(work).write(forget)
-    monkeypatch.setattr("cdfsl_bench.sweep.running.cluster.private_home", None)
-    status, out, err = cli("sweep", done.file, "--json", "--workdir", work)
-    assert status == 0 and "this run ended without multi-block, learned-metric" in err
-    assert row(json.loads(out), "tuned")["accuracy"] == row(done.records, "tuned")["accuracy"]
+    assert sweep(work, done.file)[0] == done.records

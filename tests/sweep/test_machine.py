@@ -16,6 +16,7 @@ from cdfsl_bench.records.errors import InputError, WorkError
 from cdfsl_bench.records.spec import Resources
 from cdfsl_bench.sweep.running.cluster import Cluster
 from cdfsl_bench.sweep.running.home import environment_of, private_home
+from cdfsl_bench.sweep.running.messages import ORDER, REPLY, Order
 from cdfsl_bench.sweep.running.placement import Node, Share, place
 from cdfsl_bench.sweep.running.worker import Worker
 from tests.servers import running
@@ -68,14 +69,29 @@ def test_an_unusable_gpu_is_told_with_what_mends_it(monkeypatch, cuda, available
 
 
 @pytest.mark.parametrize("spoiled", [False, True])
-def test_a_worker_whose_device_no_longer_computes_asks_to_be_replaced(workdir, spoiled):
+def test_a_worker_whose_device_no_longer_computes_asks_to_be_replaced(
+    workdir, tmp_path, monkeypatch, spoiled
+):
     from cdfsl_bench.sweep.running import tasks
 
-    worker = Worker("sweep", workdir, 0)
+    monkeypatch.setattr("cdfsl_bench.sweep.running.worker.name_process", str)
+    Order("broken", "evaluate", (None, None), "sweep", workdir, Share(1, 0), 0).save(tmp_path / "order")
+    worker = object.__new__(Worker)
+    worker.setup({ORDER: tmp_path / "order"})
     worker.tasks = object.__new__(tasks.Tasks)
     worker.tasks.device = torch.device("meta" if spoiled else "cpu")  # Nothing can be read back from `meta`.
-    reply = worker.run("evaluate", None, None)
-    assert reply.error.startswith("TypeError") and reply.worker_lost == spoiled
+    if spoiled:
+        with pytest.raises(TypeError):
+            worker.step()
+    else:
+        assert worker.step()[REPLY].error.startswith("TypeError")
+
+
+def test_trials_on_cpus_run_beside_trainings_that_take_every_gpu():
+    placement = place(Resources(gpus_per_trial=0), [GPUS], 3)
+    taken = [placement.training] * 2
+    assert not placement.has_room(taken, placement.training) and placement.has_room(taken, placement.trial)
+    assert not placement.has_room(taken + [placement.trial] * 6, placement.trial)
 
 
 SLOW_RAY = """

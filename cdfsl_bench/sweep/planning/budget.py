@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.spec import SearchSpec
@@ -10,6 +11,15 @@ from cdfsl_bench.sweep.planning.dimensions import Dimensions, Point
 
 # Without `search.trainings`: the settings that a study may draw from ranges, beside those that it starts from.
 USUAL_SETTINGS = 6
+
+
+class Prospect(IntEnum):
+    """Whether a setting's checkpoints will be there for a trial."""
+
+    SURE = 0
+    # The scheduler may yet stop their training.
+    OPEN = 1
+    RULED_OUT = 2
 
 
 @dataclass(frozen=True)
@@ -29,16 +39,22 @@ class Budget:
     def settings(self) -> int:
         return int(min(len(self.shared) + sum(self.own.values()), self.dimensions.size))
 
-    def fit(self, study: str, point: Point, earlier: Sequence[Point], usable: Callable[[Point], bool]) -> Point:
-        """The point itself while the budget allows, and otherwise with the nearest setting that is there already."""
+    def fit(
+        self, study: str, point: Point, earlier: Sequence[Point], prospect: Callable[[Point], Prospect]
+    ) -> Point:
+        """The point itself while the budget allows, and otherwise with the nearest of the safest known settings."""
         setting, known = self.dimensions.part_of(point), list(self.shared)
         for each in map(self.dimensions.part_of, earlier):
             if each not in known:
                 known.append(each)
-        if setting not in known and len(known) - len(self.shared) < self.own[study]:
+        if setting in known:
+            if prospect(point) is not Prospect.RULED_OUT:
+                return point
+        elif len(known) - len(self.shared) < self.own[study]:
             return point
-        left = [each for each in known if usable(point | each)] or known
-        return point | min(left, key=lambda each: self.dimensions.distance(each, setting))
+        return point | min(
+            known, key=lambda each: (prospect(point | each), self.dimensions.distance(each, setting))
+        )
 
 
 def plan_budget(search: SearchSpec, dimensions: Dimensions, studies: Sequence[str], seeds: int) -> Budget:

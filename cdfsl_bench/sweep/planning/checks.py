@@ -38,11 +38,19 @@ def checks_for_studies(studies: Sequence[Study], trained_on: ImageSet) -> dict[s
 
 
 def checks_on_source(
-    source: ImageSet, trained_on: ImageSet, samplings: Sequence[Sampling], groups: str, columns: Sequence[ReportPool]
+    source: ImageSet,
+    trained_on: ImageSet,
+    samplings: Sequence[Sampling],
+    groups: str,
+    columns: Sequence[ReportPool],
 ) -> dict[str, EpochCheck]:
     """On its validation classes, if it has enough of them and none is reported on."""
     images = source.subset(source.splits == "val")
-    fitting = fit_samplings(images, [with_groups(each, images, groups) for each in samplings]) if len(images) else ()
+    fitting = (
+        fit_samplings(images, [with_groups(each, images, groups) for each in samplings])
+        if len(images)
+        else ()
+    )
     if not fitting or images.among(trained_on).any():
         return {}
     seen = seen_by("search", images)

@@ -1,6 +1,5 @@
 """A search space as a list of dimensions, and a point in it as method options."""
 
-from cdfsl_bench.records.options import BACKBONE_OPTIONS, TRAINING_OPTIONS
 import math
 from dataclasses import dataclass, field, replace
 from statistics import fmean
@@ -12,7 +11,7 @@ from cdfsl_bench.records.base import Record
 from cdfsl_bench.records.describing import option_value
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.method import Method, Readout, check_block, paper_adjustment
-from cdfsl_bench.records.options import OPTIONS
+from cdfsl_bench.records.options import BACKBONE_OPTIONS, OPTIONS, TRAINING_OPTIONS
 from cdfsl_bench.records.space import Numbers, Space, TauSpace, Values
 from cdfsl_bench.records.spec import SearchSpec
 from cdfsl_bench.records.text import flow
@@ -52,7 +51,11 @@ class Dimension:
             return value
         is_number = isinstance(value, int | float)
         if self.choices:
-            return min(self.choices, key=lambda choice: abs(choice - value)) if self.numeric and is_number else self.choices[0]
+            return (
+                min(self.choices, key=lambda choice: abs(choice - value))
+                if self.numeric and is_number
+                else self.choices[0]
+            )
         inside = min(max(value, self.low), self.high) if is_number else self.values()[len(self.values()) // 2]
         return round(inside) if self.whole else float(inside)
 
@@ -151,11 +154,7 @@ class Dimensions:
         others = [each for each in self.items if not each.blocks]
         if rest is not None:
             # Temperatures are fitted to one checkpoint, so the search stays with it.
-            others = [
-                replace(each, rest=rest[each.name])
-                for each in others
-                if not each.trains
-            ]
+            others = [replace(each, rest=rest[each.name]) for each in others if not each.trains]
         return replace(self, items=tuple(others))
 
     def most_trials(self, sampler: str) -> float:
@@ -184,20 +183,28 @@ def build_dimensions(search: SearchSpec, fixed: Method, readout: Readout, top: i
     current |= {"discard_ratio": readout.discard_ratio, "fusion": readout.fusion}
 
     def named(*sections: str) -> list[Dimension]:
-        names = [name for section in sections for name in searched if OPTIONS[_option_of(name)].section == section]
+        names = [
+            name for section in sections for name in searched if OPTIONS[_option_of(name)].section == section
+        ]
         return [
-            replace(_dimension(name, written[name], _value_at(current, name)), trains=_needs_training(name, fixed))
+            replace(
+                _dimension(name, written[name], _value_at(current, name)), trains=_needs_training(name, fixed)
+            )
             for name in names
         ]
 
     if "finetune" in searched:
         raise InputError("a trial cannot afford fine-tuning. Compare recipes with `vary` in a named method.")
-    if untrainable := [name for name in searched if _option_of(name) in TRAINING_OPTIONS and not fixed.training]:
+    if untrainable := [
+        name for name in searched if _option_of(name) in TRAINING_OPTIONS and not fixed.training
+    ]:
         raise InputError(
             f"search.space.{untrainable[0]} cannot change the score without source training. Add a `source`."
         )
     if "image_size" in searched and not space.image_size.choices():
-        raise InputError("search.space.image_size needs a list, or a step that is a multiple of the patch size.")
+        raise InputError(
+            "search.space.image_size needs a list, or a step that is a multiple of the patch size."
+        )
     taus = _tau_dimensions(space, fixed, top)
 
     faithfulness = search.objective == "faithfulness"
@@ -222,7 +229,9 @@ def build_dimensions(search: SearchSpec, fixed: Method, readout: Readout, top: i
     items = (*named("backbone", "training", ""), *taus[:1], *named("readout", "adjustment"), *taus[1:])
     if search.sampler == "grid" and (ranges := [each.name for each in items if not each.choices]):
         raise InputError(f"a grid needs a list or a step for every dimension, and {ranges[0]} has neither.")
-    if search.sampler == "gradient" and (faithfulness or not taus or len({(each.low, each.high) for each in taus}) > 1 or taus[0].choices):
+    if search.sampler == "gradient" and (
+        faithfulness or not taus or len({(each.low, each.high) for each in taus}) > 1 or taus[0].choices
+    ):
         raise InputError(
             "sampler: gradient fits tau for accuracy, within one range without steps. "
             "Give one, such as tau: {low: 0, high: 3}, or use another sampler."

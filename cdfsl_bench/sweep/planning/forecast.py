@@ -48,6 +48,10 @@ def forecast(plan: Plan, database: Database) -> list[Item]:
         trainings = sweeps.list_trainings(session, run.id) if run else []
         table = plan.fixed_evaluations()
         stored = results.stored_keys(session, (each.key for each in table))
+    if plan.spec.callbacks:
+        from cdfsl_bench.sweep.running.callbacks import load_callbacks
+
+        load_callbacks(plan.spec, plan.folder)
     clock = _Clock(plan)
     return [
         *_training(plan, table, stored, clock),
@@ -110,7 +114,10 @@ class _Clock:
 
 
 def _training(plan: Plan, table: list[Evaluation], stored: set[str], clock: _Clock) -> Iterator[Item]:
-    searched, base = [method for methods in plan.trainings_to_start() for method in methods], plan.rows.pretrained()
+    searched, base = (
+        [method for methods in plan.trainings_to_start() for method in methods],
+        plan.rows.pretrained(),
+    )
     wanted = training_jobs(searched + [each.method for each in table if each.key not in stored])
     for key, method in training_jobs(searched + [each.method for each in table]).items():
         assert method.training is not None and plan.source_pool is not None
@@ -122,7 +129,9 @@ def _training(plan: Plan, table: list[Evaluation], stored: set[str], clock: _Clo
         yield Item(name_training(method), 1, int(done), clock.seconds(method, passes), rows, options)
 
 
-def _drawn_trainings(plan: Plan, trials: list[TrialRow], rows: list[TrainingRow], clock: _Clock) -> Iterator[Item]:
+def _drawn_trainings(
+    plan: Plan, trials: list[TrialRow], rows: list[TrainingRow], clock: _Clock
+) -> Iterator[Item]:
     """Those whose settings the sampler has yet to choose, at the most that they can cost."""
     known = training_jobs(method for methods in plan.trainings_to_start() for method in methods)
     count = plan.most_trainings() - len(known)

@@ -1,11 +1,8 @@
 """Everything that a sweep will do, worked out and checked before Ray starts."""
 
-from cdfsl_bench.sweep.planning.budget import Budget, plan_budget
-from cdfsl_bench.sweep.planning.checks import EpochCheck, checks_for_studies, checks_on_source
-from functools import cached_property
-from cdfsl_bench.sweep.planning.dimensions import Dimension
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from cdfsl_bench.cache import Workdir
@@ -21,8 +18,10 @@ from cdfsl_bench.records.options import OPTIONS
 from cdfsl_bench.records.protocol import REPORT_POOLS, Protocol, Sampling
 from cdfsl_bench.records.result import Entry, result_key
 from cdfsl_bench.records.seen import NOTHING, Seen, joined
+from cdfsl_bench.sweep.planning.budget import Budget, plan_budget
+from cdfsl_bench.sweep.planning.checks import EpochCheck, checks_for_studies, checks_on_source
 from cdfsl_bench.sweep.planning.columns import ReportPool, report_pools
-from cdfsl_bench.sweep.planning.dimensions import Dimensions, Point, build_dimensions
+from cdfsl_bench.sweep.planning.dimensions import Dimension, Dimensions, Point, build_dimensions
 from cdfsl_bench.sweep.planning.file import SweepFile
 from cdfsl_bench.sweep.planning.rows import NamedMethod, Rows
 from cdfsl_bench.sweep.planning.selection import Study, build_studies
@@ -88,7 +87,9 @@ class Plan:
             return {}
         if self.studies:
             return checks_for_studies(self.studies, self.source_pool)
-        return checks_on_source(self._source, self.source_pool, self._samplings, self.spec.protocol.groups, self.columns)
+        return checks_on_source(
+            self._source, self.source_pool, self._samplings, self.spec.protocol.groups, self.columns
+        )
 
     def most_trainings(self) -> int:
         """How many checkpoints the search may ask for."""
@@ -195,7 +196,9 @@ class Plan:
         if not any(name.partition(".")[0] in ("features", "head") for name in space.searched()):
             return None
         return frozenset(
-            part for each in space.features for part in self.rows.with_fixed(options | {"features": each})[0].parts
+            part
+            for each in space.features
+            for part in self.rows.with_fixed(options | {"features": each})[0].parts
         )
 
     def searched_methods(self) -> list[Method]:
@@ -215,7 +218,11 @@ class Plan:
         ]
 
     def _along_options(self, *names: str) -> list[tuple[Method, ...]]:
-        return self._along([each for each in self.dimensions.items if each.name in names]) if self.dimensions else []
+        return (
+            self._along([each for each in self.dimensions.items if each.name in names])
+            if self.dimensions
+            else []
+        )
 
     def _plan_budget(self) -> Budget | None:
         search, source = self.spec.search, self.spec.source
@@ -225,7 +232,9 @@ class Plan:
         self._along(self.dimensions.items)
         if source is None or not self.trial_methods(self.dimensions.rest)[0].training:
             if search.scheduler or search.trainings:
-                raise InputError("search.scheduler and search.trainings act on source training. Add a `source`.")
+                raise InputError(
+                    "search.scheduler and search.trainings act on source training. Add a `source`."
+                )
             return None
         return plan_budget(search, self.dimensions, [study.name for study in self.studies], len(source.seeds))
 

@@ -1,6 +1,5 @@
 """The methods that a sweep compares: its baselines, its named methods and its trials."""
 
-from cdfsl_bench.records.options import OPTIONS, Options
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 from cdfsl_bench.methods import Builder
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.method import Method, paper_adjustment
-from cdfsl_bench.records.options import READING_OPTIONS, TRAINING_OPTIONS, overlay
+from cdfsl_bench.records.options import OPTIONS, READING_OPTIONS, TRAINING_OPTIONS, Options, overlay
 from cdfsl_bench.records.seen import NOTHING, Seen
 from cdfsl_bench.records.spec import SweepSpec
 from cdfsl_bench.sweep.planning.dimensions import PAPER_ABANDONMENT
@@ -37,13 +36,21 @@ class Rows:
     def with_fixed(self, options: Mapping[str, Any]) -> tuple[Method, ...]:
         """The sweep's `method`, changed by a named method's or a trial's options, such as `hook.share`."""
         inner = {place: value for place, value in options.items() if "." in place}
-        merged = overlay(self.spec.method.given(), {name: options[name] for name in options if name not in inner})
+        merged = overlay(
+            self.spec.method.given(), {name: options[name] for name in options if name not in inner}
+        )
         for place, value in inner.items():
             name = place.partition(".")[0]
             # The sweep's source or backbone may be what names the option.
-            start = merged.get(name) or getattr(self.spec.source, name, None) or getattr(self.spec.backbone, name, None)
+            start = (
+                merged.get(name)
+                or getattr(self.spec.source, name, None)
+                or getattr(self.spec.backbone, name, None)
+            )
             if start is None and OPTIONS[name].plugin:
-                raise InputError(f"search.space.{place} is a keyword of your own {name}. Name one under `method`.")
+                raise InputError(
+                    f"search.space.{place} is a keyword of your own {name}. Name one under `method`."
+                )
             merged[name] = with_value({name: start}, place, value)[name]
         changed = {name: merged[name] for name in {place.partition(".")[0] for place in inner}}
         return self._build(merged | Options.checked(changed, "search.space.").given())

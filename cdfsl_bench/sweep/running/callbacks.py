@@ -7,29 +7,30 @@ from typing import Any
 from ray import tune
 
 from cdfsl_bench.records.errors import InputError, WorkError
-from cdfsl_bench.records.plugins import blaming_name, load_object
+from cdfsl_bench.records.plugins import Plugin, blaming, load_object
 from cdfsl_bench.records.spec import SweepSpec
 from cdfsl_bench.sweep.running.dispatch import Unpickled
 
-HOOKS = ("setup", "on_experiment_end", *(name for name in vars(tune.Callback) if name.startswith("on_")))
+HOOKS = ("setup", *(name for name in vars(tune.Callback) if name.startswith("on_")))
 
 
-def load_callbacks(spec: SweepSpec, folder: Path) -> list[tuple[str, tune.Callback]]:
-    """Each with its name."""
+def load_callbacks(spec: SweepSpec, folder: Path) -> list[tuple[Plugin, tune.Callback]]:
     callbacks = []
     for written in spec.callbacks:
-        name, callback = load_object(written, folder)  # type: ignore[arg-type]
+        plugin, callback = load_object(written, folder)
         if not isinstance(callback, tune.Callback):
-            raise InputError(f'callbacks: "{name}" must be a subclass of ray.tune.Callback, or an instance of one.')
-        callbacks.append((name, callback))
+            raise InputError(
+                f'callbacks: "{plugin.name}" must be a subclass of ray.tune.Callback, or an instance of one.'
+            )
+        callbacks.append((plugin, callback))
     return callbacks
 
 
 class Guarded(Unpickled, tune.Callback):
     """A user's callback. Once it fails it is called no more, and the sweep goes on without it."""
 
-    def __init__(self, name: str, callback: tune.Callback, fail: Callable[[str, str], object]) -> None:
-        self._name, self._fail, self._failed = name, fail, False
+    def __init__(self, plugin: Plugin, callback: tune.Callback, fail: Callable[[str, str], object]) -> None:
+        self._plugin, self._fail, self._failed = plugin, fail, False
         for hook in HOOKS:
             setattr(self, hook, self._guard(getattr(callback, hook)))
 
@@ -38,7 +39,7 @@ class Guarded(Unpickled, tune.Callback):
             if self._failed:
                 return
             try:
-                with blaming_name(self._name):
+                with blaming(self._plugin):
                     hook(*arguments, **keywords)
             except (InputError, WorkError) as error:
                 self._failed = True

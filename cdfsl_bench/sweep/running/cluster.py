@@ -207,6 +207,13 @@ def _leave_out_busy_gpus() -> str:
     return f"note: some GPUs are full, or held by another process. Ray gets only the free ones: {free}.\n"
 
 
+def name_process(title: str) -> None:
+    """What the Ray dashboard shows for this worker until its task ends."""
+    from ray._raylet import setproctitle  # type: ignore[attr-defined]
+
+    setproctitle(f"ray::{title}")
+
+
 def usable_cpus() -> int:
     """Within this process's affinity and its SLURM allocation, both of which Ray's own count ignores."""
     from joblib import cpu_count

@@ -71,7 +71,13 @@ class JobSearcher(Unpickled, Searcher):
     """
 
     def __init__(
-        self, spec: SweepSpec, jobs: Jobs, books: Books, placement: Placement, refill: Callable[[], None], folder: Path
+        self,
+        spec: SweepSpec,
+        jobs: Jobs,
+        books: Books,
+        placement: Placement,
+        refill: Callable[[], None],
+        folder: Path,
     ) -> None:
         super().__init__()
         self.spec, self.jobs, self.books = spec, jobs, books
@@ -93,9 +99,17 @@ class JobSearcher(Unpickled, Searcher):
             self.jobs.take(job)
             share, file = self._placement.share_for(job.trains), self._folder / f"{trial_id}.order"
             memory_gb = self.spec.resources.memory_gb
-            Order(job.name, job.task, job.arguments, self.spec.name, self.jobs.workdir, share, memory_gb).save(file)
+            Order(
+                job.name, job.task, job.arguments, self.spec.name, self.jobs.workdir, share, memory_gb
+            ).save(file)
             self.sent[trial_id] = Sent(job, next(self._numbers), share, file)
-            return {**job.settings, "sweep": self.spec.name, "name": job.name, "task": job.task, ORDER: str(file)}
+            return {
+                **job.settings,
+                "sweep": self.spec.name,
+                "name": job.name,
+                "task": job.task,
+                ORDER: str(file),
+            }
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         """`Recorder` ends the jobs: Tune hides an exception that is raised from here."""
@@ -111,16 +125,18 @@ class JobSearcher(Unpickled, Searcher):
 
     def _next(self) -> Job | None:
         placement, taken = self._placement, [each.share for each in self.sent.values()]
-        if placement.has_room(taken, placement.trial) and not self.jobs.next_ready(trains=False):
-            if not self.jobs.next_ready(trains=True):
-                self._refill()
+        has_room = placement.has_room(taken, placement.trial)
+        training = self.jobs.next_ready(trains=True)
+        can_train = training and placement.has_room(taken, placement.training)
+        if has_room and not can_train and not self.jobs.next_ready(trains=False):
+            self._refill()
         if training := self.jobs.next_ready(trains=True):
             if placement.has_room(taken, placement.training):
                 return training
             # Small jobs must not keep taking what a larger one waits for.
             if taken.count(placement.training) < placement.room(placement.training):
                 return None
-        return self.jobs.next_ready(trains=False) if placement.has_room(taken, placement.trial) else None
+        return self.jobs.next_ready(trains=False) if has_room else None
 
 
 class EpochScheduler(Unpickled, FIFOScheduler):
@@ -193,7 +209,8 @@ class Recorder(Unpickled, tune.Callback):
         allowed = 60 * self._minutes if sent.sign else max(60 * self._minutes, START_SECONDS)
         if time.monotonic() - sent.since > allowed:
             sent.timed_out, sent.trial.max_failures = True, 0
-            ray.kill(sent.trial.temporary_state.ray_actor)
+            worker: Any = sent.trial.temporary_state.ray_actor
+            ray.kill(worker)
 
     def _cause(self, trial: Trial) -> str:
         if self._sent[trial.trial_id].timed_out:

@@ -79,16 +79,17 @@ class Jobs(ExitStack):
         for pool, preprocessing in wanted:
             key = pool.key, preprocessing.key
             if key not in self._decoding:
-                self._decoding[key] = self._decoder.submit(load_pixels, pool, preprocessing, self.workdir.cache)
+                self._decoding[key] = self._decoder.submit(
+                    load_pixels, pool, preprocessing, self.workdir.cache
+                )
             futures.append(self._decoding[key])
         return futures
 
     def next_ready(self, trains: bool) -> Job | None:
         """The first training, or the first job of any other kind, that could start."""
         for job in self.waiting:
-            if job.trains == trains and all(each.ended for each in job.after):
-                if all(each.done() for each in self._needs[job]):
-                    return job
+            if job.trains == trains and self._is_ready(job):
+                return job
         return None
 
     def take(self, job: Job) -> None:
@@ -114,10 +115,15 @@ class Jobs(ExitStack):
                 self._drop_if_doomed(other)
 
     def show(self) -> None:
-        self._books.show("decoding", sum(each.done() for each in self._decoding.values()), len(self._decoding))
+        self._books.show(
+            "decoding", sum(each.done() for each in self._decoding.values()), len(self._decoding)
+        )
         for phase in dict.fromkeys(job.phase for job in self._shown):
             jobs = [job for job in self._shown if job.phase == phase]
             self._books.show(phase, sum(job.done for job in jobs), sum(job.size for job in jobs))
+
+    def _is_ready(self, job: Job) -> bool:
+        return all(each.ended for each in job.after) and all(each.done() for each in self._needs[job])
 
     def _drop_if_doomed(self, job: Job) -> None:
         """The failure of the training that it needs has been reported already."""

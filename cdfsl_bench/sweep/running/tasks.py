@@ -1,38 +1,38 @@
 """What a worker can do. It returns values and writes only files; the store is the driver's."""
 
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Sequence
 from functools import partial
 from statistics import fmean
 from typing import Any, NamedTuple
-from cdfsl_bench.data import load_pixels
-from cdfsl_bench.encoder.extractor import Extractor
-from cdfsl_bench.encoder.hardware import DTYPES
-from cdfsl_bench.stats.intervals import estimate
-from cdfsl_bench.sweep.planning.checks import EpochCheck
-from cdfsl_bench.sweep.running.messages import Order, Progress
-from cdfsl_bench.weights.checkpoint import Weights
-import time
-from collections.abc import Sequence
 from urllib.parse import quote
 
-import numpy as np
 from ray.util import metrics
 
 from cdfsl_bench.cache import Workdir
-from cdfsl_bench.data import ImageSet
+from cdfsl_bench.data import ImageSet, load_pixels
 from cdfsl_bench.encoder.devices import computation_fault
-from cdfsl_bench.encoder.hardware import describe_environment, pick_budget, pick_device, prepare_process
+from cdfsl_bench.encoder.extractor import Extractor
+from cdfsl_bench.encoder.hardware import (
+    DTYPES,
+    describe_environment,
+    pick_budget,
+    pick_device,
+    prepare_process,
+)
 from cdfsl_bench.fewshot.evaluator import Evaluator
 from cdfsl_bench.fewshot.finetune import Tuner
 from cdfsl_bench.records.method import Method, Readout
 from cdfsl_bench.records.protocol import Protocol, Sampling
-from cdfsl_bench.records.result import Artifact, Result
 from cdfsl_bench.records.seen import Seen
+from cdfsl_bench.sweep.planning.checks import EpochCheck
 from cdfsl_bench.sweep.planning.selection import SearchPool
+from cdfsl_bench.sweep.running.messages import Order, Progress
 from cdfsl_bench.sweep.running.placement import Share
 from cdfsl_bench.sweep.searching.scorer import Scorer
 from cdfsl_bench.sweep.searching.trial import TrialWork
 from cdfsl_bench.training.job import train_epochs
+from cdfsl_bench.weights.checkpoint import Weights
 
 
 class Step(NamedTuple):
@@ -78,7 +78,9 @@ class Tasks:
         else:
             yield getattr(self, order.task)(*order.arguments)
 
-    def train(self, method: Method, pool: ImageSet, seen: Seen, checks: Sequence[EpochCheck]) -> Iterator[Step]:
+    def train(
+        self, method: Method, pool: ImageSet, seen: Seen, checks: Sequence[EpochCheck]
+    ) -> Iterator[Step]:
         assert method.training is not None
         batch_size = min(method.training.batch_size, len(pool))
 
@@ -91,7 +93,11 @@ class Tasks:
             figures: dict[str, float] = {}
             for last in history[-1:]:
                 figures = {"epoch": last.epoch, "loss": last.loss}
-                figures |= {f"accuracy/{each.name}": last.accuracy[each.key] for each in checks if each.key in last.accuracy}
+                figures |= {
+                    f"accuracy/{each.name}": last.accuracy[each.key]
+                    for each in checks
+                    if each.key in last.accuracy
+                }
             yield Step(history, figures, done=self.workdir.find_trained(method.weights_key) is not None)
 
     def _measure(self, method: Method, checks: Sequence[EpochCheck], weights: Weights) -> dict[str, float]:
@@ -122,11 +128,12 @@ class Tasks:
     def evaluate(self, pool: ImageSet, pairs: Sequence[tuple[Method, Protocol]]) -> Step:
         parts = {part for method, _ in pairs for part in method.parts}
         advance = partial(self._count, "episodes")
-        return Step([self.evaluator.evaluate(method, pool, protocol, parts, advance) for method, protocol in pairs], {})
+        return Step(
+            [self.evaluator.evaluate(method, pool, protocol, parts, advance) for method, protocol in pairs],
+            {},
+        )
 
-    def finetune(
-        self, method: Method, pool: ImageSet, protocol: Protocol, first: int, last: int
-    ) -> Step:
+    def finetune(self, method: Method, pool: ImageSet, protocol: Protocol, first: int, last: int) -> Step:
         if self._tuner is None or self._tuner.method != method:
             self._tuner = None  # Its memory is free before the next one needs any.
             self.evaluator.activations.clear()
@@ -145,7 +152,10 @@ class Tasks:
     ) -> Step:
         from cdfsl_bench.analysis.faithfulness import report_faithfulness
 
-        return Step([report_faithfulness(self.evaluator, method, rollout, pool, sampling, sampling.episodes, name)], {})
+        return Step(
+            [report_faithfulness(self.evaluator, method, rollout, pool, sampling, sampling.episodes, name)],
+            {},
+        )
 
     def _count(self, what: str, number: int, steps: int | None = None) -> None:
         """Whatever is counted is progress too."""

@@ -1,18 +1,20 @@
 """One `Tuner` runs all of a sweep's jobs."""
 
+import os
 import shutil
 import signal
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
+from unittest.mock import patch
 
 from ray import tune
 
+from cdfsl_bench.records.plugins import Plugin
 from cdfsl_bench.records.spec import SweepSpec
 from cdfsl_bench.sweep.books import Books
 from cdfsl_bench.sweep.running.callbacks import Guarded
-from cdfsl_bench.sweep.running.cluster import environment
 from cdfsl_bench.sweep.running.dispatch import Abort, EpochScheduler, JobSearcher, Recorder
 from cdfsl_bench.sweep.running.jobs import Jobs
 from cdfsl_bench.sweep.running.placement import Placement
@@ -27,6 +29,8 @@ SETTINGS = {
     "TUNE_PRINT_ALL_TRIAL_ERRORS": "0",
     "TUNE_RESULT_BUFFER_LENGTH": "1",
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
+    # Its newer output prints a table to stdout even at `verbose=0`.
+    "RAY_AIR_NEW_OUTPUT": "0",
     # Nothing is ever restored from Tune's snapshots, so they are rare.
     "TUNE_GLOBAL_CHECKPOINT_S": "3600",
 }
@@ -38,7 +42,7 @@ def run_jobs(
     books: Books,
     placement: Placement,
     refill: Callable[[], None],
-    callbacks: Sequence[tuple[str, tune.Callback]],
+    callbacks: Sequence[tuple[Plugin, tune.Callback]],
 ) -> None:
     """Until no job is left, and `refill` adds none."""
     storage = jobs.workdir.root.absolute() / "tune"
@@ -59,7 +63,10 @@ def run_jobs(
         run_config=tune.RunConfig(
             name=books.folder_name,
             storage_path=str(storage),
-            callbacks=[Recorder(searcher), *(Guarded(name, each, books.fail) for name, each in callbacks)],
+            callbacks=[
+                Recorder(searcher),
+                *(Guarded(plugin, each, books.fail) for plugin, each in callbacks),
+            ],
             failure_config=tune.FailureConfig(max_failures=RETRIES),
             checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             verbose=0,
@@ -67,7 +74,7 @@ def run_jobs(
     )
     at_once = placement.room(placement.trial) + placement.room(placement.training)
     try:
-        with environment(SETTINGS | {"TUNE_MAX_PENDING_TRIALS_PG": str(at_once)}), _keeping_sigusr1():
+        with patch.dict(os.environ, SETTINGS, TUNE_MAX_PENDING_TRIALS_PG=str(at_once)), _keeping_sigusr1():
             tuner.fit()
     except Abort as abort:
         assert abort.__cause__ is not None
@@ -87,7 +94,9 @@ def _sizes(placement: Placement) -> Callable[[dict[str, Any]], tune.PlacementGro
         share = placement.share_for(trains=config.get("task") == "train")
         bundles = [{"CPU": share.cpus, "GPU": share.gpus}]
         if share.gpus and broken:
-            return tune.PlacementGroupFactory(bundles, bundle_label_selector=[{"ray.io/node-id": f"!in({broken})"}])
+            return tune.PlacementGroupFactory(
+                bundles, bundle_label_selector=[{"ray.io/node-id": f"!in({broken})"}]
+            )
         return tune.PlacementGroupFactory(bundles)
 
     return size

@@ -30,7 +30,7 @@ class Worker(tune.Trainable):
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self._file = Path(new_config[ORDER])
-        self._order = None
+        self._order: Order | None = None
         self._steps: Iterator[Step] | None = None
         return True
 
@@ -50,7 +50,11 @@ class Worker(tune.Trainable):
             if tasks.device_is_spoiled():
                 raise
             cause = describe_failure(error)
-            return {REPLY: Reply(error=cause, diverged=isinstance(error, DivergedError)), "error": cause, "done": True}
+            return {
+                REPLY: Reply(error=cause, diverged=isinstance(error, DivergedError)),
+                "error": cause,
+                "done": True,
+            }
         node = f"{socket.gethostname()} {ray.get_runtime_context().get_node_id()[:8]}"
         return figures | {REPLY: Reply(value, node=node, seconds=time.perf_counter() - started), "done": done}
 

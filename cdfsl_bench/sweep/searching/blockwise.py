@@ -105,6 +105,12 @@ def _most_promising(dimension: Dimension, effects: dict[Any, float], tried: set[
     if any(low < value < high and value not in effects for value in tried):
         return 0.0, None
     near = scored[min(max(index - 1, 0), len(scored) - 3) :][:3]
-    curve = np.polynomial.Polynomial.fit([dimension.position(value) for value in near], [effects[value] for value in near], 2)
-    gains = [(float(curve(dimension.position(value))) - effects[scored[index]], value) for value in values if value not in tried]
+    curve = np.polynomial.Polynomial.fit(
+        [dimension.position(value) for value in near], [effects[value] for value in near], 2
+    )
+    gains = [
+        (float(curve(dimension.position(value))) - effects[scored[index]], value)
+        for value in values
+        if value not in tried
+    ]
     return max(gains, default=(0.0, None))

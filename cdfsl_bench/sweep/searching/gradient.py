@@ -4,8 +4,7 @@ The first trials try each of those dimensions with tau at rest. One trial then f
 loss curve. The rest go on from it. Each proposal follows from the stored trials alone, so a search resumes anywhere.
 """
 
-from collections.abc import Callable
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from cdfsl_bench.store.tables import TrialRow
 from cdfsl_bench.sweep.planning.dimensions import Dimensions, Point
@@ -17,7 +16,11 @@ TRIES = 200
 
 
 def propose_around_fit(
-    dimensions: Dimensions, rows: Sequence[TrialRow], trials: int, seed: int, within_budget: Callable[[Point], Point] = dict
+    dimensions: Dimensions,
+    rows: Sequence[TrialRow],
+    trials: int,
+    seed: int,
+    within_budget: Callable[[Point], Point] = dict,
 ) -> Proposal | None:
     """None where the next trial has to wait for those that are running."""
     fit = next((row for row in rows if row.curve is not None), None)
@@ -39,7 +42,13 @@ def propose_around_fit(
     return _next(dimensions.besides_tau(fit.params), fit.params, rows[fit.number :], seed, dict)
 
 
-def _next(others: Dimensions, start: Point, rows: Sequence[TrialRow], seed: int, within_budget: Callable[[Point], Point]) -> Proposal:
+def _next(
+    others: Dimensions,
+    start: Point,
+    rows: Sequence[TrialRow],
+    seed: int,
+    within_budget: Callable[[Point], Point],
+) -> Proposal:
     if not rows:
         return Proposal(start, others.blocks_to_keep(None))
     earlier = [{name: row.params[name] for name in others.rest} for row in rows]

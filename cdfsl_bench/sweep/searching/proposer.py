@@ -23,7 +23,12 @@ class Proposer:
     """
 
     def __init__(
-        self, dimensions: Dimensions, sampler: str, seed: int, earlier: Sequence[Point], fit: Callable[[Point], Point] = dict
+        self,
+        dimensions: Dimensions,
+        sampler: str,
+        seed: int,
+        earlier: Sequence[Point],
+        fit: Callable[[Point], Point] = dict,
     ) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self._dimensions, self._fit = dimensions, fit
@@ -70,7 +75,9 @@ class Proposer:
         return Proposal(point, self._dimensions.blocks_to_keep(probed))
 
     def tell(self, number: int, score: float | None) -> None:
-        self._study.tell(self._numbers[number], score, state=TrialState.FAIL if score is None else TrialState.COMPLETE)
+        self._study.tell(
+            self._numbers[number], score, state=TrialState.FAIL if score is None else TrialState.COMPLETE
+        )
 
     def _accept(self, number: int, point: Point) -> None:
         self._numbers.append(number)

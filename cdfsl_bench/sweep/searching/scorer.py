@@ -24,7 +24,9 @@ KEPT_QUERIES = 2_000_000
 
 
 class Scorer:
-    def __init__(self, evaluator: Evaluator, advance: Callable[[int], object] = lambda episodes: None) -> None:
+    def __init__(
+        self, evaluator: Evaluator, advance: Callable[[int], object] = lambda episodes: None
+    ) -> None:
         self.evaluator, self._advance = evaluator, advance
         # Episodes scored since the start, for the worker's metrics.
         self.episodes = 0

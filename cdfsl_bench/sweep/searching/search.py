@@ -1,21 +1,21 @@
 """The search: which trial runs next, and what became of each. Every change is committed first."""
 
-from cdfsl_bench.data import ImageSet
-from cdfsl_bench.sweep.planning.dimensions import Point
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
+from cdfsl_bench.data import ImageSet
 from cdfsl_bench.store.tables import TrialRow
 from cdfsl_bench.sweep.books import Books
+from cdfsl_bench.sweep.planning.budget import Prospect
+from cdfsl_bench.sweep.planning.dimensions import Point
 from cdfsl_bench.sweep.planning.plan import Plan
 from cdfsl_bench.sweep.planning.selection import SearchPool, Study
 from cdfsl_bench.sweep.running.jobs import Job, Jobs, pixels_of
-from cdfsl_bench.sweep.searching.trial import TrialWork
-
 from cdfsl_bench.sweep.running.messages import Reply
+from cdfsl_bench.sweep.searching.trial import TrialWork
 from cdfsl_bench.sweep.trainings import Trainings
 
 if TYPE_CHECKING:
@@ -78,7 +78,9 @@ class Search:
             assert self._plan.spec.search is not None
             finalists = best[: self._plan.spec.search.finalists] if study.fresh else []
             if self._finals is None:
-                self._finals = [self._send_finalist(row, study) for row in finalists if row.final_score is None]
+                self._finals = [
+                    self._send_finalist(row, study) for row in finalists if row.final_score is None
+                ]
             if not all(job.ended for job in self._finals):
                 return
             self._undecided, self._finals = self._undecided[1:], None
@@ -109,7 +111,9 @@ class Search:
         for name, rows in self.trials.items():
             if not self._gradient:
                 earlier, fit = [row.params for row in rows], partial(self._within_budget, name)
-                self._proposers[name] = Proposer(dimensions, search.sampler, self._plan.spec.protocol.seed, earlier, fit)
+                self._proposers[name] = Proposer(
+                    dimensions, search.sampler, self._plan.spec.protocol.seed, earlier, fit
+                )
             for row in rows:
                 if row.state == "running":
                     self._waiting.append(self._work(row, dimensions.blocks_to_keep(None)))
@@ -118,7 +122,9 @@ class Search:
             if not self._has_ended(name):
                 for methods in self._plan.trainings_to_start():
                     self._trainings.ask(name, methods)
-                self._jobs.decode(pixels_of(self._plan.trial_methods(dimensions.rest), _parts(self._studies[name].pools)))
+                self._jobs.decode(
+                    pixels_of(self._plan.trial_methods(dimensions.rest), _parts(self._studies[name].pools))
+                )
             self._show(name)
 
     def _has_ended(self, study: str) -> bool:
@@ -126,12 +132,12 @@ class Search:
         return len(rows) >= self._plan.trials_per_study and all(row.state != "running" for row in rows)
 
     def _within_budget(self, study: str, point: Point) -> Point:
-        def usable(candidate: Point) -> bool:
-            return not self._trainings.is_ruled_out(study, self._plan.trial_methods(candidate))
+        def prospect(candidate: Point) -> Prospect:
+            return self._trainings.prospect(study, self._plan.trial_methods(candidate))
 
         if self._plan.budget is None:
             return point
-        return self._plan.budget.fit(study, point, [row.params for row in self.trials[study]], usable)
+        return self._plan.budget.fit(study, point, [row.params for row in self.trials[study]], prospect)
 
     def _send(self, work: TrialWork) -> None:
         margin = self._plan.spec.search.prune_margin if self._plan.spec.search else None
@@ -142,7 +148,9 @@ class Search:
         pools, record = self._studies[work.study].pools, partial(self._record, work)
         settings = self.trials[work.study][work.number].params | {"study": work.study}
         pixels = pixels_of(work.methods, _parts(pools))
-        self._jobs.add(Job("", work.name, "trial", (work, pools), record, pixels, on_failure=record, settings=settings))
+        self._jobs.add(
+            Job("", work.name, "trial", (work, pools), record, pixels, on_failure=record, settings=settings)
+        )
 
     def _send_finalist(self, row: TrialRow, study: Study) -> Job:
         work = self._work(row)
@@ -168,7 +176,11 @@ class Search:
                 continue
             if self._gradient:
                 proposal = propose_around_fit(
-                    plan.dimensions, rows, plan.trials_per_study, plan.spec.protocol.seed, partial(self._within_budget, name)
+                    plan.dimensions,
+                    rows,
+                    plan.trials_per_study,
+                    plan.spec.protocol.seed,
+                    partial(self._within_budget, name),
                 )
             else:
                 proposal = self._proposers[name].propose()

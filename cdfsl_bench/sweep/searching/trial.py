@@ -1,11 +1,11 @@
 """A trial as it is proposed, and as the driver hands it to a worker."""
 
-from cdfsl_bench.records.text import trial_name
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from cdfsl_bench.records.features import Part
 from cdfsl_bench.records.method import Method, Readout
+from cdfsl_bench.records.text import trial_name
 from cdfsl_bench.sweep.planning.dimensions import Dimension, Point
 
 
