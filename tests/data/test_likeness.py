@@ -89,10 +89,11 @@ def test_the_search_agrees_with_comparing_all_pairs():
 
     def vectors(rows):
         signs, strong = np.unpackbits(rows, axis=1).reshape(-1, 2, 256).transpose(1, 0, 2).astype(float)
-        values = (2 * signs - 1) * (1 + 2 * strong)
-        return values / np.linalg.norm(values, axis=1, keepdims=True)
+        return (2 * signs - 1) * (1 + 2 * strong)
 
-    expected = (vectors(changed) @ vectors(originals).T).max(axis=1) >= ALIKE
+    own, others = vectors(changed), vectors(originals)
+    lengths = np.sqrt(np.outer((own**2).sum(axis=1), (others**2).sum(axis=1)))
+    expected = (own @ others.T / lengths).max(axis=1) >= ALIKE
     assert 100 < expected.sum() < 200
     np.testing.assert_array_equal(has_copy(changed, originals), expected)
     joined = join_copies(np.concatenate([changed, originals]))
