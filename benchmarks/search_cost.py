@@ -10,22 +10,39 @@ from cdfsl_bench.sweep.planning.file import read_sweep
 from cdfsl_bench.sweep.planning.plan import Plan
 from cdfsl_bench.sweep.running.cluster import Cluster
 from cdfsl_bench.sweep.running.jobs import Job, Jobs
+from cdfsl_bench.sweep.running.joining import join_cluster
+from cdfsl_bench.sweep.running.placement import place
+from cdfsl_bench.sweep.running.tuning import run_jobs
 from cdfsl_bench.sweep.searching.search import Search
+from cdfsl_bench.sweep.trainings import Trainings
 
 
 def run_search(plan: Plan) -> tuple[float, Search]:
     """The search alone. Starting Ray and its first worker is left out, since `start` measures that."""
-    with progress_bars(quiet=True) as bars, open_books(plan, Database(plan.workdir.root), bars) as books:
+    with (
+        progress_bars(quiet=True) as bars,
+        open_books(plan, Database(plan.workdir.root), bars) as books,
+        Cluster(plan.workdir.root) as cluster,
+        Jobs(plan.workdir, books) as jobs,
+    ):
         plan.settle_precision(None)
-        search = Search(plan, books)
-        with Cluster(plan.workdir.root) as cluster, Jobs(plan, books, cluster) as jobs:
-            jobs.add(
-                Job("start", "start", "device_is_spoiled", (), lambda _: None, [plan.rows.pretrained()], [])
-            )
-            jobs.finish()
-            started = time.perf_counter()
-            search.run(jobs)
-            return time.perf_counter() - started, search
+        search, moments = Search(plan, books, jobs, Trainings(plan, books, jobs)), []
+        fits = len(plan.studies) if plan.spec.search.sampler == "gradient" else 0
+        placement = place(plan.spec.resources, join_cluster(plan, books, cluster), 0, fits)
+
+        def begin(_: object) -> None:
+            moments.append(time.perf_counter())
+            search.start()
+
+        def refill() -> None:
+            if search.done:
+                moments.append(time.perf_counter())
+            elif moments:
+                search.add_trial(placement.concurrent_trials)
+
+        jobs.add(Job("start", "start", "evaluate", (None, []), begin))
+        run_jobs(plan.spec, jobs, books, placement, refill, [])
+    return moments[1] - moments[0], search
 
 
 def time_search(data: str, precision: str, workdir: Workdir) -> tuple[float, int]:

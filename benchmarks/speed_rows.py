@@ -344,7 +344,7 @@ def overhead(bench: Bench) -> Iterator[Row]:
         f"{timing.search:.0f} s",
         100 * timing.steady_share,
         "%",
-        at_most=15,
+        at_most=12,
     )
     detail = f"{timing.start:.0f} s to start, {timing.end:.0f} s to report and stop"
     yield Row("the same, of its whole wall time", detail, 100 * timing.whole_share, "%", at_most=20)

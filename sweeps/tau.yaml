@@ -13,6 +13,6 @@ search:
   images_per_class: 40
   space:
     tau: {blocks: all, low: 0, high: 2}
-    abandonment: {low: 0, high: 0.9}
+    abandonment: {low: 0, high: 0.8}
     discard_ratio: {low: 0, high: 0.95}
     readout_weight: {low: 0, high: 1}

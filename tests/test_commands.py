@@ -123,6 +123,7 @@ def test_the_samples_score_as_in_a_separate_implementation(samples, workdir, nam
         "split": "test" if name == "miniimagenet" else None,
         "image_size": 112,
         "episodes": 10_000,
+        "groups": "ignored",
         "workdir": workdir.root,
         "quiet": True,
     }
@@ -147,7 +148,13 @@ def test_the_samples_score_as_in_a_separate_implementation(samples, workdir, nam
 )
 def test_multi_block_scores_as_in_a_separate_implementation(samples, workdir, name, expected):
     common = {"split": "test"} if name == "miniimagenet" else {}
-    common |= {"image_size": 112, "episodes": 3000, "workdir": workdir.root, "quiet": True}
+    common |= {
+        "image_size": 112,
+        "episodes": 3000,
+        "groups": "ignored",
+        "workdir": workdir.root,
+        "quiet": True,
+    }
     found = [
         evaluate(samples / f"{name}.zip", shots=shots, features=features, head=head, **common)["accuracy"]
         for features, head in [("last", "prototype"), ("multi-block", "prototype"), ("multi-block", "lda")]

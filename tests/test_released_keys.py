@@ -1,4 +1,4 @@
-"""The first release's keys and numbers. Stored results are found by these keys, so none may ever change."""
+"""Released keys and numbers. Stored results are found by these keys, so none may ever change."""
 
 import json
 from pathlib import Path
@@ -6,6 +6,9 @@ from pathlib import Path
 import pytest
 
 from cdfsl_bench import evaluate
+from cdfsl_bench.records.plugins import resolve_plugin
+from cdfsl_bench.sweep.planning.file import read_sweep
+from cdfsl_bench.sweep.planning.plan import Plan
 from tests.sweep.running import write_sweep
 
 PINS = json.loads(Path(__file__).with_name("released_keys.json").read_text())
@@ -17,12 +20,15 @@ def loss(backbone, classifier, images, labels): return classifier(backbone(image
 
 
 @pytest.mark.parametrize("pin", PINS["sweeps"], ids=lambda pin: pin["name"])
-def test_a_sweep_keeps_its_run_its_results_and_its_checkpoints(pin, tmp_path, tiny_model, shared_workdir):
-    from cdfsl_bench.sweep.planning.file import read_sweep
-    from cdfsl_bench.sweep.planning.plan import Plan
-
+def test_a_sweep_keeps_its_run_its_results_and_its_checkpoints(
+    pin, tmp_path, tiny_model, shared_workdir, monkeypatch
+):
     (tmp_path / "pinned.py").write_text(PINNED)
-    plan = Plan(read_sweep(write_sweep(tmp_path, tiny_model, **pin["sections"])), shared_workdir)
+    file = read_sweep(write_sweep(tmp_path, tiny_model, **pin["sections"]))
+    # A stored result of a user's head may have read the queries' order, so only such a run starts anew.
+    assert (Plan(file, shared_workdir).key != pin["run"]) == ("pinned:head" in json.dumps(pin["sections"]))
+    monkeypatch.setattr("cdfsl_bench.methods.resolve_head", resolve_plugin)
+    plan = Plan(file, shared_workdir)
     keys = {each.key: each.method.weights_key for each in plan.fixed_evaluations()}
     assert plan.key == pin["run"]
     assert pin["results"].items() <= keys.items()

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Literal
 
 import numpy as np
 import torch
@@ -23,7 +23,7 @@ from cdfsl_bench.fewshot.scoring import score
 from cdfsl_bench.records.base import Record, seed_of
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.method import Method
-from cdfsl_bench.records.protocol import Sampling
+from cdfsl_bench.records.protocol import Groups, Sampling
 from cdfsl_bench.records.result import Scores
 from cdfsl_bench.records.values import Tau
 
@@ -32,6 +32,7 @@ class Scope(Record):
     """How much of each set to look at, and the temperatures that the curves pass through besides 1."""
 
     sampling: Sampling = Sampling()
+    groups: Literal["auto", Groups] = "auto"
     classes: Annotated[int, Field(ge=2)] = 10
     images_per_class: Annotated[int, Field(ge=2)] = 20
     curve_tau: Annotated[tuple[Tau, ...], Field(max_length=20, validate_default=True)] = (0, 0.5, 2)
@@ -93,7 +94,7 @@ def measure_domain(evaluator: Evaluator, method: Method, name: str, pool: ImageS
     def scored(features: Tensor) -> Scored:
         return Scored(features, score(features, pool, sampling, find_head(method.head))[0])
 
-    sampling = with_groups(sampling, pool, "auto")
+    sampling = with_groups(sampling, pool, scope.groups)
     by_block, ablated = _trace_pool(evaluator, method, pool)
     blocks, adjustment = range(method.backbone.depth), method.adjustment
     own = scored(evaluator.features(method, pool, keep=blocks, on_disk=False))

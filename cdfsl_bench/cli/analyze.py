@@ -6,7 +6,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from cdfsl_bench.cli.options import DEFAULT_WORKDIR, DbOption, RerootOption, SkipDamagedOption, WorkdirOption
+from cdfsl_bench.cli.options import (
+    DEFAULT_WORKDIR,
+    DbOption,
+    GroupsOption,
+    RerootOption,
+    SkipDamagedOption,
+    WorkdirOption,
+)
 
 if TYPE_CHECKING:
     from cdfsl_bench.analysis.findings import Finding
@@ -35,6 +42,7 @@ def analyze(
     ways: Annotated[int, typer.Option(metavar="K")] = 5,
     shots: Annotated[int, typer.Option(metavar="N")] = 5,
     seed: Annotated[int, typer.Option(metavar="S", help="Draws the classes, images and episodes.")] = 0,
+    groups: GroupsOption = "auto",
     source_split: Annotated[
         str | None, typer.Option(metavar="NAME", help="[default: test, where the source has one]")
     ] = None,
@@ -64,7 +72,7 @@ def analyze(
 
     sampling = Sampling.checked({"ways": ways, "shots": shots, "seed": seed})
     scope = Scope.checked(
-        {"sampling": sampling, "classes": classes, "images_per_class": images_per_class}
+        {"sampling": sampling, "groups": groups, "classes": classes, "images_per_class": images_per_class}
         | ({"curve_tau": curve_tau} if curve_tau else {})
     )
     folder, reading = Workdir(workdir), {"reroot": reroot, "skip_damaged": skip_damaged}

@@ -9,6 +9,7 @@ from cdfsl_bench.cli.options import (
     DEFAULT_WORKDIR,
     DataArgument,
     DbOption,
+    GroupsOption,
     JsonOption,
     RerootOption,
     SkipDamagedOption,
@@ -35,10 +36,7 @@ def evaluate(
             help="The whole set, or the images or classes that a search never sees.",
         ),
     ] = "all",
-    groups: Annotated[
-        str,
-        typer.Option(metavar="auto|apart|ignored", help="Whether one patient may be both support and query."),
-    ] = "auto",
+    groups: GroupsOption = "auto",
     recompute: Annotated[
         bool,
         typer.Option(

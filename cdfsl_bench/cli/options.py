@@ -42,3 +42,8 @@ def next_command(words: list[str], workdir: Path, db: str | None) -> str:
     store = ["--workdir", str(workdir)] * (workdir != workdir_path(None))
     store += ["--db", "URL"] * (bool(db) and db != os.environ.get("CDFSL_DB"))
     return shlex.join(["cdfsl-bench", *words, *store])
+
+
+GroupsOption = Annotated[
+    str, typer.Option(metavar="auto|apart|ignored", help="Whether one patient may be both support and query.")
+]

@@ -36,7 +36,13 @@ OMITTED: dict[str, dict[str, Any]] = {
         "query_shares": "balanced",
         "groups": "ignored",
     },
-    "Scope": {"sampling": {}, "classes": 10, "images_per_class": 20, "curve_tau": (0, 0.5, 2)},
+    "Scope": {
+        "sampling": {},
+        "groups": "auto",
+        "classes": 10,
+        "images_per_class": 20,
+        "curve_tau": (0, 0.5, 2),
+    },
     "SearchSpec": {
         "selection": "held-out-images",
         "objective": "accuracy",

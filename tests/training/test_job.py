@@ -20,6 +20,7 @@ from cdfsl_bench.records.errors import InputError, WorkError
 from cdfsl_bench.records.plugins import resolve_plugin
 from cdfsl_bench.records.protocol import Sampling
 from cdfsl_bench.records.spec import SweepSpec
+from cdfsl_bench.training.history import read_history
 from cdfsl_bench.training.job import train
 from cdfsl_bench.training.trainer import Trainer
 from cdfsl_bench.weights.checkpoint import Weights
@@ -104,7 +105,8 @@ def test_killed_and_resumed_training_gives_the_weights_of_an_unbroken_run(
     steps = []
     assert trained(method, pool, workdir, steps) == trained(method, pool, Workdir(tmp_path / "unbroken"))
     assert steps == [7, 8, 9]
-    assert [entry.kind for entry in workdir.checkpoints.entries()] == ["trained"]
+    assert {entry.kind for entry in workdir.checkpoints.entries()} == {"curves", "trained"}
+    assert [each.epoch for each in read_history(workdir, method.weights_key)] == [1, 2, 3]
 
 
 def test_resuming_repeats_a_random_loss_in_bf16(method_with, plugin, pool, workdir, tmp_path):
@@ -117,7 +119,7 @@ def test_resuming_repeats_a_random_loss_in_bf16(method_with, plugin, pool, workd
 def test_a_damaged_saved_epoch_restarts_the_job(method_with, pool, workdir, tmp_path):
     method, steps = method_with(), []
     interrupt(method, pool, workdir, at=5)
-    [saved] = workdir.checkpoints.entries()
+    [saved] = [entry for entry in workdir.checkpoints.entries() if entry.kind == "unfinished"]
     saved.path.write_bytes(saved.path.read_bytes()[:1000])
     assert trained(method, pool, workdir, steps) == trained(method, pool, Workdir(tmp_path / "unbroken"))
     assert steps[0] == 1

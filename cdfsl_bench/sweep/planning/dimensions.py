@@ -233,8 +233,8 @@ def build_dimensions(search: SearchSpec, fixed: Method, readout: Readout, top: i
         faithfulness or not taus or len({(each.low, each.high) for each in taus}) > 1 or taus[0].choices
     ):
         raise InputError(
-            "sampler: gradient fits tau for accuracy, within one range without steps. "
-            "Give one, such as tau: {low: 0, high: 3}, or use another sampler."
+            "sampler: gradient fits tau for accuracy, within a range without steps. "
+            "Give one for all blocks, such as tau: {low: 0, high: 3}, or use another sampler."
         )
     return Dimensions(items, top + 1, switches)
 
