@@ -62,7 +62,7 @@ def test_other_ways_to_save_and_type_it_mean_the_same(read, content):
         (CLEAN.replace("0.8]", "8]"), "less than or equal to 1, not 8"),
         (CLEAN.replace("1e-6", ".nan"), "finite"),
         (CLEAN.replace("  tau", "\ttau"), "line 6: YAML allows no tab"),
-        (CLEAN.replace("[0, 0.8]", "{low: 0, high: 1}"), "range with a step"),
+        (CLEAN.replace("[0, 0.8]", "{low: 0, high: 1, log: true}"), "a low above 0"),
         (CLEAN.replace("잎", "é").encode("cp1252"), "Save it as UTF-8"),
         (CLEAN.replace("name: ", "name:\xa0"), "no-break spaces"),
         (CLEAN + "methods: {tuned: {}}", "built-in row"),
