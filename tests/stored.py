@@ -16,13 +16,27 @@ from cdfsl_bench.records.method import (
 )
 from cdfsl_bench.records.options import defaults_of
 from cdfsl_bench.records.protocol import Protocol
-from cdfsl_bench.records.result import Artifact, Entry, Result, Scores
+from cdfsl_bench.records.result import Artifact, Entry, Epoch, Result, Scores
 from cdfsl_bench.records.seen import Trace, Use
+from cdfsl_bench.records.text import flow
 from cdfsl_bench.stats.intervals import EPISODES_PER_HALF, HALVES
 from cdfsl_bench.store.results import link_results, save_artifacts, save_result
-from cdfsl_bench.store.sweeps import open_run, save_trial
+from cdfsl_bench.store.sweeps import open_run, save_training, save_trial
 
 CLASSES = ("forest", "river", "road", "field", "town")
+MODELS = ["facebook/dinov2-small", "vit_small_patch16_224.augreg_in21k_ft_in1k"]
+HEADS = ["prototype", {"use": "idea:head", "shrink": 0.25}]
+# A dimension of every kind.
+OPEN_SPACE = {
+    "backbone_lr": {"low": 1e-8, "high": 1e-2, "log": True},
+    "abandonment": {"low": 0, "high": 0.9},
+    "batch_size": {"low": 16, "high": 256, "log": True},
+    "model": MODELS,
+    "hook.patches": {"low": 2, "high": 9, "step": 2},
+    "head": HEADS,
+    "mask_cls_from": [None, 9],
+    "tau": {"blocks": [[0, 1], 11], "low": 0, "high": 1, "step": 0.3},
+}
 
 
 def make_method(model="facebook/dinov2-small", image_size=112, checkpoint=None, **fields):
@@ -193,6 +207,76 @@ def store_sweep(
                     for index, method in enumerate(each)
                 ]
         _link(session, sweep.id, pairs, True)
+        return sweep
+
+    return database.write(change)
+
+
+def store_open_search(
+    database, name="open", *, studies=("eurosat", "isic"), trainings=8, epochs=6, trials=40
+):
+    """A search of `OPEN_SPACE` under a scheduler, without results. Returns its SweepRow.
+
+    Only the backbone's rate matters, and 1e-7 is best. Training 1 is stopped for every study after two epochs,
+    training 2 for the first study only, and training 3 diverges. Trial N runs on training N modulo `trainings`.
+    """
+    search = {"sampler": "tpe", "scheduler": "asha", "trials": trials, "space": OPEN_SPACE}
+    spec = {"name": name, "source": {"data": {"data": "glyphs"}, "epochs": epochs}, "search": search}
+    random = np.random.default_rng(0)
+
+    def pick(choices):
+        return choices[random.integers(len(choices))]
+
+    def level(point):
+        return 80 - 4 * abs(np.log10(point["backbone_lr"]) + 7)
+
+    def train(session, sweep, number):
+        point = {
+            "backbone_lr": 10 ** random.uniform(-8, -2),
+            "abandonment": random.uniform(0, 0.9),
+            "batch_size": round(2 ** random.uniform(4, 8)),
+            "model": pick(MODELS),
+            "hook.patches": pick([2, 4, 6, 8]),
+        }
+        settings = {option: value for option, value in point.items() if "." not in option}
+        settings |= {"hook": {"use": "idea:Shuffle", "patches": point["hook.patches"]}, "epochs": epochs}
+        outcome = {
+            1: {"state": "stopped", "stopped_for": list(studies)},
+            2: {"stopped_for": list(studies[:1])},
+            3: {"state": "diverged", "error": "the loss became NaN in epoch 3."},
+        }.get(number, {})
+        figures = [
+            Epoch(
+                epoch=epoch,
+                loss=0.2 + 3 * np.exp(-epoch * level(point) / 25 / epochs) + random.uniform(0, 0.05),
+                accuracy={
+                    study: level(point) - 10 * place - 8 / epoch + random.normal(0, 0.3)
+                    for place, study in enumerate(studies or ["source"])
+                },
+                seconds=1.5,
+            ).model_dump()
+            for epoch in range(1, 3 if "state" in outcome else epochs + 1)
+        ]
+        columns = {"name": f"training {number}", "seed": 0, "settings": settings, "epochs": epochs}
+        columns |= {"state": "complete", "figures": figures, "studies": list(studies), "stopped_for": []}
+        return point, save_training(session, sweep.id, key_of(name, number), **columns | outcome)
+
+    def change(session):
+        sweep = open_run(
+            session, name, key_of(spec), spec=spec, status="finished", trials=trials * len(studies)
+        )
+        trained = [train(session, sweep, number) for number in range(trainings)]
+        for study in studies:
+            for number in range(trials):
+                point, training = trained[number % trainings]
+                params = point | {"head": flow(pick(HEADS), 12), "mask_cls_from": pick([None, 9])}
+                params |= {block: pick([0.0, 0.3, 0.6, 0.9]) for block in ("tau.0+1", "tau.11")}
+                outcome = {"state": "complete", "score": level(point) + random.normal(0, 0.2), "seconds": 2.5}
+                if training.error or study in training.stopped_for:
+                    outcome = {"state": "pruned", "error": training.error or "its training was stopped."}
+                save_trial(
+                    session, sweep.id, study, number, params=params, training=training.weights_key, **outcome
+                )
         return sweep
 
     return database.write(change)

@@ -13,6 +13,7 @@ from cdfsl_bench.exchange.manifest import (
     MANIFEST,
     MAX_CONTENT_MIB,
     MAX_MANIFEST_MIB,
+    ExportedTraining,
     ExportedTrial,
     Manifest,
     picture_member,
@@ -23,7 +24,7 @@ from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.result import Entry, Scores
 from cdfsl_bench.store.results import unpack_scores
 from cdfsl_bench.store.seen import load_seen
-from cdfsl_bench.store.sweeps import list_trials
+from cdfsl_bench.store.sweeps import list_trainings, list_trials
 from cdfsl_bench.store.tables import ArtifactRow, EntryRow, ResultRow, SweepRow
 
 
@@ -48,13 +49,15 @@ def export_sweep(session: Session, sweep: SweepRow, file: Path, weights_from: Wo
 
 def describe(session: Session, sweep: SweepRow) -> tuple[Manifest, dict[str, bytes]]:
     """The manifest, and its scores, pictures and lists of images by their names in the file."""
-    # Trials come last: a running sweep stores one before any entry names it.
+    # A running sweep stores a trial before any entry names it, so trials are read after entries.
     entries = session.scalars(select(EntryRow).filter_by(sweep_id=sweep.id).order_by(EntryRow.id)).all()
     artifacts = session.scalars(
         select(ArtifactRow).filter_by(sweep_id=sweep.id).order_by(ArtifactRow.id)
     ).all()
     trials = sorted(list_trials(session, sweep.id), key=lambda trial: (trial.study, trial.number))
     places = {trial.id: place for place, trial in enumerate(trials)}
+    trainings = list_trainings(session, sweep.id)
+    trained = {each.weights_key for each in trainings}
 
     results = {}
     members = {picture_member(number): each.png for number, each in enumerate(artifacts) if each.png}
@@ -74,7 +77,12 @@ def describe(session: Session, sweep: SweepRow) -> tuple[Manifest, dict[str, byt
         **_columns(sweep, "name", "spec", "precision", "created"),
         "status": "interrupted" if sweep.status == "running" else sweep.status,
         "trials_asked": sweep.trials,
-        "trials": [_columns(each, *ExportedTrial.model_fields) for each in trials],
+        "trials": [
+            _columns(each, *ExportedTrial.model_fields)
+            | {"training": each.training if each.training in trained else None}
+            for each in trials
+        ],
+        "trainings": [_columns(each, *ExportedTraining.model_fields) for each in trainings],
         "results": results,
         "entries": [
             {

@@ -19,7 +19,7 @@ from cdfsl_bench.store.database import Database
 from cdfsl_bench.store.results import save_artifacts, save_result, unpack_scores
 from cdfsl_bench.store.seen import save_seen
 from cdfsl_bench.store.sweeps import EVALUATE, find_run, open_run, update_run
-from cdfsl_bench.store.tables import EntryRow, ResultRow, SweepRow, TrialRow
+from cdfsl_bench.store.tables import EntryRow, ResultRow, SweepRow, TrainingRow, TrialRow
 
 
 @dataclass(frozen=True)
@@ -113,6 +113,8 @@ def _add_rows(session: Session, sweep: SweepRow, manifest: Manifest) -> bool:
     trials = [TrialRow(sweep_id=sweep.id, **each.model_dump(mode="json")) for each in manifest.trials]
     if sweep.name != EVALUATE:
         session.add_all(trials)
+        for training in manifest.trainings:
+            session.add(TrainingRow(sweep_id=sweep.id, **training.model_dump(mode="json")))
         session.flush()
     names = select(EntryRow.name, EntryRow.dataset, EntryRow.result_key).filter_by(sweep_id=sweep.id)
     known = set(map(tuple, session.execute(names)))

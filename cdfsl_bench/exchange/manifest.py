@@ -10,9 +10,10 @@ from pydantic import Field, NaiveDatetime, model_validator
 from cdfsl_bench.records.base import Record, key_of
 from cdfsl_bench.records.method import Method
 from cdfsl_bench.records.protocol import EpisodeCount, Protocol, Selection
-from cdfsl_bench.records.result import LEAKED, OTHER_DATA, Entry, result_key
+from cdfsl_bench.records.result import LEAKED, OTHER_DATA, Entry, Epoch, result_key
 from cdfsl_bench.records.seen import Use
 from cdfsl_bench.records.spec import SweepSpec
+from cdfsl_bench.records.values import Seed
 from cdfsl_bench.store.sweeps import EVALUATE
 
 FORMAT_VERSION = 2
@@ -34,6 +35,27 @@ class ExportedTrial(Record):
     curve: list[float] | None
     error: str | None
     seconds: float | None
+    # A `weights_key` among the manifest's trainings.
+    training: str | None = None
+
+
+class ExportedTraining(Record):
+    weights_key: Annotated[str, Field(max_length=32)]
+    name: str
+    seed: Seed
+    settings: dict[str, Any]
+    state: Literal["waiting", "running", "complete", "stopped", "diverged", "failed"]
+    epochs: Count
+    figures: list[Epoch]
+    studies: list[str]
+    stopped_for: list[str]
+    error: str | None
+
+    @model_validator(mode="after")
+    def _check_figures(self) -> Self:
+        if not all(1 <= each.epoch <= self.epochs for each in self.figures):
+            raise ValueError("a training has figures for an epoch that it lacks.")
+        return self
 
 
 class ExportedResult(Record):
@@ -107,6 +129,7 @@ class Manifest(Record):
     created: NaiveDatetime
     trials_asked: Count
     trials: list[ExportedTrial]
+    trainings: tuple[ExportedTraining, ...] = ()
     results: dict[str, ExportedResult]
     entries: list[ExportedEntry]
     artifacts: list[ExportedArtifact]
@@ -124,6 +147,11 @@ class Manifest(Record):
             raise ValueError("a row names a trial that it lacks.")
         if len({(each.study, each.number) for each in self.trials}) < len(self.trials):
             raise ValueError("it holds a trial twice.")
+        trained = {each.weights_key for each in self.trainings}
+        if len(trained) < len(self.trainings):
+            raise ValueError("it holds a training twice.")
+        if not {each.training for each in self.trials} <= {None, *trained}:
+            raise ValueError("a trial names a training that it lacks.")
         return self
 
     @property

@@ -18,9 +18,10 @@ from cdfsl_bench.exchange import reading
 from cdfsl_bench.records.result import Artifact
 from cdfsl_bench.store.database import Database
 from cdfsl_bench.store.results import save_artifacts
-from cdfsl_bench.store.tables import ArtifactRow, EntryRow, ResultRow, TrialRow
+from cdfsl_bench.store.sweeps import find_sweep, list_trainings, list_trials
+from cdfsl_bench.store.tables import ArtifactRow, EntryRow, ResultRow, SweepRow, TrialRow
 from tests.report.scoring import scored, training
-from tests.stored import store_results, store_sweep
+from tests.stored import store_open_search, store_results, store_sweep
 
 SMALL = {"targets": ["잎"], "shots": [5], "episodes": 20, "source": None}
 
@@ -144,6 +145,55 @@ def test_a_bad_file_is_refused_with_the_store_untouched(file, cli, workdir, monk
         assert "is the limit" in refusal()
 
 
+@pytest.fixture
+def trained(cli, tmp_path):
+    """The export of a search with trainings, from a store in `tmp_path`."""
+    store_open_search(Database(tmp_path), trials=8)
+    assert cli("export", "open", tmp_path / "open.zip", "--workdir", tmp_path)[0] == 0
+    return tmp_path / "open.zip"
+
+
+@pytest.mark.parametrize("server", [None, "postgres"])
+def test_an_import_has_the_same_trainings_under_the_same_trials(trained, cli, workdir, server, request):
+    def stored(database):
+        with database.read() as session:
+            sweep = find_sweep(session, "open")
+            trainings = [
+                {name: value for name, value in vars(each).items() if name[0] != "_" and name != "created"}
+                for each in list_trainings(session, sweep.id)
+            ]
+            return trainings, [each.training for each in list_trials(session, sweep.id)]
+
+    url = server and request.getfixturevalue(server).new_database()
+    store = ["--db", url] if url else []
+    assert "as open@1" in cli("import", trained, *store)[1]
+    for place in (store, ["--workdir", trained.parent]):
+        assert "Nothing changed" in cli("import", trained, *place)[1]
+    trainings, links = stored(Database(workdir.root, url))
+    assert (trainings, links) == stored(Database(trained.parent))
+    assert len(trainings) == len(set(links)) == 8
+
+
+@pytest.mark.parametrize(
+    ("cause", "change"),
+    [
+        ("training that it lacks", lambda trainings: trainings.pop()),
+        ("a training twice", lambda trainings: trainings.append(trainings[0])),
+        ("an epoch that it lacks", lambda trainings: trainings[0].update(epochs=1)),
+        ("state", lambda trainings: trainings[0].update(state="resting")),
+        ("seed", lambda trainings: trainings[0].update(seed=2**63)),
+        ("finite number", lambda trainings: trainings[0]["figures"][0].update(loss=float("nan"))),
+        ("accuracy", lambda trainings: trainings[0]["figures"][0].pop("accuracy")),
+    ],
+)
+def test_a_damaged_training_is_refused_with_the_store_untouched(trained, cli, workdir, cause, change):
+    Database(workdir.root)
+    before = dump(workdir.root)
+    rewrite(trained, lambda manifest, _: change(manifest["trainings"]))
+    status, _, error = cli("import", trained)
+    assert status == 2 and cause in error and dump(workdir.root) == before
+
+
 def test_export_replaces_only_an_export_and_needs_the_weights(cli, workdir, tmp_path):
     store_results(Database(workdir.root), "demo", [scored("mine", 60, training=training(0))])
     (tmp_path / "notes.txt").write_text("mine")
@@ -189,3 +239,5 @@ def test_a_file_of_the_first_export_format_keeps_opening(cli, workdir):
     with Database(workdir.root).read() as session:
         assert {"a": {"a": 3, "b": 1}} in session.scalars(select(ResultRow.confusion)).all()
         assert len(session.scalars(select(TrialRow)).all()) == 4
+        # A store that has imported this file knows it again by this key.
+        assert session.scalar(select(SweepRow.key)) == "38152643b0ae9cfe8834d07df65d139b"
