@@ -11,9 +11,19 @@ if TYPE_CHECKING:
     from cdfsl_bench.api.evaluation import evaluate
     from cdfsl_bench.api.results import load_results
     from cdfsl_bench.api.sweeps import run_sweep
+    from cdfsl_bench.api.trials import load_study, load_trials
     from cdfsl_bench.records.errors import InputError, WorkError
 
-__all__ = ["Classifier", "InputError", "WorkError", "evaluate", "load_results", "run_sweep"]
+__all__ = [
+    "Classifier",
+    "InputError",
+    "WorkError",
+    "evaluate",
+    "load_results",
+    "load_study",
+    "load_trials",
+    "run_sweep",
+]
 
 _MODULES = {
     "Classifier": "api.classifier",
@@ -21,6 +31,8 @@ _MODULES = {
     "WorkError": "records.errors",
     "evaluate": "api.evaluation",
     "load_results": "api.results",
+    "load_study": "api.trials",
+    "load_trials": "api.trials",
     "run_sweep": "api.sweeps",
 }
 

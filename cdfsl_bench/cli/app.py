@@ -25,6 +25,7 @@ from cdfsl_bench.cli import (
     serve,
     sweep,
     train,
+    trials,
 )
 from cdfsl_bench.records.errors import InputError, WorkError, is_disk_full
 
@@ -33,6 +34,7 @@ COMMANDS: tuple[Callable[..., None], ...] = (
     evaluate.evaluate,
     train.train,
     results.results,
+    trials.trials,
     exchange.export,
     exchange.import_,
     fit.fit,
