@@ -1,4 +1,4 @@
-"""How fast each page answers from a store of 20,000 trials and 5,000 results, while a sweep writes.
+"""How fast each page answers from a store of 20,000 trials, 200 trainings and 5,000 results, while a sweep writes.
 
 Run as `python -m benchmarks.dashboard`. The server, the writer and the reader are separate processes.
 """
@@ -24,9 +24,10 @@ from cdfsl_bench.store.results import link_results, save_result
 from cdfsl_bench.store.sweeps import save_trial, update_run
 from cdfsl_bench.store.tables import EntryRow, ResultRow, TrialRow
 from cdfsl_bench.web.leaderboard import BEST_ROWS
-from tests.stored import make_entry, make_method, make_protocol, make_result, store_sweep
+from tests.stored import make_entry, make_method, make_protocol, make_result, store_open_search, store_sweep
 
 TRIALS, RESULTS = 20_000, 5_000
+TRAININGS, EPOCHS = 200, 50
 REQUESTS = 40
 TARGET_MILLISECONDS = 300
 TARGETS = ("eurosat", "isic", "chestx", "cropdiseases")
@@ -104,6 +105,9 @@ def main() -> None:
         folder = Path(scratch)
         database = Database(folder)
         sweep_id = fill(database)
+        store_open_search(database, "trained", trainings=TRAININGS, epochs=EPOCHS, trials=2 * TRAININGS)
+        # The routes that name no sweep read the one that last changed.
+        database.write(lambda session: update_run(session, sweep_id))
 
         def sizes() -> str:
             with database.read() as session:
@@ -127,6 +131,7 @@ def main() -> None:
         ]
         paths += [f"/results/{RESULTS}", "/analyses", "/download/latex", "/api/v1/results", "/api/v1/sweeps"]
         paths += [f"/api/v1/trials?offset={TRIALS - 1000}", "/stamp", "/health"]
+        paths += ["/sweeps/trained", "/api/v1/trainings?sweep=trained"]
         spawn = multiprocessing.get_context("spawn")
         stop = spawn.Event()
         writer = spawn.Process(target=write, args=(folder, sweep_id, stop))

@@ -15,6 +15,7 @@ from cdfsl_bench.store.tables import (
     ProtocolRow,
     ResultRow,
     SweepRow,
+    TrainingRow,
     TrialRow,
     now,
 )
@@ -43,8 +44,11 @@ def reference_of(sweep: SweepRow) -> str:
 def stamp(session: Session) -> str:
     """Text that changes whenever a page would."""
     silent = (SweepRow.status == "running", SweepRow.updated < now() - STALLED_AFTER)
-    newest = (SweepRow.updated, EntryRow.id, TrialRow.id, ArtifactRow.created)
+    newest = (SweepRow.updated, EntryRow.id, TrialRow.id, TrainingRow.id, ArtifactRow.created)
     parts = [*(select(func.max(column)) for column in newest), select(func.count(SweepRow.id)).where(*silent)]
+    # It grows with each epoch.
+    figures = func.sum(func.length(cast(TrainingRow.figures, Text)))
+    parts.append(select(figures).where(TrainingRow.state == "running"))
     return " ".join(map(str, session.execute(select(*(part.scalar_subquery() for part in parts))).one()))
 
 
@@ -60,6 +64,10 @@ def sweeps_query() -> Select[Any]:
 
 def trials_query(sweep_id: int) -> Select[Any]:
     return select(TrialRow).filter_by(sweep_id=sweep_id).order_by(TrialRow.study, TrialRow.number)
+
+
+def trainings_query(sweep_id: int) -> Select[Any]:
+    return select(TrainingRow).filter_by(sweep_id=sweep_id).order_by(TrainingRow.id)
 
 
 def artifacts_query() -> Any:
@@ -108,6 +116,13 @@ def trial_params(
     session: Session, sweep_id: int, study: str, numbers: Sequence[int]
 ) -> dict[int, dict[str, Any]]:
     query = select(TrialRow.number, TrialRow.params).filter_by(sweep_id=sweep_id, study=study)
+    return dict(session.execute(query.where(TrialRow.number.in_(numbers))).all())
+
+
+def trial_trainings(
+    session: Session, sweep_id: int, study: str, numbers: Sequence[int]
+) -> dict[int, str | None]:
+    query = select(TrialRow.number, TrialRow.training).filter_by(sweep_id=sweep_id, study=study)
     return dict(session.execute(query.where(TrialRow.number.in_(numbers))).all())
 
 

@@ -6,11 +6,13 @@ from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, TypeVar
 
 from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, computed_field
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from cdfsl_bench.records.errors import InputError
+from cdfsl_bench.records.result import Epoch
+from cdfsl_bench.records.text import trial_name
 from cdfsl_bench.report import ALL, load_named
 from cdfsl_bench.report.exports import records
 from cdfsl_bench.store import browse
@@ -76,8 +78,28 @@ class TrialRecord(BaseModel):
     score: float | None = Field(description="On the search pool.")
     early_score: float | None = Field(description="On the part of the search pool that pruning looks at.")
     final_score: float | None = Field(description="On the finalists' fresh images.")
-    error: str | None
+    training: str | None = Field(description="The `weights_key` of the training that it ran on.")
+    error: str | None = Field(description="Why it failed, or why its training left it pruned.")
     seconds: float | None
+
+    @computed_field(description="As the sweep's page and the Ray dashboard show it.")
+    def name(self) -> str:
+        return trial_name(self.study, self.number)
+
+
+class TrainingRecord(BaseModel):
+    model_config = ConfigDict(from_attributes=True)
+
+    name: str = Field(description="As the sweep's page and the Ray dashboard show it.")
+    weights_key: str
+    seed: int
+    settings: dict[str, Any] = Field(description="Its training, backbone and hook options.")
+    state: str = Field(description="waiting, running, complete, stopped, diverged or failed.")
+    epochs: int = Field(description="How many it is to have.")
+    figures: list[Epoch] = Field(description="For each that it has had. `accuracy` is in percent, by study.")
+    studies: list[str] = Field(description="The studies that asked for it.")
+    stopped_for: list[str] = Field(description="Those of them whose scheduler gave it up.")
+    error: str | None
 
 
 @dataclass
@@ -157,6 +179,17 @@ def trials(
     return page.answer(
         [TrialRecord.model_validate(trial) for (trial,) in rows], total, sweep=browse.reference_of(run)
     )
+
+
+@router.get("/api/v1/trainings", responses=PAGED)
+def trainings(session: Store, page: Page, sweep: SweepName = None) -> Sequence[TrainingRecord]:
+    """A sweep's trainings, in the order in which they were asked for."""
+    run = _named(session, sweep)
+    if run is None:
+        return page.answer([], 0)
+    rows, total = browse.page_of(session, browse.trainings_query(run.id), page.limit, page.offset)
+    found = [TrainingRecord.model_validate(training) for (training,) in rows]
+    return page.answer(found, total, sweep=browse.reference_of(run))
 
 
 @router.get("/health")

@@ -11,6 +11,7 @@ from fastapi import Depends, HTTPException, Path, Query, Request
 from fastapi.responses import HTMLResponse
 from sqlalchemy.orm import Session
 
+from cdfsl_bench.records.text import trial_name
 from cdfsl_bench.report.labels import tau_grid
 from cdfsl_bench.report.layout import stored_rows
 from cdfsl_bench.report.notes import explain_selection
@@ -88,6 +89,7 @@ _templates.filters |= {
     "explain_selection": explain_selection,
     "stored_rows": stored_rows,
     "tau_grid": tau_grid,
+    "trial_name": trial_name,
     "frame_of": frame_of,
     "quoted": shlex.quote,
     "flatten": flatten,

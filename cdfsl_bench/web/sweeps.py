@@ -13,15 +13,16 @@ from sqlalchemy.orm import Session
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.method import Method
 from cdfsl_bench.records.spec import SearchSpec
+from cdfsl_bench.report.params import besides_tau, tau_of_params
 from cdfsl_bench.store import browse
-from cdfsl_bench.store.sweeps import find_sweep
+from cdfsl_bench.store.sweeps import find_sweep, list_trainings
 from cdfsl_bench.store.tables import ArtifactRow, EntryRow, SweepRow, TrialRow
 from cdfsl_bench.web.artifacts import group_runs
 from cdfsl_bench.web.curves import load_curves
-from cdfsl_bench.web.importance import in_effect
 from cdfsl_bench.web.pages import PageNumber, Store, found, render_page
-from cdfsl_bench.web.study import StudySummary, load_study, tau_of_params
-from cdfsl_bench.web.trials import TrialOrder, load_trials
+from cdfsl_bench.web.study import StudySummary, summarize_study
+from cdfsl_bench.web.trainings import arrange_trainings
+from cdfsl_bench.web.trials import TrialOrder, page_of_trials
 
 SWEEPS_A_PAGE = 50
 MAX_FAILURES = 10
@@ -72,13 +73,15 @@ def sweep_page(
     request: Request, session: Store, reference: str, view: Annotated[TrialOrder, Query()]
 ) -> HTMLResponse:
     sweep = _find(session, reference)
-    studies = browse.list_studies(session, sweep.id)
+    trainings = list_trainings(session, sweep.id)
+    asking = (study for each in trainings for study in each.studies)
+    studies = sorted({*browse.list_studies(session, sweep.id), *asking})
     if view.study is not None:
         found(view.study if view.study in studies else None, f'The study "{view.study}"')
     name = view.study or next(iter(studies), "")
     search = {key: SearchSpec.model_fields[key].default for key in ("sampler", "objective")}
     search |= sweep.spec.get("search") or {}
-    summary = load_study(session, sweep.id, name, search["sampler"])
+    summary = summarize_study(session, sweep.id, name, sweep.spec, search["sampler"])
     winners = [
         _winner(trial, entries) for (trial, _), entries in browse.list_winners(session, sweep.id).items()
     ]
@@ -102,7 +105,9 @@ def sweep_page(
         study_name=name,
         study=summary,
         leader=summary and _leader(summary, winner, finalist),
-        trials=load_trials(session, sweep.id, name, view),
+        trials=page_of_trials(session, sweep.id, name, view),
+        trainings=arrange_trainings(trainings, name, view.trainings_page),
+        training_names={each.weights_key: each.name for each in trainings},
         failures=browse.list_failures(session, sweep.id, name, MAX_FAILURES),
         max_failures=MAX_FAILURES,
         runs={
@@ -137,14 +142,13 @@ def _winner(trial: TrialRow, entries: list[EntryRow]) -> Winner:
 def _leader(study: StudySummary, winner: Winner | None, finalist: TrialRow | None) -> Leader:
     trial = winner.trial if winner else finalist
     number, params = (trial.number, trial.params) if trial else (study.best_number, study.best_params)
-    others = {name: value for name, value in in_effect(params).items() if not name.startswith("tau.")}
     tau = tau_of_params(params)
     if winner:
         # The stored method also has the temperatures that the sweep file fixed.
         method = Method.model_validate(winner.entry.result.method.definition)
         if tau or method.adjustment.tau:
             tau = dict.fromkeys(range(method.backbone.depth), 1.0) | method.adjustment.tau
-    return Leader(winner is not None, number, tau, others)
+    return Leader(winner is not None, number, tau, besides_tau(params))
 
 
 def _web_address(address: str) -> str:

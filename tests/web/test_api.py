@@ -65,7 +65,7 @@ def test_the_default_sweep_is_the_one_that_last_changed(client, database):
     assert [each["name"] for each in client.get("/api/v1/sweeps").json()] == ["new", "old"]
 
 
-@pytest.mark.parametrize("route", ["results", "sweeps", "trials"])
+@pytest.mark.parametrize("route", ["results", "sweeps", "trials", "trainings"])
 def test_an_empty_store_gives_empty_lists(client, route):
     assert client.get(f"/api/v1/{route}").json() == []
 
@@ -91,7 +91,8 @@ def test_a_bad_request_names_its_cause(demo, query, status, cause):
 def test_the_api_is_described_and_only_reads(demo):
     paths = demo.get("/api/v1/openapi.json").json()["paths"]
     assert {path: list(methods) for path, methods in paths.items()} == {
-        path: ["get"] for path in ("/api/v1/results", "/api/v1/sweeps", "/api/v1/trials", "/health")
+        path: ["get"]
+        for path in ("/api/v1/results", "/api/v1/sweeps", "/api/v1/trials", "/api/v1/trainings", "/health")
     }
     assert demo.post("/api/v1/results").status_code == 405
     assert demo.get("/docs").status_code == 404

@@ -72,11 +72,11 @@ def test_trials_can_be_sorted(page, store):
     store.write(fill)
     page.goto("/sweeps/run@1")
     numbers = page.locator("#trials tbody td:first-child")
-    expect(numbers.first).to_have_text("3")
+    expect(numbers.first).to_have_text("digits trial 3")
     choose(page, page.get_by_role("link", name="Search accuracy").click)
-    expect(numbers.first).to_have_text("19")
+    expect(numbers.first).to_have_text("digits trial 19")
     choose(page, page.get_by_role("link", name="Next").click)
-    expect(numbers).to_have_text(["3", "0"])
+    expect(numbers).to_have_text(["digits trial 3", "digits trial 0"])
 
 
 def test_back_and_the_keyboard_keep_the_selects_true(page, store):

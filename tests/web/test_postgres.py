@@ -10,7 +10,7 @@ from cdfsl_bench.store.results import save_artifacts
 from cdfsl_bench.store.sweeps import save_trial, update_run
 from cdfsl_bench.web.app import create_app
 from tests.report.scoring import scored
-from tests.stored import store_faithfulness, store_results, store_sweep
+from tests.stored import store_faithfulness, store_open_search, store_results, store_sweep
 
 PATHS = [
     *("/", "/?sweep=demo&shape=5x1&against=paper", "/?sweep=evaluate", "/results/3", "/analyses", "/sweeps"),
@@ -20,6 +20,8 @@ PATHS = [
         "/download/latex?sweep=@all",
         "/api/v1/results?sweep=@all",
         "/api/v1/trials?sweep=demo",
+        "/sweeps/open?study=isic",
+        "/api/v1/trainings?sweep=open",
     ),
 ]
 
@@ -40,6 +42,7 @@ def filled(database):
 
     database.write(add)
     store_faithfulness(database)
+    store_open_search(database)
     store_results(database, "evaluate", [scored("pretrained", 60), scored("custom", 70, head="cosine")])
     return TestClient(create_app(database))
 

@@ -6,11 +6,12 @@ from scipy import stats
 from sqlalchemy import insert, update
 
 from cdfsl_bench.records.result import Artifact
+from cdfsl_bench.report.params import tau_of_params
 from cdfsl_bench.stats.effects import explained_variance
 from cdfsl_bench.store.results import save_artifacts
 from cdfsl_bench.store.sweeps import open_run, save_trial
 from cdfsl_bench.store.tables import SweepRow, TrialRow, now
-from cdfsl_bench.web.study import MAX_POINTS, load_study, tau_of_params
+from cdfsl_bench.web.study import MAX_POINTS, summarize_study
 from tests.report.scoring import scored
 from tests.stored import store_results
 from tests.web.reading import part, text_of
@@ -103,7 +104,7 @@ def test_thinning_a_long_search_keeps_its_best_trial(database):
     adding = insert(TrialRow).values(sweep_id=sweep_id, study="all", state="complete")
     database.write(lambda session: session.execute(adding, rows))
     with database.read() as session:
-        study = load_study(session, sweep_id, "all")
+        study = summarize_study(session, sweep_id, "all", {}, "blockwise")
     assert (study.best_number, study.best_score, study.best_params) == (1234, 99, {"tau.0": 1234})
     assert study.history.dots.count("M") == MAX_POINTS
     assert study.history.line.endswith(f"V{100 - study.history.y.at(99):.2f}")

@@ -1,0 +1,91 @@
+"""What a sweep's page says about the trainings of one study."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from cdfsl_bench.records.text import flow
+from cdfsl_bench.store.tables import TrainingRow
+from cdfsl_bench.web.charts import Lines, lines, spans_decades
+
+TRAININGS_A_PAGE = 20
+# The first rows of the table, and their lines, get the style sheet's `hue0` and so on.
+HUES = 5
+
+
+@dataclass(frozen=True)
+class Training:
+    row: TrainingRow
+    # As this study sees it: stopped, even if it went on for another.
+    state: str
+    # (epoch, value)
+    losses: list[tuple[int, float]]
+    accuracies: list[tuple[int, float]]
+    # Those that not all trainings share.
+    settings: str
+
+    @property
+    def ended_early(self) -> bool:
+        return self.state in ("stopped", "diverged", "failed")
+
+
+@dataclass(frozen=True)
+class Trainings:
+    # Those that ended early come last; otherwise the most accurate come first.
+    ranked: list[Training]
+    # One page of them.
+    rows: list[Training]
+    last: int
+    hues: dict[int, int]
+    states: Counter[str]
+    shared_settings: str
+    # By the ids of their rows.
+    loss: Lines
+    accuracy: Lines
+
+
+def arrange_trainings(stored: Sequence[TrainingRow], study: str, page: int) -> Trainings | None:
+    """Those that the study asked for, and those that only the table's rows need. Without a search, `study` is ""."""
+    own = [row for row in stored if study in row.studies or not row.studies]
+    if not own:
+        return None
+    settings = [row.settings | {"seed": row.seed} for row in own]
+    shared = {
+        name: value
+        for name, value in settings[0].items()
+        if all(each.get(name) == value for each in settings)
+    }
+    ranked = [
+        _training(row, study, {name: value for name, value in each.items() if name not in shared})
+        for row, each in zip(own, settings, strict=True)
+    ]
+    ranked.sort(key=lambda each: (each.ended_early, -each.accuracies[-1][1] if each.accuracies else math.inf))
+    rows = ranked[(page - 1) * TRAININGS_A_PAGE : page * TRAININGS_A_PAGE]
+    losses = {each.row.id: each.losses for each in ranked}
+    return Trainings(
+        ranked=ranked,
+        rows=rows,
+        last=math.ceil(len(ranked) / TRAININGS_A_PAGE),
+        hues={each.row.id: hue for hue, each in enumerate(rows[:HUES])},
+        states=Counter(each.state for each in ranked),
+        shared_settings=flow(shared)[1:-1],
+        loss=lines(losses, log=spans_decades([loss for points in losses.values() for _, loss in points])),
+        accuracy=lines({each.row.id: each.accuracies for each in ranked}),
+    )
+
+
+def _training(row: TrainingRow, study: str, settings: dict[str, Any]) -> Training:
+    scored_on = study or "source"
+    return Training(
+        row,
+        "stopped" if study in row.stopped_for else row.state,
+        [(each["epoch"], each["loss"]) for each in row.figures],
+        [
+            (each["epoch"], each["accuracy"][scored_on])
+            for each in row.figures
+            if scored_on in each["accuracy"]
+        ],
+        flow(settings)[1:-1],
+    )
