@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from cdfsl_bench.records.features import Part
 from cdfsl_bench.records.method import Method, Readout
+from cdfsl_bench.records.text import trial_name
 from cdfsl_bench.sweep.planning.dimensions import Dimension, Point
 
 
@@ -33,4 +34,4 @@ class TrialWork:
 
     @property
     def name(self) -> str:
-        return f"{self.study} trial {self.number}"
+        return trial_name(self.study, self.number)
