@@ -136,6 +136,7 @@ def test_typing_a_winners_settings_does_not_hide_its_search(tiny_model, workdir,
     backbone = {"model": tiny_model, "image_size": 16, "precision": "fp32"}
     record, images = score(target, workdir.root, None, **backbone, **tuned["options"])
     assert (images, record["selection"]) == (60, "held-out-images")
+    assert Classifier.fit(target, workdir=workdir.root, **backbone, **tuned["options"]).report.images == 60
     file = write_sweep(
         tmp_path, tiny_model, targets=["target"], protocol=SMALL, methods={"typed": tuned["options"]}
     )

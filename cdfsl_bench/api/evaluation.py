@@ -30,7 +30,7 @@ from cdfsl_bench.report import Leaderboard, load_leaderboard
 from cdfsl_bench.stats.intervals import estimate
 from cdfsl_bench.store import results, sweeps
 from cdfsl_bench.store.database import Database
-from cdfsl_bench.store.seen import save_seen, searches_behind
+from cdfsl_bench.store.seen import save_seen
 from cdfsl_bench.store.tables import ResultRow
 
 # In points: what another device, batch size or library version can do to a stored accuracy by rounding.
@@ -130,9 +130,6 @@ def run_evaluation(
         choice = choose_method(keywords, folder, db, runs=False)
         plain = not (options_of(choice.method) or choice.method.backbone.checkpoint)
         seen, matcher = choice.seen, Matcher(images, folder)
-        if not (plain or choice.row):
-            with database.read() as session:
-                seen |= searches_behind(session, choice.method.key)
         avoided = seen | choice.origin.left_out.get(images.fingerprint, NOTHING) if choice.origin else seen
         pool = _held_out_pool(matcher, seen, sampling.seed) if pool == "all" else pool
         asked = report_pool(images, pool, sampling.seed)

@@ -11,11 +11,13 @@ from cdfsl_bench.api.stored import StoredRow, find_row
 from cdfsl_bench.cache import Workdir
 from cdfsl_bench.encoder.hardware import native_precision, pick_device
 from cdfsl_bench.methods import Builder
+from cdfsl_bench.records.describing import options_of
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.method import Method
 from cdfsl_bench.records.options import Options
-from cdfsl_bench.records.seen import Seen
-from cdfsl_bench.store.database import Database
+from cdfsl_bench.records.seen import NOTHING, Seen
+from cdfsl_bench.store.database import SQLITE_FILE, Database
+from cdfsl_bench.store.seen import searches_behind
 from cdfsl_bench.weights.library import trained_file
 
 
@@ -51,7 +53,7 @@ def choose_method(
         if seed is not None:
             raise InputError("--training-seed picks one of a sweep's checkpoints. Add --from.")
         method = new_method(builder, given, device)
-        return Choice(method, device, builder.seen(method))
+        return Choice(method, device, builder.seen(method) | _searches_behind(method, workdir, db))
     options = Options.checked(given).given()
     if options.keys() & {"model", "checkpoint"}:
         raise InputError("--from brings its own weights. Leave out --model and --checkpoint.")
@@ -64,9 +66,18 @@ def choose_method(
         # Size and precision are part of a training job's key, so its weights go on as a plain checkpoint.
         options["checkpoint"] = str(trained_file(origin.method, workdir))
         method = builder.build(options, origin.method.replace(training=None))
-    return Choice(method, device, origin.seen, origin)
+    changed = _searches_behind(method, workdir, db) if method.key != origin.method.key else NOTHING
+    return Choice(method, device, origin.seen | changed, origin)
 
 
 def new_method(builder: Builder, options: Mapping[str, Any], device: torch.device, **source: Any) -> Method:
     builder.precision = native_precision(device)
     return builder.build(Options.checked(options).given() | source)
+
+
+def _searches_behind(method: Method, workdir: Workdir, db: str | None) -> Seen:
+    """For typed settings that are a stored winner's. It makes no store where there is none."""
+    if not options_of(method) or not (db or (workdir.root / SQLITE_FILE).exists()):
+        return NOTHING
+    with Database(workdir.root, db).read() as session:
+        return searches_behind(session, method.key)

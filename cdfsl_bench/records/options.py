@@ -137,13 +137,14 @@ class Options(Record):
         Features,
         Option(
             "features",
-            "last, multi-block, or blocks as in '{cls: [11], mean: [5, 7]}'.",
+            "last, multi-block, or blocks as in '{cls: [11], mean: [5, 7]}'. `fit` chooses by itself.",
             "NAME",
         ),
     ] = "last"
-    head: Annotated[PluginName, Option("head", "A built-in head, or your own.", "NAME", plugin=True)] = (
-        "prototype"
-    )
+    head: Annotated[
+        PluginName,
+        Option("head", "A built-in head, or your own. `fit` chooses by itself.", "NAME", plugin=True),
+    ] = "prototype"
     finetune: Annotated[Finetune | None, Option("finetune", "Fine-tune, as in '{scope: last}'.", "YAML")] = (
         None
     )

@@ -16,6 +16,7 @@ from sqlalchemy.orm import Session
 from cdfsl_bench.records.errors import InputError, WorkError
 from cdfsl_bench.store.sqlite import SqliteFile, connect_read_only
 
+SQLITE_FILE = "results.db"
 VERSION_TABLE = "cdfsl_version"
 READ_REVISION = f"SELECT version_num FROM {VERSION_TABLE}"
 # The newest migration in db/versions. Knowing it spares every start the import of Alembic.
@@ -34,7 +35,7 @@ class Database:
 
     def __init__(self, workdir: Path, url: str | None = None) -> None:
         self.engine = self._writer = _create_engine(
-            url or URL.create("sqlite", database=str(workdir.resolve() / "results.db"))
+            url or URL.create("sqlite", database=str(workdir.resolve() / SQLITE_FILE))
         )
         self._name = self.engine.url.set(query={}).render_as_string(hide_password=True)
         name = self.engine.url.database if self.engine.dialect.name == "sqlite" else None

@@ -89,6 +89,16 @@ def stuck_head(support, query):
     return prototype(support, query)
 
 
+def fatal_afterwards(support, query):
+    """The first worker to use it dies as it is handed its next job."""
+    from cdfsl_bench.sweep.running.worker import Worker
+
+    if ray.is_initialized() and not (HERE / "died").exists():
+        (HERE / "died").touch()
+        Worker.reset_config = lambda *_: os._exit(1)
+    return prototype(support, query)
+
+
 def loss(backbone, classifier, images, labels):
     _sign("loss")
     return cross_entropy(classifier(backbone(images)), labels)

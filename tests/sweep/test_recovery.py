@@ -60,6 +60,12 @@ def test_a_worker_is_killed_and_a_second_driver_is_refused(tmp_path, file):
         check_whole(database, driver.finish())
 
 
+def test_a_worker_dies_between_two_jobs(tmp_path, file):
+    records, _ = sweep(tmp_path / "work", file, "--set", "method.head=plugins:fatal_afterwards")
+    assert (tmp_path / "died").exists()
+    check_whole(Database(tmp_path / "work"), records)
+
+
 def test_a_node_is_killed_and_postgresql_restarts(tmp_path, file, postgres):
     db = postgres.new_database()
     database = Database(tmp_path / "work", db)

@@ -117,11 +117,12 @@ class JobSearcher(Unpickled, Searcher):
     def save(self, checkpoint_path: str) -> None:
         pass
 
-    def end(self, trial_id: str, reply: Reply) -> None:
+    def release(self, trial_id: str) -> Job:
+        """Tune is done with this trial."""
         sent = self.sent.pop(trial_id)
         for file in (sent.file, Progress(sent.file).file):
             file.unlink(missing_ok=True)
-        self.jobs.end(sent.job, reply)
+        return sent.job
 
     def _next(self) -> Job | None:
         placement, taken = self._placement, [each.share for each in self.sent.values()]
@@ -160,7 +161,8 @@ class Recorder(Unpickled, tune.Callback):
     """Brings each job's outcome to the driver, and ends a job that shows no progress. It is the first callback."""
 
     def __init__(self, searcher: JobSearcher) -> None:
-        self._searcher, self._sent, self._books = searcher, searcher.sent, searcher.books
+        self._searcher, self._sent = searcher, searcher.sent
+        self._jobs, self._books = searcher.jobs, searcher.books
         self._minutes = searcher.spec.resources.timeout_minutes
         self._looked = 0.0
 
@@ -178,7 +180,7 @@ class Recorder(Unpickled, tune.Callback):
             reply = result.pop(REPLY)  # The other callbacks get the same dict.
             self._sent[trial.trial_id].since = time.monotonic()
             if result["done"]:
-                self._searcher.end(trial.trial_id, reply)
+                self._jobs.end(self._searcher.release(trial.trial_id), reply)
 
     def on_trial_recover(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
         sent = self._sent[trial.trial_id]
@@ -187,7 +189,12 @@ class Recorder(Unpickled, tune.Callback):
 
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
         with aborting():
-            self._searcher.end(trial.trial_id, Reply(error=self._cause(trial)))
+            if not self._sent[trial.trial_id].timed_out and trial.should_recover():
+                # Tune retries a trial whose worker died under it, but not one that it gave to a dead idle worker.
+                self._jobs.put_back(self._searcher.release(trial.trial_id))
+            else:
+                reply = Reply(error=self._cause(trial))
+                self._jobs.end(self._searcher.release(trial.trial_id), reply)
 
     def on_step_end(self, iteration: int, trials: list[Trial], **info: Any) -> None:
         if time.monotonic() - self._looked < SECONDS_BETWEEN_LOOKS:
@@ -196,7 +203,7 @@ class Recorder(Unpickled, tune.Callback):
         with aborting():
             for sent in self._sent.values():
                 self._watch(sent)
-            self._searcher.jobs.show()
+            self._jobs.show()
             self._books.heartbeat()
 
     def _watch(self, sent: Sent) -> None:

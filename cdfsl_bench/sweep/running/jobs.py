@@ -97,6 +97,10 @@ class Jobs(ExitStack):
         for decoding in self._needs.pop(job):
             decoding.result()
 
+    def put_back(self, job: Job) -> None:
+        self._needs[job] = []
+        self.waiting.insert(0, job)
+
     def wait_for_pixels(self, seconds: float) -> None:
         wait([each for each in self._decoding.values() if not each.done()], seconds, FIRST_COMPLETED)
 

@@ -28,9 +28,11 @@ class Halving:
         trial: Any = SimpleNamespace(trial_id=weights_key)
         no_controller: Any = None
         scheduler.on_trial_add(no_controller, trial)
-        for each in epochs:
-            if each.epoch < length and study in each.accuracy:
-                result = {"epoch": each.epoch, "accuracy": each.accuracy[study]}
-                if scheduler.on_trial_result(no_controller, trial, result) == scheduler.STOP:
-                    return False
-        return True
+        decisions = [
+            scheduler.on_trial_result(
+                no_controller, trial, {"epoch": each.epoch, "accuracy": each.accuracy[study]}
+            )
+            for each in epochs
+            if each.epoch < length and study in each.accuracy
+        ]
+        return scheduler.STOP not in decisions
