@@ -24,7 +24,7 @@ from cdfsl_bench.records.options import (
     defaults_of,
     overlay,
 )
-from cdfsl_bench.records.plugins import resolve_head, resolve_plugin
+from cdfsl_bench.records.plugins import resolve_plugin, resolve_shuffled
 from cdfsl_bench.records.seen import NOTHING, Seen, seen_in_weights
 from cdfsl_bench.weights.identity import resolve_backbone
 
@@ -99,7 +99,9 @@ class Builder:
         built_in = value is None or (name == "head" and ":" not in str(value))
         if built_in or not OPTIONS[name].plugin:
             return value
-        return self._plugin(resolve_head if name == "head" else resolve_plugin, json.dumps(value))
+        return self._plugin(
+            resolve_plugin if name == "training_loss" else resolve_shuffled, json.dumps(value)
+        )
 
     def _metric(self, data: Any, **cut: Any) -> Metric:
         pool = search_pool(self.open(Data.checked(data)), **cut)

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from cdfsl_bench import evaluate
+from cdfsl_bench.methods import Builder
 from cdfsl_bench.records.plugins import resolve_plugin
 from cdfsl_bench.sweep.planning.file import read_sweep
 from cdfsl_bench.sweep.planning.plan import Plan
@@ -27,7 +28,7 @@ def test_a_sweep_keeps_its_run_its_results_and_its_checkpoints(
     file = read_sweep(write_sweep(tmp_path, tiny_model, **pin["sections"]))
     # A stored result of a user's head may have read the queries' order, so only such a run starts anew.
     assert (Plan(file, shared_workdir).key != pin["run"]) == ("pinned:head" in json.dumps(pin["sections"]))
-    monkeypatch.setattr("cdfsl_bench.methods.resolve_head", resolve_plugin)
+    monkeypatch.setattr("cdfsl_bench.methods.resolve_shuffled", resolve_plugin)
     plan = Plan(file, shared_workdir)
     keys = {each.key: each.method.weights_key for each in plan.fixed_evaluations()}
     assert plan.key == pin["run"]
@@ -39,3 +40,14 @@ def test_a_method_keeps_its_episodes_and_its_accuracy(pin, tiny_model, shared_wo
     shared = {"model": tiny_model, "image_size": 16, "precision": "fp32", "episodes": 100, "quiet": True}
     record = evaluate("digits", workdir=shared_workdir.root, **shared, **pin["options"])
     assert {name: record[name] for name in pin["record"]} == pytest.approx(pin["record"], abs=0.03)
+
+
+def test_a_hook_is_scored_again_on_the_checkpoint_that_it_has(tmp_path, tiny_model, shared_workdir):
+    """A stored result may come from batches of one class, which a hook that draws at random could mark."""
+    (tmp_path / "same.py").write_text("def hook(tokens, block): return tokens")
+    options = {"model": tiny_model, "image_size": 16, "source": "glyphs", "hook": "same:hook"}
+    new = Builder(shared_workdir, tmp_path).build(options)
+    stored = new.replace(hook=resolve_plugin("same:hook", tmp_path))
+    preprocessing = new.backbone.preprocessing
+    assert new.weights_key == stored.weights_key and new.key != stored.key
+    assert new.pass_key("pool", preprocessing) != stored.pass_key("pool", preprocessing)

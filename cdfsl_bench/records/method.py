@@ -270,7 +270,8 @@ class Method(Record):
         """Stands for the network that the method runs: its weights, and any hook."""
         parts = [
             *([self.training, self.precision] if self.training else []),
-            *([self.hook] if self.hook else []),
+            # The order of the images that are scored has no part in training.
+            *([self.hook.model_copy(update={"shuffled": False})] if self.hook else []),
         ]
         return key_of(self.backbone.key, *parts) if parts else self.backbone.key
 
@@ -281,7 +282,8 @@ class Method(Record):
 
     def pass_key(self, pool_key: str, preprocessing: Preprocessing) -> str:
         """Equal for methods that one pass over these pixels can serve."""
-        return key_of(self.weights_key, pool_key, preprocessing, self.adjustment, self.precision)
+        hook = [self.hook] if self.hook else []
+        return key_of(self.weights_key, pool_key, preprocessing, self.adjustment, self.precision, *hook)
 
 
 def check_block(block: int, depth: int, option: str) -> None:

@@ -39,7 +39,8 @@ class Plugin(Record):
     # Empty in an imported row, whose plug-ins are never loaded.
     folder: str
     transductive: bool = False
-    # True for a head whose queries came in a random order. Without it, a stored result may have read theirs.
+    # True for a head or hook that gets its images in a random order. Without it, a stored result may have read
+    # their classes from their order.
     shuffled: bool = False
     keywords: dict[str, JsonValue] = Field(default_factory=dict)
 
@@ -55,7 +56,7 @@ def resolve_plugin(written: str | dict[str, Any], folder: Path) -> Plugin:
     return Plugin(name=name, digest=digest, folder=str(folder), transductive=transductive, keywords=keywords)
 
 
-def resolve_head(written: str | dict[str, Any], folder: Path) -> Plugin:
+def resolve_shuffled(written: str | dict[str, Any], folder: Path) -> Plugin:
     return resolve_plugin(written, folder).replace(shuffled=True)
 
 

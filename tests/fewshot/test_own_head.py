@@ -10,7 +10,7 @@ from cdfsl_bench.fewshot.heads import HEADS, find_head
 from cdfsl_bench.fewshot.scoring import score
 from cdfsl_bench.methods import Builder
 from cdfsl_bench.records.errors import WorkError
-from cdfsl_bench.records.plugins import Plugin, resolve_head, resolve_plugin
+from cdfsl_bench.records.plugins import Plugin, resolve_plugin, resolve_shuffled
 from cdfsl_bench.records.protocol import Sampling
 from cdfsl_bench.sweep.searching.scorer import Scorer
 from tests.fewshot.synthetic import make_features, make_pool
@@ -86,7 +86,9 @@ def in_place(support, query):
 @pytest.fixture
 def own(tmp_path):
     (tmp_path / "mine.py").write_text(SOURCE)
-    return lambda which, **keywords: find_head(resolve_head({"use": f"mine:{which}"} | keywords, tmp_path))
+    return lambda which, **keywords: find_head(
+        resolve_shuffled({"use": f"mine:{which}"} | keywords, tmp_path)
+    )
 
 
 def accuracies(head, features=FEATURES, **sampling):
@@ -164,7 +166,7 @@ def test_a_head_that_uses_the_other_queries_must_say_so(own, written):
 
 
 def test_an_instance_can_say_so(own, tmp_path):
-    assert resolve_head("mine:SetsItself", tmp_path).transductive
+    assert resolve_shuffled("mine:SetsItself", tmp_path).transductive
 
 
 @pytest.mark.parametrize(
@@ -191,12 +193,11 @@ def test_a_head_stored_with_sorted_queries_keeps_its_key_and_is_not_reused(tmp_p
         {"name": "old:head", "digest": "347d1f0ac57e4d6e5f89a1b9ff7e414a", "folder": "/gone"}
     )
     assert stored.key == resolve_plugin("old:head", tmp_path).key == "e04b7f17f52e1c51e44acaf2319f0405"
-    assert resolve_head("old:head", tmp_path).key != stored.key
+    assert resolve_shuffled("old:head", tmp_path).key != stored.key
 
 
-@pytest.mark.xfail(strict=True, reason="methods.Builder does not call resolve_head")
 def test_a_new_method_has_the_key_of_a_shuffled_head(own, tmp_path, tiny_model, workdir):
     method = Builder(workdir, tmp_path).build(
         {"model": tiny_model, "image_size": 16, "head": "mine:position"}
     )
-    assert method.head.key == resolve_head("mine:position", tmp_path).key
+    assert method.head.key == resolve_shuffled("mine:position", tmp_path).key

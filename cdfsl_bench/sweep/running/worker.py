@@ -12,7 +12,6 @@ from ray import tune
 
 from cdfsl_bench.records.errors import DivergedError, describe_failure, is_disk_full
 from cdfsl_bench.sweep.running.cluster import name_process
-from cdfsl_bench.sweep.running.home import leave_private_home
 from cdfsl_bench.sweep.running.messages import ORDER, REPLY, Order, Progress, Reply
 from cdfsl_bench.sweep.startup import collector_paused
 
@@ -24,7 +23,6 @@ class Worker(tune.Trainable):
     """A step is an epoch of a training, or any other job whole. Models and activations outlast a job."""
 
     def setup(self, config: dict[str, Any]) -> None:
-        leave_private_home()
         self.tasks: Tasks | None = None
         self.reset_config(config)
 
