@@ -50,6 +50,7 @@ def _may_replace(earlier: optuna.Study, study: optuna.Study, storage: RDBStorage
         raise InputError(f'the Optuna storage has a study "{name}" that is no copy of this run. {way_out}')
     if _outcomes(earlier)[: len(study.trials)] == _outcomes(study):
         return False
+    # Each of our trials says whether it won.
     has_own_trials = any("winner" not in trial.user_attrs for trial in earlier.trials)
     # optuna-dashboard keeps its notes among the system attributes.
     has_notes = storage.get_study_system_attrs(storage.get_study_id_from_name(name))

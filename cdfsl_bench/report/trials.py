@@ -93,7 +93,7 @@ def render_trials(search: StoredSearch, format: str) -> str:
     if format == "json":
         return json.dumps(records, indent=2) + "\n"
     if records:
-        rows = [records[0].keys(), *(record.values() for record in records)]
+        rows = [list(records[0]), *(list(record.values()) for record in records)]
         csv.writer(text).writerows(map(csv_value, row) for row in rows)
     return text.getvalue()
 

@@ -206,6 +206,14 @@ def test_a_copy_that_the_user_has_added_to_is_not_replaced(cli, store, tmp_path)
     assert copy.best_value == 99 and copy.trials[0].state == TrialState.COMPLETE
 
 
+def test_a_copy_with_a_dashboards_note_is_not_replaced(cli, store, tmp_path):
+    sweep, url = store_open_search(store, **SMALL), f"sqlite:///{tmp_path}/optuna.db"
+    cli("trials", "--optuna", url)
+    optuna.storages.RDBStorage(url).set_study_system_attr(1, "dashboard:note_str:0", "Try a lower rate.")
+    change_trial(store, sweep, 0, final_score=71.5)
+    assert "would lose" in cli("trials", "--optuna", url)[2]
+
+
 def test_no_password_is_printed(cli, store, postgres):
     store_open_search(store, **SMALL)
     url = make_url(postgres.new_database())
