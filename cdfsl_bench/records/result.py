@@ -85,13 +85,17 @@ class Entry(Record):
         return "labels" if "target" in overlaps else "none"
 
 
+# In place of a study, for an accuracy on the source's validation classes.
+ON_SOURCE = "source"
+
+
 class Epoch(Record):
     """A training's figures after an epoch, which counts from 1."""
 
     epoch: int
     # The mean over its steps.
     loss: float
-    # Few-shot accuracy in percent, by study. Without a search, "source" has that on the source's validation classes.
+    # Few-shot accuracy in percent, by study. Without a search, there may be one `ON_SOURCE`.
     accuracy: dict[str, float]
     seconds: float
 

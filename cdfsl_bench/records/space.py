@@ -14,6 +14,7 @@ from pydantic import (
 from cdfsl_bench.records.base import Record, as_list, suggest
 from cdfsl_bench.records.features import Block
 from cdfsl_bench.records.options import OPTIONS
+from cdfsl_bench.records.text import flow
 from cdfsl_bench.records.values import Tau
 
 MAX_STEPS = 1000
@@ -168,3 +169,9 @@ class Space(create_model("Dimensions", __base__=Record, **_DIMENSIONS)):  # type
 
     def identity(self) -> dict[str, Any]:
         return self.searched()
+
+
+def param_of(choice: Any) -> Any:
+    """A choice as a trial's params hold it. One that is neither a number nor a name stands as its text."""
+    written = choice.written() if isinstance(choice, Record) else choice
+    return flow(written, 12) if isinstance(written, dict | list | tuple) else written

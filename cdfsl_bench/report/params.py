@@ -5,10 +5,8 @@ from collections.abc import Mapping
 from statistics import mean
 from typing import Any
 
-from cdfsl_bench.records.base import Record
 from cdfsl_bench.records.options import OPTIONS
-from cdfsl_bench.records.space import Numbers, Space, Values
-from cdfsl_bench.records.text import flow
+from cdfsl_bench.records.space import Numbers, Space, Values, param_of
 from cdfsl_bench.report.labels import settings
 
 Params = Mapping[str, Any]
@@ -21,13 +19,8 @@ def searched_values(spec: Mapping[str, Any], names: list[str]) -> dict[str, Valu
     found: dict[str, Values] = {}
     for name in names:
         values = searched.get(name) or searched.get(name.partition(".")[0], ())
-        found[name] = values if isinstance(values, Numbers) else tuple(map(_as_stored, values))
+        found[name] = values if isinstance(values, Numbers) else tuple(map(param_of, values))
     return found
-
-
-def _as_stored(choice: Any) -> Any:
-    written = choice.written() if isinstance(choice, Record) else choice
-    return flow(written, 12) if isinstance(written, dict | list | tuple) else written
 
 
 def in_effect(params: Params) -> dict[str, Any]:

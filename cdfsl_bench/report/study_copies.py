@@ -12,7 +12,7 @@ from sqlalchemy import NullPool, exc
 
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.report.studies import ORIGIN
-from cdfsl_bench.store.database import _cause, _create_engine
+from cdfsl_bench.store.database import cause_of, engine_for
 from cdfsl_bench.store.sqlite import SqliteFile
 
 
@@ -69,7 +69,7 @@ def _outcomes(study: optuna.Study) -> list[tuple[Any, ...]]:
 @contextmanager
 def _opened(address: str) -> Iterator[RDBStorage]:
     try:
-        url = _create_engine(address).url
+        url = engine_for(address).url
     except InputError as error:
         raise InputError(str(error).replace("--db", "--optuna")) from None
     options: dict[str, Any] = {"hide_parameters": True}
@@ -88,7 +88,7 @@ def _opened(address: str) -> Iterator[RDBStorage]:
             yield storage
     # Optuna refuses another version's tables with a RuntimeError.
     except (exc.DBAPIError, sqlite3.Error, optuna.exceptions.StorageInternalError, RuntimeError) as error:
-        cause = _cause(error.__cause__ if isinstance(error.__cause__, exc.DBAPIError) else error)
+        cause = cause_of(error.__cause__ if isinstance(error.__cause__, exc.DBAPIError) else error)
         shown = url.set(query={}).render_as_string(hide_password=True)
         raise InputError(
             f"cannot write to the Optuna storage {shown}: {cause.rstrip('.')}. Mend that, or give --optuna another URL."

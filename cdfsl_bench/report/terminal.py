@@ -54,9 +54,7 @@ def _print_figures(board: Leaderboard, console: Console) -> None:
     for artifact in board.faithfulness:
         table = artifact.content["table"]
         texts = {index for row in table["rows"] for index, value in enumerate(row) if isinstance(value, str)}
-        _print_grid(
-            console, artifact.name, table["columns"], [(row, "") for row in stored_rows(table)], texts
-        )
+        print_grid(console, artifact.name, table["columns"], [(row, "") for row in stored_rows(table)], texts)
         _say(console, artifact.content.get("caption", ""))
 
 
@@ -107,7 +105,7 @@ def _print_rows(console: Console, title: str, results: Sequence[tuple[Line, Cell
         rows += [([f"  {fact}"] + [""] * (len(headings) - 1), "dim") for fact in line.facts]
     used = [index for index in range(len(headings)) if any(texts[index] for texts, _ in rows)]
     rows = [([texts[index] for index in used], style) for texts, style in rows]
-    _print_grid(console, title, [headings[index] for index in used], rows, {0})
+    print_grid(console, title, [headings[index] for index in used], rows, {0})
 
 
 def _numbers(estimate: Estimate | None, sign: str = "") -> list[str]:
@@ -117,7 +115,7 @@ def _numbers(estimate: Estimate | None, sign: str = "") -> list[str]:
     return [f"{estimate.mean:{sign}.2f}", data, f"{estimate.ci_episodes:.2f}"]
 
 
-def _print_grid(
+def print_grid(
     console: Console,
     title: str,
     headings: Sequence[str],

@@ -14,7 +14,7 @@ from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.text import trial_name
 from cdfsl_bench.report.exports import csv_value
 from cdfsl_bench.report.params import by_head, describe_params, one_value_each
-from cdfsl_bench.report.terminal import _print_grid
+from cdfsl_bench.report.terminal import print_grid
 from cdfsl_bench.store.browse import list_winners, reference_of
 from cdfsl_bench.store.sweeps import find_sweep, list_trainings, list_trials
 from cdfsl_bench.store.tables import SweepRow, TrainingRow, TrialRow
@@ -115,4 +115,4 @@ def print_trials(search: StoredSearch, console: Console) -> None:
                 ([str(trial.number), "winner" if won else trial.state, score, details], "bold" if won else "")
             )
         title = f"{reference_of(search.sweep)}: trials of {study}"
-        _print_grid(console, title, ["trial", "state", "search score", "settings"], rows, {1, 3})
+        print_grid(console, title, ["trial", "state", "search score", "settings"], rows, {1, 3})

@@ -34,7 +34,7 @@ class Database:
     """
 
     def __init__(self, workdir: Path, url: str | None = None) -> None:
-        self.engine = self._writer = _create_engine(
+        self.engine = self._writer = engine_for(
             url or URL.create("sqlite", database=str(workdir.resolve() / SQLITE_FILE))
         )
         self._name = self.engine.url.set(query={}).render_as_string(hide_password=True)
@@ -55,7 +55,7 @@ class Database:
                 with self._writing():
                     pass
         except (exc.DBAPIError, sqlite3.Error, PermissionError) as error:
-            raise InputError(f"cannot open the database {self}: {_cause(error)}") from None
+            raise InputError(f"cannot open the database {self}: {cause_of(error)}") from None
 
     def __str__(self) -> str:
         """Without the password, which may also stand among the query's options."""
@@ -90,7 +90,7 @@ class Database:
                 full = "disk is full" in str(error) or "No space left" in str(error)
                 if full or self.engine.dialect.name == "sqlite" or time.monotonic() > deadline:
                     raise WorkError(
-                        f"cannot write to {self}: {_cause(error)}. Mend that and run this again."
+                        f"cannot write to {self}: {cause_of(error)}. Mend that and run this again."
                     ) from None
                 time.sleep(0.5)
         raise AssertionError
@@ -151,7 +151,7 @@ def _sqlite_engine(connect: Callable[[], sqlite3.Connection], url: URL) -> Engin
     return sqlalchemy.create_engine(url, creator=connect, poolclass=sqlalchemy.NullPool, hide_parameters=True)
 
 
-def _create_engine(address: str | URL) -> Engine:
+def engine_for(address: str | URL) -> Engine:
     try:
         url = sqlalchemy.make_url(address)
         if url.drivername in ("postgres", "postgresql"):
@@ -170,5 +170,5 @@ def _create_engine(address: str | URL) -> Engine:
         ) from None
 
 
-def _cause(error: Exception) -> str:
+def cause_of(error: Exception) -> str:
     return str(error.orig if isinstance(error, exc.DBAPIError) else error).strip().partition("\n")[0]

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from cdfsl_bench.records.result import ON_SOURCE
 from cdfsl_bench.records.text import flow
 from cdfsl_bench.store.tables import TrainingRow
 from cdfsl_bench.web.charts import Lines, lines, spans_decades
@@ -77,7 +78,7 @@ def arrange_trainings(stored: Sequence[TrainingRow], study: str, page: int) -> T
 
 
 def _training(row: TrainingRow, study: str, settings: dict[str, Any]) -> Training:
-    scored_on = study or "source"
+    scored_on = study or ON_SOURCE
     return Training(
         row,
         "stopped" if study in row.stopped_for else row.state,

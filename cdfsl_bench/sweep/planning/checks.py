@@ -10,13 +10,13 @@ from cdfsl_bench.data.unseen import seen_by
 from cdfsl_bench.fewshot.groups import with_groups
 from cdfsl_bench.records.base import key_of
 from cdfsl_bench.records.protocol import Sampling
+from cdfsl_bench.records.result import ON_SOURCE
 from cdfsl_bench.sweep.planning.columns import ReportPool
 from cdfsl_bench.sweep.planning.selection import SearchPool, Study, fit_samplings
 
 EPISODES = 500
 # A set's images for a check are at most this share of the source's, but never fewer than this many a class.
 SHARE_OF_SOURCE, LEAST_PER_CLASS = 0.25, 20
-SOURCE = "source"
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +56,7 @@ def checks_on_source(
     seen = seen_by("search", images)
     if any(column.matcher.mask(column.pool, seen).any() for column in columns):
         return {}
-    return {SOURCE: EpochCheck(SOURCE, (_smaller(SearchPool(images, fitting), trained_on),))}
+    return {ON_SOURCE: EpochCheck(ON_SOURCE, (_smaller(SearchPool(images, fitting), trained_on),))}
 
 
 def _smaller(pool: SearchPool, trained_on: ImageSet) -> SearchPool:

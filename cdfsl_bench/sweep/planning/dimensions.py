@@ -12,9 +12,8 @@ from cdfsl_bench.records.describing import option_value
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.method import Method, Readout, check_block, paper_adjustment
 from cdfsl_bench.records.options import BACKBONE_OPTIONS, OPTIONS, TRAINING_OPTIONS
-from cdfsl_bench.records.space import Numbers, Space, TauSpace, Values
+from cdfsl_bench.records.space import Numbers, Space, TauSpace, Values, param_of
 from cdfsl_bench.records.spec import SearchSpec
-from cdfsl_bench.records.text import flow
 
 PAPER_ABANDONMENT = 0.8
 # One dimension at a time, a range is tried at this many evenly spaced values at most.
@@ -290,14 +289,10 @@ def _dimension(name: str, values: Values, now: Any, blocks: tuple[int, ...] = ()
         shape = Dimension(name, None, values.choices(), *ends, blocks, log=values.log, whole=values.whole)
     else:
         written = (each.written() if isinstance(each, Record) else each for each in values)
-        labelled = {_label(each): each for each in written}
+        labelled = {param_of(each): each for each in written}
         shape = Dimension(name, None, tuple(labelled), meanings=labelled)
     if len(shape.choices) == 1:
         raise InputError(
             f"search.space.{name} has one value, so it cannot change the score. Fix it under `method`."
         )
-    return replace(shape, rest=shape.nearest(_label(now)))
-
-
-def _label(value: Any) -> Any:
-    return flow(value, 12) if isinstance(value, dict | list) else value
+    return replace(shape, rest=shape.nearest(param_of(now)))
