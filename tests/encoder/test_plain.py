@@ -155,6 +155,7 @@ def test_a_cnn_trains_and_then_serves_evaluate_and_fit(cli, tiny_cnn, build, tmp
         "head": "lda",
         "workdir": workdir.root,
     }
+    photos = save_tinted(tmp_path / "others", dict.fromkeys("ab", 8), seed=1)
     assert evaluate(photos, ways=2, shots=3, queries=2, episodes=20, quiet=True, **method)["accuracy"] > 80
     Classifier.fit(photos, search=True, **method).save(tmp_path / "classifier")
     assert {each.label for each in Classifier.load(tmp_path / "classifier").predict(photos / "b")} == {"b"}

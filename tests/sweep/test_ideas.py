@@ -106,9 +106,12 @@ def test_a_metric_goes_on_to_other_data_and_into_a_classifier(runs, tmp_path):
     photos, row = save_tinted(tmp_path / "photos", dict.fromkeys("ab", 8)), f"{NAME}:learned-metric"
     options = {"from_sweep": row, "workdir": runs.work, "quiet": True, "episodes": 10}
     assert evaluate(photos, ways=2, shots=2, queries=2, **options)["selection"] == "other-data"
-    assert evaluate("digits", **options)["selection"] == "not-held-out"
+    again = evaluate("digits", **options)
+    assert (again["selection"], again["pool"]) == ("held-out-classes", "report-classes")
     options["from_sweep"] = "evaluate:learned-metric"
-    assert evaluate("digits", seed=1, pool="report-classes", **options)["selection"] == "not-held-out"
+    # Another seed reports on some of the classes that were searched.
+    other = evaluate("digits", seed=1, pool="report-classes", ways=2, **options)
+    assert other["selection"] == "held-out-classes"
     fitted = Classifier.fit(photos, from_sweep=row, workdir=runs.work)
     fitted.save(tmp_path / "classifier")
     predictions = Classifier.load(tmp_path / "classifier").predict(photos)

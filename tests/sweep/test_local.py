@@ -143,7 +143,9 @@ def test_after_sigkill_and_sigterm_a_rerun_with_more_trials_goes_on(tmp_path, ti
 
     with driving(work, file) as driver:
         wait_for(complete)
-        [home] = {each.environ().get("HOME") for each in driver.survivors() if each.name() == "raylet"}
+        [home] = {
+            each.environ().get("CDFSL_PRIVATE_HOME") for each in driver.survivors() if each.name() == "raylet"
+        }
         started = psutil.Process(driver.process.pid).children(recursive=True)
         driver.process.kill()
         wait_for(lambda: not driver.survivors() and not running(started), 90)

@@ -134,7 +134,7 @@ def test_the_command_of_every_kind_of_result_scores_it_again(real, cli):
         assert cli("evaluate", workdir.parent / data, *options, *small)[0] == 0
     before = entries(database)
     kinds = {(each.name, each.selection, each.pool): each for each in before if each.role == "target"}
-    assert {"not-held-out", "other-data", "held-out-images"} <= {selection for _, selection, _ in kinds}
+    assert {None, "other-data", "held-out-images"} == {selection for _, selection, _ in kinds}
     on_source = next(each for each in before if each.role == "source" and each.selection)
     for entry in (*kinds.values(), on_source, before[-2]):
         status, _, error = cli(*command_of(client, entry), "--workdir", workdir)

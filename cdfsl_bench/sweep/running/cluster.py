@@ -16,7 +16,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -212,6 +212,13 @@ def name_process(title: str) -> None:
     from ray._raylet import setproctitle  # type: ignore[attr-defined]
 
     setproctitle(f"ray::{title}")
+
+
+def tune_on_ready_workers() -> AbstractContextManager[object]:
+    """Tune gives its actors a runtime environment, and so cannot use the workers that Ray has ready."""
+    from ray.tune.execution import class_cache
+
+    return patch.multiple(class_cache, DEFAULT_ENV_VARS={}, ENV_VARS_TO_PROPAGATE=set())
 
 
 def usable_cpus() -> int:

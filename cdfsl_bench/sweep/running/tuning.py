@@ -15,6 +15,7 @@ from cdfsl_bench.records.plugins import Plugin
 from cdfsl_bench.records.spec import SweepSpec
 from cdfsl_bench.sweep.books import Books
 from cdfsl_bench.sweep.running.callbacks import Guarded
+from cdfsl_bench.sweep.running.cluster import tune_on_ready_workers
 from cdfsl_bench.sweep.running.dispatch import Abort, EpochScheduler, JobSearcher, Recorder
 from cdfsl_bench.sweep.running.jobs import Jobs
 from cdfsl_bench.sweep.running.placement import Placement
@@ -28,7 +29,6 @@ SETTINGS = {
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
     "TUNE_PRINT_ALL_TRIAL_ERRORS": "0",
     "TUNE_RESULT_BUFFER_LENGTH": "1",
-    "RAY_CHDIR_TO_TRIAL_DIR": "0",
     # Its newer output prints a table to stdout even at `verbose=0`.
     "RAY_AIR_NEW_OUTPUT": "0",
     # Nothing is ever restored from Tune's snapshots, so they are rare.
@@ -74,7 +74,11 @@ def run_jobs(
     )
     at_once = placement.room(placement.trial) + placement.room(placement.training)
     try:
-        with patch.dict(os.environ, SETTINGS, TUNE_MAX_PENDING_TRIALS_PG=str(at_once)), _keeping_sigusr1():
+        with (
+            patch.dict(os.environ, SETTINGS, TUNE_MAX_PENDING_TRIALS_PG=str(at_once)),
+            tune_on_ready_workers(),
+            _keeping_sigusr1(),
+        ):
             tuner.fit()
     except Abort as abort:
         assert abort.__cause__ is not None

@@ -1,6 +1,7 @@
 """The Trainable that runs every job. The driver imports this, so torch comes in only on the worker."""
 
 import gc
+import os
 import socket
 import time
 from collections.abc import Iterator
@@ -21,6 +22,10 @@ if TYPE_CHECKING:
 
 class Worker(tune.Trainable):
     """A step is an epoch of a training, or any other job whole. Models and activations outlast a job."""
+
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        os.environ["RAY_CHDIR_TO_TRIAL_DIR"] = "0"  # A plug-in's relative paths keep their meaning.
+        super().__init__(*arguments, **keywords)
 
     def setup(self, config: dict[str, Any]) -> None:
         self.tasks: Tasks | None = None
