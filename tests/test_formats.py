@@ -6,16 +6,20 @@ from pathlib import Path
 
 import pytest
 
-from cdfsl_bench import Classifier, evaluate, load_results
+from cdfsl_bench import Classifier, evaluate, load_results, load_trials
+from cdfsl_bench.records.seen import Seen, seen_in_weights
+from cdfsl_bench.store.database import Database
+from cdfsl_bench.store.sweeps import list_trainings
 
 FORMATS = sorted((Path(__file__).parent / "formats").iterdir())
-pytestmark = pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
+each_format = pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
 
 
 def expected(folder, kind):
     return ({"options": {}} | json.loads((folder / "expected.json").read_text()))[kind]
 
 
+@each_format
 def test_a_database_keeps_its_results(folder, tmp_path):
     shutil.copy(folder / "results.db", tmp_path)
     found = load_results("demo", workdir=tmp_path)
@@ -23,6 +27,7 @@ def test_a_database_keeps_its_results(folder, tmp_path):
         assert {name: record[name] for name in stored} == pytest.approx(stored)
 
 
+@each_format
 def test_a_checkpoint_keeps_its_accuracy(folder, tmp_path, monkeypatch):
     monkeypatch.chdir(folder)
     options = {"image_size": 16, "precision": "fp32", "episodes": 200, "workdir": tmp_path, "quiet": True}
@@ -31,7 +36,38 @@ def test_a_checkpoint_keeps_its_accuracy(folder, tmp_path, monkeypatch):
     assert record["accuracy"] == pytest.approx(expected(folder, "accuracy"), abs=0.05)
 
 
+@each_format
 def test_a_classifier_keeps_its_prediction(folder):
     [found] = Classifier.load(folder / "classifier.safetensors").predict([folder / "digit.png"])
     stored = expected(folder, "prediction")
     assert {name: getattr(found, name) for name in stored} == pytest.approx(stored, abs=1e-4)
+
+
+def test_an_export_keeps_its_results_marks_trials_and_trainings(cli, workdir):
+    folder = FORMATS[2]
+    assert cli("import", folder / "sweep.zip")[0] == 0
+    for record, stored in zip(
+        load_results("demo", workdir=workdir.root), expected(folder, "results"), strict=True
+    ):
+        assert {name: record[name] for name in stored} == pytest.approx(stored)
+    assert [each["params_abandonment"] for each in load_trials("demo", workdir=workdir.root)] == [
+        0,
+        0,
+        0.8,
+        0.4,
+        0,
+        0,
+    ]
+    with Database(workdir.root).read() as session:
+        assert [len(row.figures) for row in list_trainings(session, 1)] == [3] * 5
+
+
+def test_files_keep_their_record_of_seen_images():
+    def uses(seen):
+        return [(use.by, use.dataset, len(seen.members[use.members].digests)) for use in seen.uses]
+
+    folder, training = FORMATS[2], ("training", "source", 132)
+    winner = folder / "winner.seen"
+    assert uses(Seen.unpack(winner.read_bytes(), winner)) == [training, ("search", "photos", 110)]
+    assert uses(seen_in_weights(folder / "checkpoint.safetensors")) == [training]
+    assert uses(seen_in_weights(folder / "classifier.safetensors")) == [("fit", "few", 21)]

@@ -8,7 +8,7 @@ from cdfsl_bench.records.describing import option_value
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.result import Epoch
 from cdfsl_bench.store.database import Database
-from cdfsl_bench.sweep.planning.budget import Prospect
+from cdfsl_bench.sweep.planning.budget import Prospect, shortfalls
 from cdfsl_bench.sweep.planning.forecast import forecast
 from cdfsl_bench.sweep.searching.halving import Halving
 from cdfsl_bench.sweep.searching.proposer import Proposer
@@ -95,6 +95,15 @@ def test_trials_share_the_trainings_also_after_a_restart(plan_of, sampler, train
     points = search(plan, "digits", sampler, 24, points=search(plan, "digits", sampler, 4))
     assert len(checkpoints(plan, points)) == trainings - trainings % len(seeds) == plan.most_trainings()
     assert len({tuple(point.values()) for point in points}) == 24
+
+
+@pytest.mark.parametrize("trainings", [3, 5])
+def test_a_cap_that_leaves_a_dimension_untried_is_noted(plan_of, trainings):
+    space = RATE | {"abandonment": {"low": 0, "high": 0.8}}
+    plan = plan_of(source=SOURCE, search={"space": space | TAU, "trainings": trainings})
+    rates = {point["backbone_lr"] for point in search(plan, "digits", "blockwise", 30)}
+    notes = " ".join(shortfalls(plan.spec.search, plan.dimensions, plan.budget))
+    assert ("backbone_lr, may stay untried" in notes) == (len(rates) == 1) == (trainings == 3)
 
 
 def test_the_studies_keep_to_one_budget_together(plan_of):

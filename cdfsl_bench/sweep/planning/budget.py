@@ -1,7 +1,7 @@
 """`search.trainings`: how many checkpoints each study may ask for, and how its other trials share them."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -80,3 +80,20 @@ def plan_budget(search: SearchSpec, dimensions: Dimensions, studies: Sequence[st
     each, more = divmod(max(allowed - len(shared), 0), len(studies))
     own = {study: min(each + (index < more), most_drawn) for index, study in enumerate(studies)}
     return Budget(trained, tuple(shared[:allowed]), own)
+
+
+def shortfalls(search: SearchSpec, dimensions: Dimensions, budget: Budget | None) -> Iterator[str]:
+    """Why a blockwise search may never come to its last dimensions."""
+    if search.trials < (needed := dimensions.first_pass()):
+        yield (
+            f"trying every dimension once takes {needed} trials, and search.trials is {search.trials}, so "
+            f"the last ones, such as {dimensions.items[-1].name}, may stay untried. Raise it, or search fewer."
+        )
+    elif budget is not None and budget.dimensions.items:
+        needed, allowed = budget.dimensions.first_pass(), len(budget.shared) + min(budget.own.values())
+        if allowed < needed:
+            yield (
+                f"trying every dimension of the training once takes {needed} settings, and a study may train "
+                f"{allowed}, so the last ones, such as {budget.dimensions.items[-1].name}, may stay untried. "
+                "Raise search.trainings, or search fewer."
+            )

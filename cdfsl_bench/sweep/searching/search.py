@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from cdfsl_bench.data import ImageSet
 from cdfsl_bench.store.tables import TrialRow
 from cdfsl_bench.sweep.books import Books
-from cdfsl_bench.sweep.planning.budget import Prospect
+from cdfsl_bench.sweep.planning.budget import Prospect, shortfalls
 from cdfsl_bench.sweep.planning.dimensions import Point
 from cdfsl_bench.sweep.planning.plan import Plan
 from cdfsl_bench.sweep.planning.selection import SearchPool, Study
@@ -103,11 +103,9 @@ class Search:
 
         dimensions, search = self._plan.dimensions, self._plan.spec.search
         assert dimensions is not None and search is not None
-        if search.sampler == "blockwise" and search.trials < (needed := dimensions.first_pass()):
-            self._books.say(
-                f"note: trying every dimension once takes {needed} trials, and search.trials is {search.trials}, so "
-                f"the last ones, such as {dimensions.items[-1].name}, may stay untried. Raise it, or search fewer."
-            )
+        if search.sampler == "blockwise":
+            for note in shortfalls(search, dimensions, self._plan.budget):
+                self._books.say(f"note: {note}")
         for name, rows in self.trials.items():
             if not self._gradient:
                 earlier, fit = [row.params for row in rows], partial(self._within_budget, name)
