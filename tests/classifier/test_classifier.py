@@ -80,6 +80,7 @@ def test_five_eurosat_images_a_class_label_500_others_as_the_method_does(cli, sa
             for folder, part in [("known", slice(5)), ("unknown", slice(5, 55))]
         )
     options = ["--image-size", 112, "--tau", "11=0", "--precision", "fp32"]
+    options += ["--features", "last", "--head", "prototype", "--no-scale-channels"]
     assert cli("fit", tmp_path / "known", *options, "--out", model_file)[0] == 0
     records = json.loads(cli("predict", model_file, *unknown, "--format", "json")[1])
     examples, features = (
