@@ -181,6 +181,13 @@ def test_an_inductive_head_is_let_through(own, written):
     assert accuracies(own(**written)).episodes.mean() > 30
 
 
+def test_the_check_adds_few_episodes_to_a_heads_work(own, monkeypatch):
+    head, counts = own("built_in", name="prototype"), []
+    monkeypatch.setattr(head, "_head", lambda *both: counts.append(len(both[0])) or HEADS["prototype"](*both))
+    head(torch.randn(200, 5, 5, 8), torch.randn(200, 75, 8))
+    assert 200 < sum(counts) <= 212
+
+
 def test_a_head_that_draws_repeats_its_result(own):
     first = accuracies(own("noisy"))
     torch.rand(1)

@@ -11,6 +11,8 @@ from cdfsl_bench.records.plugins import Plugin, blaming, load_plugin
 ROUNDING = 1e-4
 # A head that never repeats itself is blamed only for a change this many times its own noise.
 NOISE_MARGIN = 3
+# Every trial pays for the check, so it takes few episodes.
+CHECKED_EPISODES = 4
 
 
 class OwnHead:
@@ -23,31 +25,29 @@ class OwnHead:
 
     def __call__(self, support: Tensor, query: Tensor) -> Tensor:
         self._calls += 1
-        if self.plugin.transductive or support.shape[1:] in self._checked_shapes:
-            return self._logits(support, query)
-        logits = self._logits(support.clone(), query.clone())
-        self._check_inductive(support, query, logits)
-        self._checked_shapes.add(support.shape[1:])
-        return logits
+        if not self.plugin.transductive and support.shape[1:] not in self._checked_shapes:
+            self._check_inductive(support[:CHECKED_EPISODES], query[:CHECKED_EPISODES])
+            self._checked_shapes.add(support.shape[1:])
+        return self._logits(support, query)
 
     def _logits(self, support: Tensor, query: Tensor) -> Tensor:
         expected = (*query.shape[:2], support.shape[1])
         with blaming(self.plugin), seeded(self._calls, query.device):
             return check_logits(self._head(support, query), expected, f'"{self.plugin.name}"')
 
-    def _check_inductive(self, support: Tensor, query: Tensor, logits: Tensor) -> None:
+    def _check_inductive(self, support: Tensor, query: Tensor) -> None:
         """Replace half of the queries by the first class's supports: the others' logits must stay."""
         count, queries, _ = query.shape
         kept = torch.rand(count, queries, generator=torch.Generator().manual_seed(0)) < 0.5
         kept[0, 0] = True
         kept = kept.to(query.device)
         stand_ins = support[:, 0, torch.arange(queries, device=query.device) % support.shape[2]]
-        before = _finite(logits[kept])
+        before = _finite(self._logits(support.clone(), query.clone())[kept])
         after = self._logits(support.clone(), torch.where(kept[..., None], query, stand_ins))
         change = (_finite(after[kept]) - before).abs().mean()
         if change <= ROUNDING * (before.amax(dim=1) - before.amin(dim=1)).mean():
             return
-        noise = (_finite(self._logits(support, query)[kept]) - before).abs().mean()
+        noise = (_finite(self._logits(support.clone(), query.clone())[kept]) - before).abs().mean()
         if change > NOISE_MARGIN * noise:
             raise WorkError(
                 f'"{self.plugin.name}" labels a query with the help of the other queries, so it cannot be ranked '
