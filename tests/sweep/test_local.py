@@ -146,10 +146,11 @@ def test_after_sigkill_and_sigterm_a_rerun_with_more_trials_goes_on(tmp_path, ti
         [home] = {
             each.environ().get("CDFSL_PRIVATE_HOME") for each in driver.survivors() if each.name() == "raylet"
         }
+        # Before the kill: afterwards any sweep that starts, such as another test's, clears it.
+        assert Path(home, "ray_bootstrap_config.yaml").exists()
         started = psutil.Process(driver.process.pid).children(recursive=True)
         driver.process.kill()
         wait_for(lambda: not driver.survivors() and not running(started), 90)
-    assert Path(home, "ray_bootstrap_config.yaml").exists()
     killed_at = complete()
     with driving(work, file) as driver:
         wait_for(lambda: complete() > killed_at)
