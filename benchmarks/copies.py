@@ -23,7 +23,8 @@ from PIL import Image, ImageEnhance
 
 from cdfsl_bench.data.decode import decode, examine
 from cdfsl_bench.data.files import is_image
-from cdfsl_bench.data.likeness import SIGNATURE_BYTES, has_copy, join_copies
+from cdfsl_bench.data.likeness import has_copy, join_copies
+from cdfsl_bench.data.signature import SIGNATURE_BYTES
 
 SMALL, LARGE = 10_000, 100_000
 SIDE = 64

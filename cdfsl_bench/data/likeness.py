@@ -11,8 +11,6 @@ import numpy as np
 
 from cdfsl_bench.data.signature import FREQUENCIES, SIGNATURE_BYTES
 
-__all__ = ["SIGNATURE_BYTES", "has_copy", "join_copies", "merged"]
-
 # The correlation of two copies' signatures.
 ALIKE = 0.8
 # Plain shapes, such as digits, can each be alike the next until all are joined. So in a group of more than
