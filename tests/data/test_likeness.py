@@ -8,8 +8,9 @@ from PIL import Image, ImageDraw, ImageEnhance
 
 from cdfsl_bench.data import groups
 from cdfsl_bench.data.decode import examine
-from cdfsl_bench.data.likeness import ALIKE, LARGEST_LOOSE_GROUP, SIGNATURE_BYTES, has_copy, join_copies
+from cdfsl_bench.data.likeness import ALIKE, LARGEST_LOOSE_GROUP, has_copy, join_copies
 from cdfsl_bench.data.opening import survey
+from cdfsl_bench.data.signature import SIGNATURE_BYTES
 from cdfsl_bench.data.summary import summarise
 from cdfsl_bench.records.data import Data
 from tests.data.samples import encoded, groups_of, opened, scene, tiff
