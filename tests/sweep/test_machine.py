@@ -125,7 +125,7 @@ def test_a_ray_that_times_out_is_a_plain_message_and_keeps_the_user_site(workdir
 
 def test_leaving_a_private_home_ends_its_orphans_and_renamed_children_and_nothing_else():
     # The first sleep loses its parent, and the second its environment, as a process with a new title does.
-    script = "(sleep 60 & echo $!); env -i sleep 60 & echo $!; wait"
+    script = "(sleep 60 & echo $!); env -i sleep 60 & echo $!; exec sleep 60"
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as bystander:
         with private_home() as home:
             shell = subprocess.Popen(
