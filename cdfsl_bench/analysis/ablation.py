@@ -15,8 +15,11 @@ def ablated_features(vit: Vit, tokens: Tensor, mask: MaskMode | None) -> dict[st
     block = vit.net.blocks[-1]
     normed, cls = block.norm1(tokens), tokens[:, :1]
     query, key, value = split_heads(block.attn, normed)
-    query, key = query[:, :, :1].float(), key.float()  # Only the CLS token is read out.
+    query, key = query.float(), key.float()
     logits = query @ key.mT * block.attn.scale
+    if change_logits := vit.logits_hook(vit.depth - 1):
+        logits = change_logits(logits)
+    query, logits = query[:, :, :1], logits[:, :, :1]  # Only the CLS token is read out.
     cosines = functional.normalize(query, dim=-1) @ functional.normalize(key, dim=-1).mT
     identity, level = torch.zeros_like(logits), torch.zeros_like(logits)
     identity[..., 0] = 1

@@ -81,6 +81,20 @@ def tau_chart(taus: Sequence[float], changes: Mapping[str, Sequence[Sequence[Est
     return figure
 
 
+@matplotlib.rc_context(STYLE)
+def variants_chart(
+    names: Sequence[str], similarities: Sequence[Estimate], accuracies: Sequence[Estimate]
+) -> Figure:
+    figure = Figure(figsize=(PAGE_INCHES, 2.9), layout="constrained")
+    places = np.arange(len(names))
+    panels = {"Change in CKA to the source": similarities, "Change in accuracy (points)": accuracies}
+    for axes, (label, changes) in zip(figure.subplots(1, 2), panels.items(), strict=True):
+        _draw_changes(axes, places[None], [changes])
+        axes.set_xticks(places, names, rotation=20, horizontalalignment="right")
+        axes.set(ylabel=label)
+    return figure
+
+
 def _draw_changes(
     axes: Axes, places: np.ndarray, series: Sequence[Sequence[Estimate]], linestyle: str = "-"
 ) -> list[Any]:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated, Literal
 
 import numpy as np
@@ -19,7 +20,7 @@ from cdfsl_bench.fewshot.episodes import check_pool, fitting_queries
 from cdfsl_bench.fewshot.evaluator import Evaluator
 from cdfsl_bench.fewshot.groups import with_groups
 from cdfsl_bench.fewshot.heads import find_head
-from cdfsl_bench.fewshot.scoring import score
+from cdfsl_bench.fewshot.scoring import half_pools, score
 from cdfsl_bench.records.base import Record, seed_of
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.method import Method
@@ -51,15 +52,23 @@ class Scored:
 
 @dataclass(frozen=True, eq=False)
 class Domain:
-    """by_block: for each measure, (blocks,) means. curves: scores by (block, tau)."""
+    """by_image: for each measure, (images, blocks). curves: scores by (block, tau)."""
 
     name: str
     pool: ImageSet
-    queries: int
-    by_block: dict[str, np.ndarray]
+    sampling: Sampling
+    by_image: dict[str, np.ndarray]
     method: Scored
     ablation: dict[str, Scored]
     curves: dict[tuple[int, float], Scores]
+
+    @property
+    def by_block(self) -> dict[str, np.ndarray]:
+        return {measure: values.mean(axis=0) for measure, values in self.by_image.items()}
+
+    @cached_property
+    def halves(self) -> list[np.ndarray]:
+        return half_pools(self.pool, self.sampling.seed)
 
 
 def choose_pool(images: ImageSet, scope: Scope) -> ImageSet:
@@ -95,7 +104,7 @@ def measure_domain(evaluator: Evaluator, method: Method, name: str, pool: ImageS
         return Scored(features, score(features, pool, sampling, find_head(method.head))[0])
 
     sampling = with_groups(sampling, pool, scope.groups)
-    by_block, ablated = _trace_pool(evaluator, method, pool)
+    by_image, ablated = _trace_pool(evaluator, method, pool)
     blocks, adjustment = range(method.backbone.depth), method.adjustment
     own = scored(evaluator.features(method, pool, keep=blocks, on_disk=False))
     curves = {}
@@ -109,17 +118,17 @@ def measure_domain(evaluator: Evaluator, method: Method, name: str, pool: ImageS
             )
             curves[block, tau] = point.scores
     ablation = {variant: scored(features) for variant, features in ablated.items()}
-    return Domain(name, pool, sampling.queries, by_block, own, ablation, curves)
+    return Domain(name, pool, sampling, by_image, own, ablation, curves)
 
 
 def _trace_pool(
     evaluator: Evaluator, method: Method, pool: ImageSet
 ) -> tuple[dict[str, np.ndarray], dict[str, Tensor]]:
-    """Only sums and features outlive a batch."""
+    """Only these few numbers and features outlive a batch."""
     extractor = evaluator.extractor(method)
     vit = extractor.vit
     pixels = load_pixels(pool, method.backbone.preprocessing, evaluator.workdir.cache)
-    means: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(vit.depth))
+    means: dict[str, np.ndarray] = defaultdict(lambda: np.zeros((len(pool), vit.depth)))
     ablated = defaultdict(list)
     for batch in batches(extractor, len(pool)):
         for block, step in enumerate(trace(vit, pixels[batch], method.adjustment)):
@@ -129,7 +138,7 @@ def _trace_pool(
             }.items():
                 values = {"cls": cls_weight(rows), "spread": spread(rows, vit.prefix_tokens)}
                 for measure, each in values.items():
-                    means[f"{kind}-{measure}"][block] += each.mean(dim=1).sum().item() / len(pool)
+                    means[f"{kind}-{measure}"][batch, block] = each.mean(dim=1).cpu().numpy()
         for variant, features in ablated_features(vit, step.tokens, method.adjustment.at(block)[1]).items():
             ablated[variant].append(features)
         evaluator.advance(len(step.tokens))

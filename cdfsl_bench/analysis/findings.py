@@ -7,9 +7,11 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from cdfsl_bench.analysis import charts
+from cdfsl_bench.analysis.claims import claims
 from cdfsl_bench.analysis.domain import Domain
 from cdfsl_bench.analysis.measures import cka
-from cdfsl_bench.stats.intervals import difference, estimate
+from cdfsl_bench.analysis.variants import Variant
+from cdfsl_bench.stats.intervals import average, difference, estimate
 
 INTERVALS = "± is the 95% half-width over episodes and images, paired for a change."
 BY_BLOCK = {
@@ -26,7 +28,7 @@ class Finding:
     caption: str
     columns: list[str]
     rows: list[list[Any]]
-    figure: Figure
+    figure: Figure | None
 
     @property
     def content(self) -> dict[str, Any]:
@@ -34,7 +36,7 @@ class Finding:
         return {"caption": self.caption, "table": {"columns": self.columns, "rows": self.rows}}
 
 
-def findings(domains: Sequence[Domain]) -> Iterator[Finding]:
+def findings(domains: Sequence[Domain], variants: Sequence[Variant] = ()) -> Iterator[Finding]:
     """The first domain is the source."""
     yield _similarity(domains)
     for measure, (label, meaning) in BY_BLOCK.items():
@@ -47,6 +49,9 @@ def findings(domains: Sequence[Domain]) -> Iterator[Finding]:
         yield Finding(measure, f"{label} by block: {meaning}.", ["block", *series], rows, figure)
     yield _ablation(domains)
     yield _tau_curves(domains)
+    if variants:
+        yield _variants(variants)
+    yield _claims(domains, variants)
 
 
 def _similarity(domains: Sequence[Domain]) -> Finding:
@@ -54,7 +59,7 @@ def _similarity(domains: Sequence[Domain]) -> Finding:
     rows = []
     for domain in domains:
         accuracy = estimate(domain.method.scores)
-        sizes = len(domain.pool.classes), len(domain.pool), domain.queries
+        sizes = len(domain.pool.classes), len(domain.pool), domain.sampling.queries
         values = _round(accuracy.mean), _round(accuracy.ci_data), _round(similarities.get(domain.name), 3)
         rows.append([domain.name, *sizes, *values])
     return Finding(
@@ -109,6 +114,50 @@ def _tau_curves(domains: Sequence[Domain]) -> Finding:
         ["data set", "block", *(column for tau in taus for column in (f"τ={tau:g}", "±"))],
         rows,
         charts.tau_chart(taus, changes),
+    )
+
+
+def _variants(variants: Sequence[Variant]) -> Finding:
+    first, rows, similarities, accuracies = variants[0], [], [], []
+    for variant in variants:
+        similarity, accuracy = variant.gains_over(first)
+        similarities.append(similarity)
+        accuracies.append(accuracy)
+        mean_accuracy = average([estimate(each.mean) for each in variant.accuracy]).mean
+        rows.append(
+            [
+                variant.name,
+                len(variant.similarity.by_seed),
+                _round(estimate(variant.similarity.mean).mean, 4),
+                _round(similarity.mean, 4),
+                _round(similarity.ci_data, 4),
+                _round(mean_accuracy, 2),
+                _round(accuracy.mean, 2),
+                _round(accuracy.ci_data, 2),
+            ]
+        )
+    return Finding(
+        "compared",
+        "CKA to the source and accuracy in percent, as means over targets and training seeds. Changes are "
+        "from the first row. ± is the paired 95% half-width over episodes, images and seeds.",
+        ["row", "seeds", "CKA", "change", "±", "accuracy", "change", "±"],
+        rows,
+        charts.variants_chart([each.name for each in variants], similarities, accuracies),
+    )
+
+
+def _claims(domains: Sequence[Domain], variants: Sequence[Variant]) -> Finding:
+    rows = []
+    for claim in claims(domains, variants):
+        figures = _round(claim.gap.mean, claim.digits), _round(claim.gap.ci_data, claim.digits)
+        rows.append([claim.text, claim.measure, *figures, claim.verdict])
+    return Finding(
+        "claims",
+        "A claim holds if its difference is above 0 by more than its 95% half-width, and does not if it is "
+        "that far below. Targets count as their mean.",
+        ["claim", "measure", "difference", "±", "verdict"],
+        rows,
+        None,
     )
 
 

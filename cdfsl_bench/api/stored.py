@@ -1,5 +1,6 @@
 """The stored row that `--from` names."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 
 from sqlalchemy import select
@@ -83,3 +84,24 @@ def find_row(session: Session, reference: str, training_seed: int | None) -> Sto
     return StoredRow(
         methods[first], sweep.id, f"{sweep.name}@{sweep.run}:{wanted}", first.name, seen, left_out
     )
+
+
+def find_varied(session: Session, reference: str) -> dict[str, dict[int | None, StoredRow]]:
+    """`reference` is SWEEP:METHOD, for a method with `vary`. Returns its rows by name and by training seed."""
+    sweep_name, _, wanted = reference.partition(":")
+    sweep = find_sweep(session, sweep_name)
+    entries = session.scalars(
+        select(EntryRow).filter_by(sweep_id=sweep.id, current=True).order_by(EntryRow.position, EntryRow.id)
+    )
+    families: dict[str, dict[str, set[int | None]]] = defaultdict(lambda: defaultdict(set))
+    for entry in entries:
+        if entry.varied:
+            training = Method.model_validate(entry.result.method.definition).training
+            families[entry.varied["method"]][entry.name].add(training.seed if training else None)
+    if wanted not in families:
+        way_out = suggest(wanted, families) if families else "Give one of its methods a `vary`."
+        raise InputError(f'the sweep "{sweep_name}" varies no method "{wanted}". {way_out}')
+    return {
+        name: {seed: find_row(session, f"{sweep_name}:{name}", seed) for seed in seeds}
+        for name, seeds in families[wanted].items()
+    }

@@ -19,7 +19,9 @@ if TYPE_CHECKING:
     from cdfsl_bench.analysis.findings import Finding
     from cdfsl_bench.cache import Workdir
     from cdfsl_bench.data import ImageSet
+    from cdfsl_bench.records.method import Method
     from cdfsl_bench.records.seen import Seen
+    from cdfsl_bench.store.database import Database
 
 FORMAT_VERSION = 1
 
@@ -39,6 +41,10 @@ def analyze(
             metavar="VALUE", help="A point of the curves besides 1. Repeatable. [default: 0, 0.5, 2]"
         ),
     ] = None,
+    compare: Annotated[
+        str | None,
+        typer.Option(metavar="SWEEP:METHOD", help="Also compare the rows that this method's `vary` made."),
+    ] = None,
     ways: Annotated[int, typer.Option(metavar="K")] = 5,
     shots: Annotated[int, typer.Option(metavar="N")] = 5,
     seed: Annotated[int, typer.Option(metavar="S", help="Draws the classes, images and episodes.")] = 0,
@@ -55,6 +61,7 @@ def analyze(
     from cdfsl_bench.analysis.domain import Scope, choose_pool, measure_domain, pass_count
     from cdfsl_bench.analysis.findings import findings
     from cdfsl_bench.analysis.pictures import render
+    from cdfsl_bench.analysis.variants import measure_variant
     from cdfsl_bench.api.method import choose_method
     from cdfsl_bench.cache import Workdir
     from cdfsl_bench.cli.console import err
@@ -66,6 +73,7 @@ def analyze(
     from cdfsl_bench.records.describing import options_of
     from cdfsl_bench.records.protocol import Sampling
     from cdfsl_bench.records.result import Artifact
+    from cdfsl_bench.records.seen import NOTHING
     from cdfsl_bench.records.text import describe
     from cdfsl_bench.store.database import Database
     from cdfsl_bench.store.results import save_artifacts
@@ -83,17 +91,21 @@ def analyze(
     choice = choose_method(method, folder, db)
     chosen = choice.method.replace(finetune=None, metric=None)
     chosen.backbone.need_attention("analyze")
-    pools = {name: choose_pool(each, scope) for name, each in _name_sets(sets, choice.seen, folder).items()}
     database = Database(folder.root, db)
+    compared, seen = _compared_methods(compare, database, folder) if compare else ({}, NOTHING)
+    named = _name_sets(sets, choice.seen | seen, folder)
+    pools = {name: choose_pool(each, scope) for name, each in named.items()}
     out.mkdir(parents=True, exist_ok=True)
 
     with progress_bars() as bars:
-        total = pass_count(chosen, scope) * sum(map(len, pools.values()))
+        passes = pass_count(chosen, scope) + sum(map(len, compared.values()))
+        total = passes * sum(map(len, pools.values()))
         evaluator = Evaluator(folder, choice.device, advance=advancing(bars.counter("analysing"), total))
         domains = []
         for name, pool in pools.items():
             err.print(f"{name}: {len(pool):,} images of {len(pool.classes)} classes")
             domains.append(measure_domain(evaluator, chosen, name, pool, scope))
+        variants = [measure_variant(evaluator, name, methods, domains) for name, methods in compared.items()]
 
     backbone = chosen.backbone
     setting = (
@@ -101,21 +113,40 @@ def analyze(
         f"{describe(options_of(chosen))}, {ways}-way {shots}-shot."
     )
     print(setting)
-    key = key_of(chosen.key, scope, [pool.key for pool in pools.values()])[:8]
+    key = key_of(chosen.key, scope, [pool.key for pool in pools.values()], *compared)[:8]
     artifacts, tables = [], {}
-    for finding in findings(domains):
+    for finding in findings(domains, variants):
         _print(finding)
-        pictures = {kind: render(finding.figure, kind) for kind in ("png", "pdf")}
+        pictures = {kind: render(finding.figure, kind) for kind in ("png", "pdf") if finding.figure}
         for kind, picture in pictures.items():
             (out / f"{finding.name}.{kind}").write_bytes(picture)
         tables[finding.name] = finding.content
         content = finding.content | {"caption": f"{finding.caption} {setting}"}
-        artifacts.append(Artifact("analysis", f"{key}/{finding.name}", content, pictures["png"]))
+        artifacts.append(Artifact("analysis", f"{key}/{finding.name}", content, pictures.get("png")))
     values = {"method": chosen.model_dump(mode="json"), "scope": scope.model_dump(), "tables": tables}
     (out / "analysis.json").write_text(json.dumps({"format": FORMAT_VERSION, **values}, indent=1))
     sweep_id = choice.origin.sweep_id if choice.origin else None
     database.write(lambda session: save_artifacts(session, sweep_id, artifacts))
     err.print(f"The figures and analysis.json are in {typer.format_filename(out)}.", soft_wrap=True)
+
+
+def _compared_methods(
+    reference: str, database: "Database", workdir: "Workdir"
+) -> tuple[dict[str, dict[int | None, "Method"]], "Seen"]:
+    """By row and training seed, with all that any of them has seen."""
+    from cdfsl_bench.api.stored import find_varied
+    from cdfsl_bench.records.errors import InputError
+    from cdfsl_bench.records.seen import NOTHING
+
+    with database.read() as session:
+        rows = find_varied(session, reference)
+    seen = NOTHING
+    for row in (row for by_seed in rows.values() for row in by_seed.values()):
+        if row.method.finetune:
+            raise InputError(f'"{row.name}" is fine-tuned in each episode, so it has no features to compare.')
+        row.check_weights(workdir)
+        seen |= row.seen
+    return {name: {seed: row.method for seed, row in by_seed.items()} for name, by_seed in rows.items()}, seen
 
 
 def _name_sets(sets: list["ImageSet"], seen: "Seen", workdir: "Workdir") -> dict[str, "ImageSet"]:

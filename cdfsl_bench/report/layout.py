@@ -71,10 +71,10 @@ def panels(board: Leaderboard) -> Iterator[Panel]:
 
 
 def stored_rows(table: dict[str, Any]) -> list[list[str]]:
-    """An artifact's table as text. A column shows as many decimals as it was stored with, up to three."""
+    """An artifact's table as text. A column shows as many decimals as it was stored with, up to four."""
     columns = []
     for values in zip(*table["rows"], strict=True):
-        numbers = [f"{each:.3f}".rstrip("0") for each in values if isinstance(each, float)]
+        numbers = [f"{each:.4f}".rstrip("0") for each in values if isinstance(each, float)]
         digits = max([1, *(len(each.partition(".")[2]) for each in numbers)])
         columns.append(
             [

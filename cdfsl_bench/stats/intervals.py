@@ -55,6 +55,11 @@ def estimate(scores: Scores) -> Estimate:
     return Estimate(float(episodes.mean()), float(1.96 * np.sqrt(sampler_variance)), ci_data)
 
 
+def as_scores(value: float, on_halves: Sequence[float]) -> Scores:
+    """A figure of a whole pool, such as a mean or CKA, as scores that no episode sampler adds noise to."""
+    return Scores(np.full(2, value), np.repeat(np.asarray(on_halves, np.float64)[:, None], 2, axis=1))
+
+
 def difference(scores: Scores, baseline: Scores) -> Scores:
     """Episode by episode, within one protocol. A fine-tuned method covers a prefix of the episodes."""
     return _combine([scores, baseline], [1, -1])

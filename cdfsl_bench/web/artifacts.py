@@ -22,6 +22,8 @@ TITLES = {
     "activation-cls": "CLS activation",
     "ablation": "Last-block ablation",
     "tau": "One block's temperature",
+    "compared": "Rows compared",
+    "claims": "The paper's claims",
 }
 
 router = APIRouter()

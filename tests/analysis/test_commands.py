@@ -10,7 +10,7 @@ from cdfsl_bench.store.database import Database
 from cdfsl_bench.store.tables import ArtifactRow
 from tests.analysis.conftest import save_classes, small_weights
 
-TABLES = {"similarity", "ablation", "tau"} | {
+TABLES = {"similarity", "ablation", "tau", "claims"} | {
     f"{kind}-{measure}" for kind in ("attention", "activation") for measure in ("cls", "spread")
 }
 
@@ -102,6 +102,8 @@ def test_analyze_prints_writes_and_stores_the_same_values(cli, tmp_path, workdir
         assert set(stored) == set(tables) == TABLES
         for name, row in stored.items():
             assert row.content["table"] == tables[name]["table"]
+            if name == "claims":
+                continue
             assert row.png == (tmp_path / "out" / f"{name}.png").read_bytes()
             assert (tmp_path / "out" / f"{name}.pdf").read_bytes().startswith(b"%PDF")
 
