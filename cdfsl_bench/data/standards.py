@@ -42,6 +42,14 @@ class Standard:
             return f'{self.title} has no class "{others[0]}"'
         return None
 
+    def may_have(self, classes: Collection[str]) -> bool:
+        """Whether a part of this set could have these classes."""
+        return (
+            set(classes) <= set(self.class_names)
+            if self.class_names
+            else all(map(_CROP_CLASS.match, classes))
+        )
+
     def is_whole_splits(self, counts: Mapping[str, int]) -> bool:
         """Whether these class sizes are those of one or more of the set's splits, with nothing missing."""
         return counts == dict.fromkeys(self.classes_of_splits(counts), self.images // self.classes)

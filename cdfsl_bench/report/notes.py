@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from cdfsl_bench.records.result import Entry
 from cdfsl_bench.report.board import Cell, Leaderboard
 from cdfsl_bench.report.labels import backbone_name, settings
-from cdfsl_bench.report.published import published_rows
+from cdfsl_bench.report.published import HOW_SCORED, differences, published_rows
 
 SELECTIONS = {
     "held-out-images": "uses target labels: tuned on one part of the target, scored on the other images",
@@ -45,7 +45,7 @@ def short_notes(board: Leaderboard) -> list[str]:
     reading = f"Δ is paired, against {board.baseline}. Intervals are 95%; ±data decides wins and ties."
     marked = [cell for cell in board.cells if cell.row.mark]
     marks = [f"{mark} {MARKS[mark]}" for mark, _ in _by((cell.row.mark, cell) for cell in marked)]
-    return [*_status(board), *[reading] * bool(board.cells), *marks]
+    return [*_status(board), *[reading] * bool(board.cells), *marks, *dict.fromkeys(_unlike_published(board))]
 
 
 def footnotes(board: Leaderboard) -> list[str]:
@@ -163,9 +163,21 @@ def _assumptions(board: Leaderboard) -> Iterator[str]:
 
 
 def _published(board: Leaderboard) -> Iterator[str]:
+    names: dict[str, dict[str, None]] = defaultdict(dict)
     for column in board.columns:
         for each in published_rows(board, column):
-            yield f"{each.name}: published, not rerun here. Source: {each.source}."
+            names[each.source][each.name] = None
+    for source, quoted in names.items():
+        yield f"{'; '.join(quoted)}: published, not rerun here. Source: {source}."
+    yield from _unlike_published(board)
+    if names:
+        yield HOW_SCORED
+
+
+def _unlike_published(board: Leaderboard) -> Iterator[str]:
+    for column in board.columns:
+        if found := differences(board, column):
+            yield f"{column.dataset} differs from the published rows' set-up: {'; '.join(found)}."
 
 
 def _labels(cells: list[Cell]) -> str:

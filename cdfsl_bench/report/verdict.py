@@ -25,7 +25,8 @@ def rung_of(entry: Entry, method: Method, base: Method) -> str | None:
     if entry.selection:
         return "tuned"
     if entry.name == "multi-block":
-        return entry.name if options_of(method, base) == {"features": "multi-block", "head": "lda"} else None
+        recipes = [{"features": each, "head": "lda"} for each in ("multi-block", "multi-block+mean")]
+        return entry.name if options_of(method, base) in recipes else None
     return entry.name if entry.name in BASELINES else None
 
 

@@ -1,10 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from sqlalchemy import event
 
 from cdfsl_bench.records.data import Data
 from cdfsl_bench.records.errors import InputError
-from cdfsl_bench.report import load_leaderboard, notes, published_rows
+from cdfsl_bench.report import load_leaderboard, notes, published_rows, render
 from cdfsl_bench.store.sweeps import find_sweep, list_trials
 from tests.report.scoring import scored
 from tests.stored import make_protocol, make_training, store_results, store_sweep
@@ -122,33 +124,68 @@ def test_past_winners_and_other_sweeps_count_as_looks_at_the_pool(database, load
     assert looks == {"eurosat": 3, "isic": 1, "glyphs": 0}
 
 
+ISIC_CLASSES = ["MEL", "NV", "BCC", "AKIEC", "BKL", "DF", "VASC"]
+WHOLE = {"standard": "isic", "standard_source": "miniimagenet"}
+
+
+def board_of(database, load, method=(), protocol=(), entry=WHOLE, dataset="isic", classes=ISIC_CLASSES):
+    method = {"model": DINO, "image_size": 224} | dict(method)
+    protocol = make_protocol("isic", **{"image_size": method["image_size"]} | dict(protocol))
+    entry, result = scored("mine", 50, protocol, dataset=dataset, entry=entry, **method)
+    store_results(database, "run", [(entry, replace(result, per_class=dict.fromkeys(classes, 50.0)))])
+    return load()
+
+
 @pytest.mark.parametrize(
-    ("method", "protocol", "entry"),
+    "other",
     [
-        ({}, {}, {}),
-        ({"model": "facebook/dinov2-small"}, {}, {}),
-        ({"checkpoint": "theirs.tar"}, {}, {}),
-        ({"image_size": 112}, {"image_size": 112}, {}),
-        ({}, {"ways": 4}, {}),
-        ({}, {"shots": 20}, {}),
-        ({}, {"groups": "apart"}, {}),
-        ({}, {}, {"standard_source": None}),
-        ({}, {}, {"standard": None}),
-        ({}, {}, {"pool": "report"}),
+        {"method": {"model": "facebook/dinov2-small"}},
+        {"method": {"checkpoint": "theirs.tar"}},
+        {"method": {"image_size": 112}},
+        {"protocol": {"ways": 4}},
+        {"protocol": {"shots": 20}},
+        {"entry": {}, "classes": list("abcdefg")},
+        {"entry": {}, "dataset": "moles", "classes": ISIC_CLASSES[:5]},
     ],
 )
-def test_published_rows_need_the_whole_set_up_to_match(database, load, method, protocol, entry):
-    pair = scored(
-        "mine",
-        50,
-        make_protocol("isic", **{"image_size": 224} | protocol),
-        entry={"standard": "isic", "standard_source": "miniimagenet"} | entry,
-        **{"model": DINO, "image_size": 224} | method,
-    )
-    store_results(database, "run", [pair])
-    board = load()
-    expected = [] if method or protocol or entry else [50.12, 47.73, 51.23, 54.91]
-    assert [each.accuracy for each in published_rows(board, board.columns[0])] == expected
+def test_published_rows_need_their_backbone_size_ways_shots_and_target(database, load, other):
+    board = board_of(database, load, **other)
+    assert published_rows(board, board.columns[0]) == []
+    assert not any("published" in line for line in notes(board))
+
+
+@pytest.mark.parametrize(
+    ("setting", "difference"),
+    [
+        ({}, "set-up: no source training, where they train on miniImageNet."),
+        ({"protocol": {"groups": "apart"}}, "groups kept apart"),
+        ({"protocol": {"queries": 5}}, "5 queries a class, where they use 15"),
+        ({"protocol": {"query_shares": "dirichlet"}}, "uneven queries"),
+        ({"entry": WHOLE | {"pool": "report"}}, "images of 7 classes, where they use 10,015 of 7"),
+        ({"entry": {}, "dataset": "my-copy"}, "images of 7 classes, where they use 10,015 of 7"),
+        ({"entry": {}, "classes": ISIC_CLASSES[:5]}, "images of 5 classes"),
+    ],
+)
+def test_published_rows_stand_beside_a_part_of_a_target_with_what_differs(
+    database, load, setting, difference
+):
+    board = board_of(database, load, **setting)
+    quoted = [each.accuracy for each in published_rows(board, board.columns[0])]
+    assert quoted == [50.12, 47.73, 51.23, 54.91, 46.16, 52.80, 55.28]
+    for format in ("markdown", "latex"):
+        text = " ".join(render(board, format).split())
+        assert difference in text and "55.28" in text and "notes on REAP (2025)" in text
+
+
+def test_rows_that_were_published_for_five_shots_alone_are_not_quoted_at_one(database, load):
+    board = board_of(database, load, protocol={"shots": 1})
+    assert [each.accuracy for each in published_rows(board, board.columns[0])] == [
+        30.36,
+        33.05,
+        33.99,
+        38.05,
+        38.67,
+    ]
 
 
 def test_more_rows_need_no_more_queries(database):
