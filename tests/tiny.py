@@ -7,6 +7,8 @@ import safetensors.torch
 import torch
 from PIL import Image
 
+# The only model that `make test` downloads.
+DINOV2 = "facebook/dinov2-small"
 DEPTH, DIM, HEADS, PATCH, SIZE = 3, 32, 4, 4, 16
 
 

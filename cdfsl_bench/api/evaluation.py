@@ -18,6 +18,7 @@ from cdfsl_bench.fewshot.episodes import POOL_NAMES, UNSEEN_PART, check_pool, ma
 from cdfsl_bench.fewshot.evaluator import Evaluator, parts_on_the_way
 from cdfsl_bench.fewshot.finetune import Tuner
 from cdfsl_bench.fewshot.groups import group_notes, with_groups
+from cdfsl_bench.fewshot.scoring import episodes_to_score
 from cdfsl_bench.fewshot.tally import CHUNK_EPISODES, count_episodes, finetuned_result
 from cdfsl_bench.progress import Bars, advancing, progress_bars
 from cdfsl_bench.records.data import Data
@@ -189,12 +190,13 @@ def _score(
         choice.origin.check_weights(workdir)
     if method.finetune:
         count, tuner, guesses = count_episodes(method, protocol), Tuner(method, workdir, device), []
+        supports = count * method.finetune.steps * protocol.ways * protocol.shots
+        advance = advancing(bars.counter("fine-tuning, images"), supports)
         for first in range(0, count, CHUNK_EPISODES):
-            bars.show("fine-tuning", first, count)
-            guesses.append(tuner.run(pool, protocol, first, min(first + CHUNK_EPISODES, count)))
+            guesses.append(tuner.run(pool, protocol, first, min(first + CHUNK_EPISODES, count), advance))
         return finetuned_result(method, pool, protocol, np.concatenate(guesses), describe_environment(device))
     images = len(pool) + (method.metric.images if method.metric and afresh else 0)
     evaluator = Evaluator(workdir, device, advance=advancing(bars.counter("images"), images), afresh=afresh)
     also = () if afresh else parts_on_the_way(method, len(pool))
-    advance_episodes = advancing(bars.counter("episodes"), protocol.episodes)
+    advance_episodes = advancing(bars.counter("episodes"), episodes_to_score(pool, protocol))
     return evaluator.evaluate(method, pool, protocol, also, advance_episodes)

@@ -51,6 +51,8 @@ class Encoder(nn.Module):
     last: Part
     # Tokens in an image, or their equivalent: it sizes batches.
     token_count: int
+    # Rows and columns of a transformer's patches.
+    grid: tuple[int, int]
 
     def __init__(self, net: nn.Module, mean: Sequence[float], std: Sequence[float]) -> None:
         super().__init__()
@@ -95,6 +97,11 @@ class Encoder(nn.Module):
             self.hook.train(mode)
         return self
 
+    def set_progress(self, share: float) -> None:
+        """Tell a hook how much of the training is done."""
+        if self.hook:
+            self.hook.progress = share
+
     def attach(self, hook: Hook, image_size: int) -> None:
         """Try the hook on a few images, which also gives its lazy layers their shapes."""
         self.hook = hook.eval()
@@ -115,6 +122,12 @@ class Encoder(nn.Module):
     def blame(self) -> AbstractContextManager[None]:
         """A network that fails on a hook's tokens, or in their gradient, fails because of the hook."""
         return blaming(self.hook.plugin) if self.hook else nullcontext()
+
+    def begin(self, pixels: Tensor) -> Tensor:
+        """Every pass starts here. Returns the network's input."""
+        if self.hook:
+            self.hook.begin(pixels, self.grid, self.device)
+        return self.normalise(pixels)
 
     def normalise(self, pixels: Tensor) -> Tensor:
         self.mean, self.std = self.mean.to(self.device), self.std.to(self.device)

@@ -4,6 +4,8 @@ timm's fused path ignores `attn.scale` and shows no attention maps, so the atten
 Shapes: tokens (batch, tokens, dim); heads (batch, heads, tokens, head_dim); maps (batch, heads, tokens, tokens).
 """
 
+from collections.abc import Callable
+
 import torch
 from timm.layers import Attention
 from timm.models.vision_transformer import Block
@@ -23,6 +25,7 @@ def run_block(
     *,
     cls_only: bool = False,
     want_maps: bool = False,
+    change_logits: Callable[[Tensor], Tensor] | None = None,
 ) -> tuple[Tensor, Tensor | None]:
     """The block's output, and its attention maps if wanted. A tensor `tau` has one value for each head.
 
@@ -31,7 +34,9 @@ def run_block(
     attention = block.attn
     normed = block.norm1(tokens)
     maps = None
-    if not isinstance(tau, Tensor) and tau == 0:
+    # The two shortcuts form no logits, and read the projections' weights, which an adapter does not have.
+    shortcuts = change_logits is None and hasattr(attention.qkv, "weight")
+    if shortcuts and not isinstance(tau, Tensor) and tau == 0:
         mixed = _average_values(attention, normed, mask)
         if want_maps:
             batch, count, _ = tokens.shape
@@ -39,10 +44,10 @@ def run_block(
             maps = row.expand(batch, attention.num_heads, count, count)
     else:
         scale = attention.scale * (tau[:, None, None] if isinstance(tau, Tensor) else tau)
-        if cls_only and isinstance(attention.k_norm, nn.Identity):
+        if shortcuts and cls_only and isinstance(attention.k_norm, nn.Identity):
             mixed = _attend_from_cls(attention, normed, scale, mask)
         else:
-            mixed, maps = _attend(attention, normed, scale, mask, want_maps)
+            mixed, maps = _attend(attention, normed, scale, mask, want_maps, change_logits)
     if cls_only:
         return finish_block(block, tokens[:, :1], normed[:, :1], mixed[:, :1]), None
     return finish_block(block, tokens, normed, mixed), maps
@@ -77,13 +82,19 @@ def finish_block(block: Block, tokens: Tensor, normed: Tensor, mixed: Tensor) ->
 
 
 def _attend(
-    attention: Attention, normed: Tensor, scale: float | Tensor, mask: MaskMode | None, want_maps: bool
+    attention: Attention,
+    normed: Tensor,
+    scale: float | Tensor,
+    mask: MaskMode | None,
+    want_maps: bool,
+    change_logits: Callable[[Tensor], Tensor] | None,
 ) -> tuple[Tensor, Tensor | None]:
     query, key, value = split_heads(attention, normed)
     query = (query * scale).to(value.dtype)
     # In bf16 on a CPU, two matrix products are faster than the fused kernel.
-    if want_maps or (value.is_cpu and value.dtype == torch.bfloat16):
-        maps = attention_weights(query @ key.contiguous().mT, mask)
+    if want_maps or change_logits or (value.is_cpu and value.dtype == torch.bfloat16):
+        logits = query @ key.contiguous().mT
+        maps = attention_weights(change_logits(logits) if change_logits else logits, mask)
         return (maps @ value).transpose(1, 2).flatten(2), maps if want_maps else None
     if mask == "renormalize":
         key, value = key[:, :, 1:], value[:, :, 1:]

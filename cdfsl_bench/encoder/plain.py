@@ -10,6 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from cdfsl_bench.encoder.base import Encoder, Pooled, Request, widened
+from cdfsl_bench.encoder.hook import Hook
+from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.features import Kind, Part
 
 
@@ -46,6 +48,8 @@ class Plain(Encoder):
         if len(set(self.shapes)) == 1 and len(self.shapes[0]) == 2:
             has_cls = self._prefix_tokens[0] and getattr(net, "cls_token", None) is not None
             self.kind = "transformer" if has_cls else "transformer-without-cls"
+            side = math.isqrt(self.shapes[0][0] - self._prefix_tokens[0])
+            self.grid = side, side
         # Swin and its kin put the channels last.
         self._channels_last = [
             len(shape) == 2
@@ -60,6 +64,14 @@ class Plain(Encoder):
         """Under autocast, since many of these models have layers that need fp32."""
         self.to(device).requires_grad_(False)
         self.bf16 = dtype == torch.bfloat16
+
+    def attach(self, hook: Hook, image_size: int) -> None:
+        if hook.changes_logits:
+            raise InputError(
+                f'"{hook.plugin.name}" changes attention logits, which we can reach only in plain ViTs with a CLS '
+                "token. Use a ViT, DeiT, DINO, DINOv2 or CLIP model."
+            )
+        super().attach(hook, image_size)
 
     def top_parameters(self, blocks: int) -> list[nn.Parameter]:
         modules = list(self.net.modules())
@@ -89,7 +101,7 @@ class Plain(Encoder):
             for index, stage in enumerate(self.stages):
                 stack.enter_context(stage.register_forward_pre_hook(partial(before, index)))
                 stack.enter_context(stage.register_forward_hook(partial(after, index)))
-            pooled[self.last] = widened(self.net(self.normalise(pixels)))
+            pooled[self.last] = widened(self.net(self.begin(pixels)))
         return pooled
 
     def _pool(self, part: Part, output: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """A plain ViT with a CLS token: the encoder whose attention we control."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import torch
@@ -52,6 +52,7 @@ class Vit(Encoder):
         # The CLS token, and any register or distillation tokens after it.
         self.prefix_tokens = net.num_prefix_tokens
         self.token_count = self.prefix_tokens + net.patch_embed.num_patches
+        self.grid = net.patch_embed.grid_size
 
     def freeze(self, device: torch.device, dtype: torch.dtype) -> None:
         fold_layer_scale(self.net.blocks)
@@ -69,7 +70,7 @@ class Vit(Encoder):
 
     def embed(self, pixels: Tensor) -> Tensor:
         """The first block's input."""
-        return self.net.norm_pre(self.net._pos_embed(self.net.patch_embed(self.normalise(pixels))))
+        return self.net.norm_pre(self.net._pos_embed(self.net.patch_embed(self.begin(pixels))))
 
     def steps(
         self,
@@ -95,9 +96,13 @@ class Vit(Encoder):
                 mask,
                 cls_only=ends_in_cls and index == blocks[-1],
                 want_maps=want_maps,
+                change_logits=self.logits_hook(index),
             )
             yield Step(index, tokens, output, maps)
             tokens = output
+
+    def logits_hook(self, block: int) -> Callable[[Tensor], Tensor] | None:
+        return partial(self.hook.logits, block=block) if self.hook and self.hook.changes_logits else None
 
     def pool(self, pixels: Tensor, request: Request, head_taus: Tensor | None = None) -> Pooled:
         return self.pool_from(0, self.embed(pixels), request, head_taus=head_taus)

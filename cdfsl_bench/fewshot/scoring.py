@@ -15,8 +15,10 @@ from cdfsl_bench.fewshot.episodes import Episodes, fitting_queries, stream_episo
 from cdfsl_bench.fewshot.heads import HEADS, Head
 from cdfsl_bench.fewshot.heads.lda import lda_by_gram
 from cdfsl_bench.fewshot.heads.linear import even_members
+from cdfsl_bench.fewshot.span import PoolSpan
 from cdfsl_bench.fewshot.tally import Tally, percent
 from cdfsl_bench.records.base import seed_of
+from cdfsl_bench.records.method import INDUCTIVE_HEADS
 from cdfsl_bench.records.protocol import Sampling
 from cdfsl_bench.records.result import Scores
 from cdfsl_bench.stats.intervals import EPISODES_PER_HALF, HALVES
@@ -25,18 +27,31 @@ from cdfsl_bench.stats.intervals import EPISODES_PER_HALF, HALVES
 CHUNK_CELLS = {"cpu": 1 << 21, "cuda": 1 << 27, "mps": 1 << 24}
 # The largest pool whose Gram matrix is kept, which then takes 256 MB.
 GRAM_IMAGES = 8000
+SHORT_ROWS = 2500
+# These depend only on lengths and angles. `tim` does not: Adam sizes each channel's step by itself.
+EACH_QUERY_ALONE = tuple(HEADS[name] for name in INDUCTIVE_HEADS)
+ALL_QUERIES_AT_ONCE = (HEADS["centered"], HEADS["soft-kmeans"])
+# A span pays where the feature has this many times as many channels as the span has points.
+SPAN_FACTOR = 6
 
 
 class Judge:
-    """One head on one pool's features. `queries` is how many it will be asked in all."""
+    """One head on one pool's features. `queries` is how many it will be asked in all.
 
-    def __init__(self, features: Tensor, head: Head, queries: int) -> None:
-        self.features, self.head = features, head
-        images = len(features)
-        # Two heads need only inner products, which are cheaper to look up once enough of them are asked for.
-        self._by_gram = (
-            head in (HEADS["prototype"], HEADS["lda"]) and images <= GRAM_IMAGES and images**2 < 100 * queries
-        )
+    `advance` hears of every chunk of episodes that is done.
+    """
+
+    def __init__(
+        self,
+        features: Tensor,
+        head: Head,
+        queries: int,
+        advance: Callable[[int], object] = lambda episodes: None,
+    ) -> None:
+        self.features, self.head, self._advance = features, head, advance
+        images, built_in = len(features), head in EACH_QUERY_ALONE + ALL_QUERIES_AT_ONCE
+        # Inner products are cheaper to look up once enough of them are asked for.
+        self._by_gram = built_in and images <= GRAM_IMAGES and images**2 < 100 * queries
 
     def __call__(self, episodes: Episodes) -> np.ndarray:
         """Whether each query was labelled correctly: (episodes, ways * queries) bool."""
@@ -67,19 +82,8 @@ class Judge:
         return np.packbits((self.features[0] > self.features[-1]).cpu().numpy()).tobytes()
 
     def _guesses(self, support_images: np.ndarray, query_images: np.ndarray) -> np.ndarray:
-        (_, ways, shots), queries, (images, dim) = (
-            support_images.shape,
-            query_images.shape[1],
-            self.features.shape,
-        )
-        # Prototypes read whole rows of the Gram matrix, so they gain only while those are short.
-        rows_are_short = self.features.is_cpu and images <= 6.5 * dim
-        if self._by_gram and self.head is HEADS["lda"] and shots > 1:
-            logits_of, cells = self._lda_by_gram, 4 * ways * shots * (queries + ways * shots)
-        elif self._by_gram and rows_are_short:
-            logits_of, cells = self._prototype_by_gram, 2 * ways * (images + queries)
-        else:
-            logits_of, cells = self._by_features, (queries + ways * shots) * dim
+        _, ways, shots = support_images.shape
+        logits_of, cells = self._fastest(ways, shots, query_images.shape[1])
         step = max(1, CHUNK_CELLS[self.features.device.type] // cells)
         support, query = (
             torch.from_numpy(each).to(self.features.device) for each in (support_images, query_images)
@@ -88,12 +92,37 @@ class Judge:
         for first in range(0, len(query), step):
             part = slice(first, first + step)
             guesses[part] = logits_of(support[part], query[part]).detach().max(dim=-1).indices
+            self._advance(len(guesses[part]))
         return guesses.cpu().numpy()
 
+    def _fastest(self, ways: int, shots: int, queries: int) -> tuple[Callable[[Tensor, Tensor], Tensor], int]:
+        """The way from an episode's images to its logits, and the numbers that it needs for each episode."""
+        (images, dim), supports, on_cpu = self.features.shape, ways * shots, self.features.is_cpu
+        points, is_lda = supports + queries, self.head is HEADS["lda"]
+        if self._by_gram and is_lda and shots > 1:
+            return self._lda_by_gram, 4 * supports * points
+        # Prototypes read whole rows of the Gram matrix, so they gain only while those are short.
+        if self._by_gram and on_cpu and (is_lda or self.head is HEADS["prototype"]) and images <= SHORT_ROWS:
+            return self._prototype_by_gram, 2 * ways * (images + queries)
+        if self._by_gram and on_cpu and self.head in EACH_QUERY_ALONE and dim > SPAN_FACTOR * supports:
+            return self._in_span_of_supports, 4 * supports * points
+        if on_cpu and self.head in ALL_QUERIES_AT_ONCE and dim > SPAN_FACTOR * points:
+            if self._by_gram:
+                return self._in_span_of_episodes, 4 * points**2
+            # Thirty rounds repay the inner products of each episode.
+            if self.head is HEADS["soft-kmeans"]:
+                return self._in_span_of_episodes, points * dim
+        return self._by_features, points * dim
+
     @cached_property
-    def _gram(self) -> Tensor:
-        centred = self.features - self.features.mean(dim=0)  # Distances stay the same, and rounding shrinks.
-        return centred @ centred.T
+    def _span(self) -> PoolSpan:
+        return PoolSpan(self.features)
+
+    def _in_span_of_supports(self, support: Tensor, query: Tensor) -> Tensor:
+        return self.head(*self._span.of_supports(support, query))
+
+    def _in_span_of_episodes(self, support: Tensor, query: Tensor) -> Tensor:
+        return self.head(*self._span.of_episodes(support, query, by_gram=self._by_gram))
 
     def _by_features(self, support: Tensor, query: Tensor) -> Tensor:
         return self.head(
@@ -103,7 +132,7 @@ class Judge:
     def _prototype_by_gram(self, support: Tensor, query: Tensor) -> Tensor:
         count, ways, shots = support.shape
         # Each way's supports, summed, times every image of the pool: (episodes, ways, images).
-        products = functional.embedding_bag(support.flatten(0, 1), self._gram, mode="sum").view(
+        products = functional.embedding_bag(support.flatten(0, 1), self._span.gram, mode="sum").view(
             count, ways, -1
         )
         with_queries = products.gather(2, query.long()[:, None].expand(-1, ways, -1))
@@ -113,8 +142,7 @@ class Judge:
     def _lda_by_gram(self, support: Tensor, query: Tensor) -> Tensor:
         _, ways, shots = support.shape
         rows = support.flatten(1)
-        places = (rows * len(self._gram))[:, :, None] + torch.cat([rows, query], dim=1)[:, None]
-        products = self._gram.view(-1).index_select(0, places.view(-1)).view(places.shape)
+        products = self._span.look_up(rows, torch.cat([rows, query], dim=1))
         shares, bias = lda_by_gram(
             products[..., : ways * shots].contiguous(), even_members(ways, shots, products)
         )
@@ -134,24 +162,23 @@ def score(
 ) -> tuple[Scores, Tally]:
     """Each episode's accuracy on the pool and on its halves, and its errors. All methods meet the same episodes."""
     queries = (sampling.episodes + HALVES * EPISODES_PER_HALF) * sampling.ways * sampling.queries
-    is_right, tally = Judge(features, head, queries), Tally(pool)
+    is_right, tally = Judge(features, head, queries, advance), Tally(pool)
     for episodes in stream_episodes(pool.labels, sampling, groups=pool.groups):
         tally.add(episodes, is_right.guesses(episodes))
-        advance(len(episodes))
-    on_halves = []
-    for episodes in stream_half_pools(pool, sampling):
-        on_halves.append(percent(is_right(episodes)))
-        advance(0)  # Progress, though not of the protocol's own episodes.
+    on_halves = [percent(is_right(episodes)) for episodes in stream_half_pools(pool, sampling)]
     halves = np.concatenate(on_halves).reshape(HALVES, -1) if on_halves else None
     return Scores(tally.episodes(), halves), tally
 
 
+def episodes_to_score(pool: ImageSet, sampling: Sampling) -> int:
+    """The protocol's own, and those on half-pools."""
+    has_halves = next(stream_half_pools(pool, sampling), None) is not None
+    return sampling.episodes + (HALVES * EPISODES_PER_HALF if has_halves else 0)
+
+
 def stream_half_pools(pool: ImageSet, sampling: Sampling) -> Iterator[Episodes]:
     """Episodes on each of `HALVES` random half-pools in turn; none if a half leaves a class no query."""
-    halves = [
-        np.flatnonzero(pick(pool, pool.counts // 2, seed_of("half", sampling.seed, half))).astype(np.int32)
-        for half in range(HALVES)
-    ]
+    halves = half_pools(pool, sampling.seed)
     smallest = min(np.bincount(pool.labels[half], minlength=len(pool.classes)).min() for half in halves)
     queries = fitting_queries(int(smallest), sampling)
     if not queries:
@@ -160,3 +187,11 @@ def stream_half_pools(pool: ImageSet, sampling: Sampling) -> Iterator[Episodes]:
     for stream, half in enumerate(halves, start=1):
         for drawn in stream_episodes(pool.labels[half], sampling, stream, pool.groups[half]):
             yield Episodes(half[drawn.support], half[drawn.query], drawn.answers)
+
+
+def half_pools(pool: ImageSet, seed: int) -> list[np.ndarray]:
+    """The images of `HALVES` random halves of each class, with groups kept whole."""
+    return [
+        np.flatnonzero(pick(pool, pool.counts // 2, seed_of("half", seed, half))).astype(np.int32)
+        for half in range(HALVES)
+    ]

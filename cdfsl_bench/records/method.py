@@ -29,7 +29,7 @@ from cdfsl_bench.records.values import (
     Taus,
 )
 
-INDUCTIVE_HEADS = ("prototype", "cosine", "simpleshot", "logistic", "lda")
+INDUCTIVE_HEADS = ("prototype", "cosine", "simpleshot", "logistic", "lda", "reap")
 TRANSDUCTIVE_HEADS = ("centered", "soft-kmeans", "tim")
 
 
@@ -156,18 +156,26 @@ class Readout(Record):
 class Finetune(Record):
     """Per-episode fine-tuning. `episodes` takes a prefix of the protocol's episodes."""
 
-    scope: Literal["all", "last", "tau"] = "all"
+    scope: Literal["all", "last", "tau", "lora", "norms"] = "all"
     blocks: Annotated[int, Field(ge=1)] = 1
+    rank: Annotated[int, Field(ge=1, le=256)] = 2
     steps: Annotated[int, Field(ge=1, le=10_000)] = 50
     lr: Rate | None = None
     head_lr: Rate = 1e-3
     episodes: Annotated[int, Field(ge=2)] | None = None
 
     @model_validator(mode="after")
-    def _blocks_need_their_scope(self) -> Self:
+    def _keys_need_their_scope(self) -> Self:
         if self.scope != "last" and self.blocks != 1:
             raise ValueError('"blocks" counts the last blocks to train. Add scope: last.')
+        if self.scope != "lora" and self.rank != 2:
+            raise ValueError('"rank" is that of LoRA\'s updates. Add scope: lora.')
         return self
+
+    @property
+    def shares_weights(self) -> bool:
+        """Whether the network stays frozen, under a few numbers that each episode trains for itself."""
+        return self.scope in ("lora", "norms")
 
 
 class Method(Record):
@@ -203,23 +211,26 @@ class Method(Record):
         self.adjustment.check_fit(self.backbone.depth, self.backbone.heads)
         self._check_features()
         if self.finetune:
-            if self.head != "prototype" or self.readout.weight or self.features != "last" or self.metric:
+            if self.head != "prototype" or self.readout.weight or self.metric:
                 raise ValueError(
-                    "fine-tuning trains its own classifier on the last feature. "
-                    "Leave head at prototype, features at last and readout_weight at 0."
+                    "fine-tuning trains its own classifier. Leave head at prototype and readout_weight at 0."
                 )
             if self.finetune.scope == "last" and self.finetune.blocks > self.backbone.depth:
                 raise ValueError(f"finetune.blocks can be {self.backbone.depth} at most on this model.")
         return self
 
     def _check_attention(self) -> None:
-        uses_attention = {
+        uses_attention: dict[str, Any] = {
             "abandonment": self.training and self.training.abandonment,
             "tau": self.adjustment.tau,
             "mask_cls_from": self.adjustment.mask_cls_from is not None,
             "readout_weight": self.readout.weight,
-            "finetune.scope tau": self.finetune and self.finetune.scope == "tau",
         }
+        if self.finetune:
+            uses_attention[f"finetune.scope {self.finetune.scope}"] = self.finetune.scope not in (
+                "all",
+                "last",
+            )
         for name, used in uses_attention.items():
             if used:
                 self.backbone.need_attention(name)

@@ -11,7 +11,15 @@ OMITTED: dict[str, dict[str, Any]] = {
     "Adjustment": {"tau": {}, "mask_cls_from": None, "mask_mode": "renormalize"},
     "Architecture": {"norm_eps": None, "pooling": "cls"},
     "Blocks": {"cls": (), "mean": ()},
-    "Finetune": {"scope": "all", "blocks": 1, "steps": 50, "lr": None, "head_lr": 1e-3, "episodes": None},
+    "Finetune": {
+        "scope": "all",
+        "blocks": 1,
+        "rank": 2,
+        "steps": 50,
+        "lr": None,
+        "head_lr": 1e-3,
+        "episodes": None,
+    },
     "Method": {
         "training": None,
         "hook": None,

@@ -86,8 +86,10 @@ def train_epochs(
                 adjustment = draw_abandonment(method.backbone.depth, training.abandonment, draws)
             batch = to_device(torch.from_numpy(pixels[members.numpy()]), device)
             images = augment(batch, size, batches, flips=pool.flips)
+            done, steps = epoch * len(order) + step, training.count_steps(len(pool))
+            encoder.set_progress(done / steps)
             total += trainer.step(images, to_device(labels[members], device), adjustment)
-            on_step(epoch * len(order) + step + 1, training.count_steps(len(pool)))
+            on_step(done + 1, steps)
         if not (total.isfinite() and all(each.isfinite().all() for each in encoder.parameters())):
             raise DivergedError(
                 f"the training loss became NaN or infinite in epoch {epoch + 1}. Lower the learning rates."

@@ -140,7 +140,15 @@ def test_training_moves_the_weights_as_on_the_cpu(device, build, pool, photos, t
 
 
 @pytest.mark.parametrize(
-    ("name", "scope"), [("adjusted", "all"), ("adjusted", "tau"), ("hook", "last"), ("cnn", "all")]
+    ("name", "scope"),
+    [
+        ("adjusted", "all"),
+        ("adjusted", "tau"),
+        ("hook", "last"),
+        ("cnn", "all"),
+        ("adjusted", "lora"),
+        ("adjusted", "norms"),
+    ],
 )
 def test_fine_tuning_labels_as_on_the_cpu(device, build, pool, shared_workdir, name, scope):
     method = build(name, features="last", finetune={"scope": scope, "steps": 3})

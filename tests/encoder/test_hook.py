@@ -118,7 +118,9 @@ def test_fine_tuning_trains_the_hook_afresh_in_each_episode(build, workdir):
     tuner = Tuner(build(hook="hooks:Prompt", finetune={"scope": "last", "steps": 2}), workdir, CPU)
     hook, pixels = tuner.encoder.hook.module, torch.tensor(PIXELS)
     start = hook.make.weight.clone()
-    first, second = (tuner.logits(pixels[:4].unflatten(0, (2, 2)), pixels[4:], 0, flips=False) for _ in "12")
+    first, second = (
+        tuner.logits(pixels[:4].unflatten(0, (1, 2, 2)), pixels[None, 4:], [0], flips=False) for _ in "12"
+    )
     assert first.equal(second) and hook.steps == 2 and not hook.make.weight.equal(start)
 
 

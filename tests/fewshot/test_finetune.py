@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from cdfsl_bench.data import load_pixels, open_data
+from cdfsl_bench.encoder.adapters import LowRank, TunedNorm
 from cdfsl_bench.fewshot import finetune
 from cdfsl_bench.fewshot.episodes import draw_episodes, make_protocol
 from cdfsl_bench.fewshot.evaluator import Evaluator
@@ -12,13 +13,15 @@ from cdfsl_bench.fewshot.finetune import Tuner
 from cdfsl_bench.fewshot.heads import prototype
 from cdfsl_bench.fewshot.scoring import judge
 from cdfsl_bench.records.data import Data, Preprocessing
-from cdfsl_bench.records.errors import WorkError
+from cdfsl_bench.records.errors import InputError, WorkError
 from cdfsl_bench.records.method import Adjustment, Finetune
 from cdfsl_bench.records.protocol import Sampling
+from cdfsl_bench.weights.library import build_encoder
+from tests.encoder.test_architectures import normalised
 from tests.fewshot.synthetic import save_tinted
 
 CPU = torch.device("cpu")
-SCOPES = ["all", "last", "tau"]
+SCOPES = ["all", "last", "tau", "lora", "norms"]
 ADJUSTED = Adjustment(tau={0: 0.3, 1: 0}, mask_cls_from=2)
 
 
@@ -54,12 +57,15 @@ def make_tuner(tiny_method, workdir):
 @pytest.fixture
 def episode(pool, workdir):
     pixels = torch.tensor(load_pixels(pool, Preprocessing(size=16), workdir.cache)).unflatten(0, (3, 40))
-    return pixels[:, :3], pixels[:, 3:8].flatten(0, 1)
+    return pixels[None, :, :3], pixels[None, :, 3:8].flatten(1, 2)
 
 
+@pytest.mark.parametrize("features", ["last", {"cls": [0, 1], "mean": [1]}])
 @pytest.mark.parametrize("scope", SCOPES)
-def test_without_learning_it_is_the_adjusted_prototype_head(scope, tiny_method, pool, protocol, workdir):
-    plain = tiny_method.replace(adjustment=ADJUSTED)
+def test_without_learning_it_is_the_adjusted_prototype_head(
+    scope, features, tiny_method, pool, protocol, workdir
+):
+    plain = tiny_method.replace(adjustment=ADJUSTED, features=features)
     features = Evaluator(workdir, CPU).features(plain, pool, protocol.preprocessing)
     expected = judge(features, draw_episodes(pool.labels, protocol)[2:8], prototype)
     still = plain.replace(finetune=Finetune(scope=scope, steps=1, lr=0, head_lr=0))
@@ -88,7 +94,7 @@ def test_chunks_of_episodes_change_nothing(scope, tiny_method, pool, protocol, w
 def test_a_scope_trains_its_own_weights_in_fp32(options, changed, precision, make_tuner, episode):
     tuner = make_tuner(precision, lr=1e-6, **options)
     before = {name: tensor.clone() for name, tensor in tuner.encoder.net.state_dict().items()}
-    tuner.logits(*episode, 0, flips=True)
+    tuner.logits(*episode, [0], flips=True)
     after = tuner.encoder.net.state_dict()
     moved = {".".join(name.split(".")[:2]) for name in before if not torch.equal(before[name], after[name])}
     assert {name.removesuffix(".weight").removesuffix(".bias") for name in moved} == set(changed.split())
@@ -97,17 +103,20 @@ def test_a_scope_trains_its_own_weights_in_fp32(options, changed, precision, mak
 
 def test_tau_starts_from_the_adjustment_and_learns_a_value_for_each_head(make_tuner, episode):
     tuner = make_tuner(scope="tau")
-    tuner.logits(*episode, 0, flips=True)
-    taus = tuner.head_taus.detach()
+    tuner.logits(*episode, [0], flips=True)
+    taus = tuner.scope.head_taus.detach()
     torch.testing.assert_close(taus, torch.tensor([[0.3], [0], [1]]).expand(3, 4), atol=0.04, rtol=0)
     assert len(taus[0].unique()) == 4 and taus.min() >= 0
 
 
-def test_learning_lowers_the_loss_on_the_supports(make_tuner, episode):
+@pytest.mark.parametrize(("scope", "rate"), [("all", 1e-3), ("lora", 1e-2), ("norms", 1e-2)])
+def test_learning_lowers_the_loss_on_the_supports(scope, rate, make_tuner, episode):
     support, labels = episode[0], torch.arange(3).repeat_interleave(3)
     still, trained = (
-        make_tuner(steps=steps, lr=lr, head_lr=0).logits(support, support.flatten(0, 1), 0, flips=True)
-        for steps, lr in [(1, 0), (40, 1e-3)]
+        make_tuner(scope=scope, steps=steps, lr=lr, head_lr=0).logits(
+            support, support.flatten(1, 2), [0], flips=True
+        )[0]
+        for steps, lr in [(1, 0), (40, rate)]
     )
     loss = torch.nn.functional.cross_entropy
     assert loss(trained, labels) < 0.7 * loss(still, labels)
@@ -139,19 +148,80 @@ def test_a_nan_loss_is_no_score(make_tuner, episode):
     tuner = make_tuner(scope="last")
     tuner.encoder.net.blocks[0].mlp.fc1.bias[0] = torch.nan
     with pytest.raises(WorkError, match="NaN"):
-        tuner.logits(*episode, 0, flips=True)
+        tuner.logits(*episode, [0], flips=True)
 
 
-def test_running_out_of_memory_accumulates_the_same_gradients(make_tuner, episode):
+@pytest.mark.parametrize("scope", ["tau", "lora"])
+def test_running_out_of_memory_accumulates_the_same_gradients(scope, make_tuner, episode):
     def short_of_memory(limit):
         def check(_, arguments):
             if len(arguments[0]) > limit and torch.is_grad_enabled():
                 raise torch.OutOfMemoryError
 
-        tuner = make_tuner(scope="tau")
-        tuner.encoder.register_forward_pre_hook(check)
-        return tuner.logits(*episode, 0, flips=True)
+        tuner = make_tuner(scope=scope)
+        tuner.encoder.net.patch_embed.register_forward_pre_hook(check)
+        return tuner.logits(*episode, [0], flips=True)
 
     torch.testing.assert_close(short_of_memory(2), short_of_memory(100), atol=1e-3, rtol=0)
     with pytest.raises(WorkError, match="does not fit in memory"):
         short_of_memory(0)
+
+
+def with_episodes_own_weights(tuner, episode, workdir):
+    """A plain timm model into which one episode's trained numbers are merged."""
+    net = build_encoder(tuner.method, workdir).net.requires_grad_(False)
+    for name, adapter in tuner.encoder.net.named_modules():
+        if isinstance(adapter, LowRank):
+            downs = adapter.down[episode].detach().chunk(3, dim=1)
+            updates = [(down @ up).T for down, up in zip(downs, adapter.up[episode].detach(), strict=True)]
+            net.get_submodule(name).weight += torch.cat(updates) / adapter.rank**0.5
+        elif isinstance(adapter, TunedNorm):
+            net.get_submodule(name).weight.copy_(adapter.scale[episode, 0].detach())
+            net.get_submodule(name).bias.copy_(adapter.shift[episode, 0].detach())
+    return net
+
+
+@pytest.fixture
+def two_episodes(episode):
+    return [torch.cat([part, 255 - part]) for part in episode]
+
+
+@pytest.mark.parametrize("options", [{"scope": "lora"}, {"scope": "lora", "rank": 5}, {"scope": "norms"}])
+def test_adapters_equal_timm_with_merged_weights(options, tiny_method, workdir, two_episodes):
+    tuner = Tuner(tiny_method.replace(finetune=Finetune(steps=5, lr=0.02, **options)), workdir, CPU)
+    tuner.logits(*two_episodes, [0, 1], flips=True)
+    query = two_episodes[1]
+    ours = tuner.scope.features(query.flatten(0, 1)).detach().unflatten(0, (2, -1))
+    for index in range(2):
+        expected = with_episodes_own_weights(tuner, index, workdir)(normalised(query[index].numpy()))
+        torch.testing.assert_close(ours[index], expected, atol=2e-4, rtol=0)
+        assert not torch.allclose(ours[index], build_encoder(tiny_method, workdir)(query[index]), atol=0.05)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+@pytest.mark.parametrize(("scope", "numbers"), [("lora", 3 * 3 * 2 * 2 * 32), ("norms", 7 * 2 * 32)])
+def test_adapters_train_their_own_numbers_in_fp32_and_no_weight(
+    scope, numbers, precision, make_tuner, episode
+):
+    tuner = make_tuner(precision, scope=scope, lr=1e-5)
+    before = {name: tensor.clone() for name, tensor in tuner.encoder.net.state_dict().items()}
+    fresh = [each.detach().clone() for each in tuner.scope.restart([0])]
+    tuner.logits(*episode, [0], flips=True)
+    after = tuner.encoder.net.state_dict()
+    assert all(torch.equal(tensor, after[name]) for name, tensor in before.items())
+    trained = [tensor for name, tensor in after.items() if name not in before]
+    assert sum(map(torch.numel, trained)) == numbers and {each.dtype for each in trained} == {torch.float32}
+    assert not any(map(torch.equal, fresh, trained))
+
+
+@pytest.mark.parametrize("scope", ["lora", "norms"])
+def test_episodes_that_pass_together_learn_what_each_learns_alone(scope, make_tuner, two_episodes):
+    tuner, (support, query) = make_tuner(scope=scope, lr=0.01), two_episodes
+    together = tuner.logits(support, query, [4, 5], flips=True)
+    alone = [tuner.logits(support[[index]], query[[index]], [4 + index], flips=True) for index in range(2)]
+    torch.testing.assert_close(together, torch.cat(alone), atol=1e-2, rtol=0)
+
+
+def test_rank_needs_lora():
+    with pytest.raises(InputError, match="Add scope: lora"):
+        Finetune.checked({"scope": "norms", "rank": 4})

@@ -133,3 +133,13 @@ def test_lda_agrees_with_the_inverse_of_the_full_covariance(shots, dim):
 def test_with_one_shot_lda_is_the_prototype_head():
     ours, expected = (HEADS[head](*episodes_of(shots=1)).log_softmax(dim=-1) for head in ("lda", "prototype"))
     torch.testing.assert_close(ours, expected, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("shots", [1, 5])
+def test_reap_normalises_centres_on_the_supports_and_normalises_again(shots):
+    supports, queries = (part.double() for part in episodes_of(shots=shots))
+    for support, query, ours in zip(supports, queries, HEADS["reap"](supports, queries), strict=True):
+        centre = normalize(support.flatten(0, 1)).mean(axis=0)
+        means = [normalize(normalize(each) - centre).mean(axis=0) for each in support]
+        expected = softmax(-cdist(normalize(normalize(query) - centre), means, "sqeuclidean"), axis=1)
+        np.testing.assert_allclose(ours.softmax(dim=-1), expected, atol=1e-8)

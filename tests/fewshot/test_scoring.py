@@ -12,6 +12,7 @@ from cdfsl_bench.fewshot.episodes import Episodes, draw_episodes
 from cdfsl_bench.fewshot.heads import HEADS, prototype
 from cdfsl_bench.fewshot.heads.own import check_logits
 from cdfsl_bench.fewshot.scoring import judge, score, stream_half_pools
+from cdfsl_bench.fewshot.span import PoolSpan
 from cdfsl_bench.fewshot.tally import Tally
 from cdfsl_bench.records.errors import WorkError
 from cdfsl_bench.records.protocol import Sampling
@@ -105,3 +106,44 @@ def test_ten_times_the_episodes_take_no_more_memory():
         return tracemalloc.get_traced_memory()[1], tracemalloc.stop()
 
     assert peak(40_000)[0] < 1.5 * peak(4000)[0]
+
+
+WIDE = make_features(POOL.labels, dim=700, signal=0.08)
+# Early blocks' features are nearly one vector, and a class may hold one picture twice.
+AWKWARD = {"plain": WIDE, "nearly-equal": WIDE + 30, "repeated": WIDE[np.arange(len(WIDE)) // 4 * 4]}
+
+
+@pytest.mark.parametrize("features", AWKWARD)
+@pytest.mark.parametrize(("shots", "gram_images"), [(1, 3000), (5, 3000), (5, 0)])
+@pytest.mark.parametrize("head", [name for name in HEADS if name != "tim"])
+def test_wide_features_get_the_labels_of_the_head_itself_in_float64(
+    head, shots, gram_images, features, monkeypatch
+):
+    monkeypatch.setattr(scoring, "GRAM_IMAGES", gram_images)
+    monkeypatch.setattr(scoring, "SHORT_ROWS", 0)
+    drawn, exact = draw_episodes(POOL.labels, Sampling(shots=shots, episodes=12)), AWKWARD[features].double()
+    expected = HEADS[head](exact[drawn.support], exact[drawn.query]).argmax(dim=-1).numpy()
+    found = scoring.Judge(AWKWARD[features], HEADS[head], queries=10**6).guesses(drawn)
+    # Where all features are nearly equal, fp32 tips a few close calls, with or without the span.
+    assert (found != expected).mean() <= (0.02 if features == "nearly-equal" else 0)
+
+
+def test_the_span_keeps_every_length_and_angle():
+    support, query = torch.from_numpy(EPISODES.support), torch.from_numpy(EPISODES.query)
+    span, whole = PoolSpan(WIDE), torch.cat([WIDE[support.flatten(1)], WIDE[query]], dim=1)
+    products = whole @ whole.mT
+    for by_gram in (True, False):
+        supports, queries = span.of_episodes(support, query, by_gram=by_gram)
+        points = torch.cat([supports.flatten(1, 2), queries], dim=1)
+        assert points.shape[-1] == 101
+        torch.testing.assert_close(points @ points.mT, products, rtol=1e-4, atol=0)
+    supports, queries = span.of_supports(support, query)
+    torch.testing.assert_close(queries @ supports.flatten(1, 2).mT, products[:, 25:, :25], rtol=1e-4, atol=0)
+    torch.testing.assert_close(queries.norm(dim=-1), whole[:, 25:].norm(dim=-1), rtol=1e-4, atol=0)
+
+
+@pytest.mark.parametrize(("counts", "halves"), [([80] * 6, 9600), ([11, 40, 40, 40, 40], 0)])
+def test_progress_counts_the_half_pools_too_in_small_steps(counts, halves):
+    pool, sampling, heard = make_pool(counts), Sampling(episodes=100, queries=5), []
+    score(make_features(pool.labels), pool, sampling, HEADS["cosine"], heard.append)
+    assert sum(heard) == scoring.episodes_to_score(pool, sampling) == 100 + halves and max(heard) <= 400

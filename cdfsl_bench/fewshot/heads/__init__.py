@@ -14,6 +14,7 @@ from cdfsl_bench.fewshot.heads.linear import Fit, on_episodes
 from cdfsl_bench.fewshot.heads.logistic import fit_logistic, logistic
 from cdfsl_bench.fewshot.heads.own import OwnHead
 from cdfsl_bench.fewshot.heads.prototype import fit_prototype, prototype
+from cdfsl_bench.fewshot.heads.reap import fit_reap
 from cdfsl_bench.fewshot.heads.simpleshot import fit_simpleshot
 from cdfsl_bench.fewshot.heads.soft_kmeans import soft_kmeans
 from cdfsl_bench.fewshot.heads.tim import tim
@@ -28,6 +29,7 @@ FITS: dict[str, Fit] = {
     "simpleshot": fit_simpleshot,
     "logistic": fit_logistic,
     "lda": fit_lda,
+    "reap": fit_reap,
 }
 HEADS: dict[str, Head] = {
     "prototype": prototype,
@@ -35,6 +37,7 @@ HEADS: dict[str, Head] = {
     "simpleshot": on_episodes(fit_simpleshot),
     "logistic": logistic,
     "lda": on_episodes(fit_lda),
+    "reap": on_episodes(fit_reap),
     "centered": centered,
     "soft-kmeans": soft_kmeans,
     "tim": tim,

@@ -13,14 +13,19 @@ from torch.nn.functional import normalize
 
 @dataclass(frozen=True, eq=False)
 class Linear:
-    """weight: (..., ways, dim); bias: (..., ways). Points lose `centre` first, and with `unit` their length."""
+    """weight: (..., ways, dim); bias: (..., ways)
+
+    Points lose their length with `unit_first`, then `centre`, and then with `unit` their new length.
+    """
 
     weight: Tensor
     bias: Tensor
     centre: Tensor | None = None
     unit: bool = False
+    unit_first: bool = False
 
     def place(self, points: Tensor) -> Tensor:
+        points = normalize(points, dim=-1) if self.unit_first else points
         points = points if self.centre is None else points - self.centre[..., None, :]
         return normalize(points, dim=-1) if self.unit else points
 
