@@ -1,7 +1,7 @@
 """What `fit` gives from 8 images a class: accuracy, its interval, `unfamiliar`, and what to label next.
 
 Run as `python -m benchmarks.classifier SAMPLES`, where the folder holds the five sample archives. Each image
-passes through DINOv2-S at 112 pixels once; every draw then runs `fit`'s own code on the stored features.
+passes through the default backbone at 112 pixels once; every draw then runs `fit`'s own code on the stored features.
 """
 
 import argparse
@@ -18,7 +18,7 @@ from cdfsl_bench.cache import Workdir
 from cdfsl_bench.classifier.familiarity import fit_familiarity, views_of
 from cdfsl_bench.classifier.fitting import Decision, decide
 from cdfsl_bench.classifier.linear import logits_of
-from cdfsl_bench.classifier.recipes import Recipe, Wanted, default_recipes
+from cdfsl_bench.classifier.recipes import Recipe, Wanted, default_methods
 from cdfsl_bench.data import open_data
 from cdfsl_bench.data.decode import Reducing
 from cdfsl_bench.data.pools import cap
@@ -49,7 +49,7 @@ class Sample:
             Evaluator(workdir, torch.device("cpu")),
             Reducing(size=SIZE, crop=False, reduce=True),
         )
-        multi = default_recipes(method)[0].method
+        multi = default_methods(method)[0]
         self.features = {
             each.features: evaluator.features(each, self.pool, preprocessing) for each in (multi, method)
         }
@@ -82,7 +82,7 @@ class Sample:
 
 
 def accuracies(sample: Sample, seeds: range) -> dict[str, float]:
-    unscaled = Recipe(default_recipes(sample.method)[0].method)
+    unscaled = Recipe(default_methods(sample.method)[0])
     recipes = {"last, prototype": Recipe(sample.method), "multi-block, lda": unscaled, "plain fit": None}
     draws = [sample.draw(seed) for seed in seeds]
     return {
@@ -96,7 +96,7 @@ def coverage(sample: Sample, seeds: range) -> dict[str, float]:
     for known, others in map(sample.draw, seeds):
         decision = sample.fit(known)
         true, (low, high) = sample.accuracy(decision, others), decision.report.interval
-        far = decision.recipe.method.features == "multi-block"
+        far = decision.recipe.method.features != "last"
         rows.append([100 * (low <= true <= high), true, decision.report.accuracy, 100 * far])
     return dict(zip(["held", "true", "reported", "multi-block"], np.mean(rows, axis=0), strict=True))
 
@@ -159,7 +159,8 @@ def main() -> None:
         "85% on CropDiseases and EuroSAT": all(
             right[name]["plain fit"] >= 85 for name in ("cropdiseases", "eurosat")
         ),
-        "within 1 point of the released fit on miniImageNet": near["plain fit"] >= near["released"] - 1,
+        "within 1 point of plain prototypes on miniImageNet": near["plain fit"]
+        >= near["last, prototype"] - 1,
         "the interval holds in 90% of draws": all(row["held"] >= 90 for row in held.values()),
         "marks at most 7% of the same domain": all(row[name] <= 7 for name, row in marks.items()),
         "marks 95% of each other sample": all(

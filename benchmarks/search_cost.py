@@ -45,9 +45,11 @@ def run_search(plan: Plan) -> tuple[float, Search]:
     return moments[1] - moments[0], search
 
 
-def time_search(data: str, precision: str, workdir: Workdir) -> tuple[float, int]:
+def time_search(data: str, model: str, precision: str, workdir: Workdir) -> tuple[float, int]:
     """The seconds that `frozen.yaml` searches for, and the images in its pool."""
-    plan = Plan(read_sweep("frozen", [data], [f"backbone.precision={precision}"]), workdir)
+    plan = Plan(
+        read_sweep("frozen", [data], [f"backbone.model={model}", f"backbone.precision={precision}"]), workdir
+    )
     seconds, search = run_search(plan)
     assert all(row.state == "complete" for rows in search.trials.values() for row in rows)
     return seconds, len(plan.studies[0].pools[0].images)

@@ -15,6 +15,8 @@ import torch
 from benchmarks import speed_baselines as baselines
 from benchmarks import speed_workers as jobs
 from benchmarks.speed_baselines import Timm, seconds_of
+from benchmarks.speed_heads import head_costs
+from benchmarks.speed_lora import lora_seconds
 from benchmarks.sweep_overhead import time_start, time_sweep
 from cdfsl_bench.cache import Workdir
 from cdfsl_bench.data import ImageSet, load_pixels, open_data
@@ -22,12 +24,12 @@ from cdfsl_bench.data.pools import cap
 from cdfsl_bench.encoder.hardware import native_precision
 from cdfsl_bench.records.data import Data, Preprocessing
 from cdfsl_bench.records.method import Adjustment, Method, Readout
-from cdfsl_bench.records.options import DEFAULT_MODEL
 from cdfsl_bench.records.protocol import Sampling
 from cdfsl_bench.weights.checkpoint import Architecture, Weights
 from cdfsl_bench.weights.identity import resolve_backbone
 from cdfsl_bench.weights.library import initial_weights
 
+MODEL = "facebook/dinov2-small"
 SIZE, DEPTH, IMAGES = 224, 12, 1000
 SEARCH_SIZE = 112
 SAMPLING = Sampling(episodes=2000)
@@ -78,7 +80,7 @@ class Bench:
         if random_weights:
             checkpoint = scratch / "random.safetensors"
             Weights.random(Architecture.from_timm("vit_small_patch14_dinov2")).save(checkpoint)
-        backbone = resolve_backbone(DEFAULT_MODEL, checkpoint and str(checkpoint), SIZE, self.workdir)
+        backbone = resolve_backbone(MODEL, checkpoint and str(checkpoint), SIZE, self.workdir)
         self.method = Method(backbone=backbone, precision=precision)
         self.decode_seconds = seconds_of(lambda: self.pixels(self.pool))
 
@@ -249,7 +251,7 @@ def cache(bench: Bench) -> Iterator[Row]:
 
 def _episode_seconds(bench: Bench, head: str, count: int) -> float:
     # The cost does not depend on the features' values, so `lda` gets noise as wide as `multi-block`.
-    wide = np.random.default_rng(0).random((len(bench.pool), 10 * 384), np.float32)
+    wide = np.random.default_rng(0).random((len(bench.pool), 5 * 384), np.float32)
     arguments = (
         head,
         wide if head == "lda" else bench.filled[1],
@@ -284,6 +286,22 @@ def lda(bench: Bench) -> Iterator[Row]:
     yield replace(row, work="`lda` episodes on `multi-block`, against prototypes on CLS")
 
 
+def heads(bench: Bench) -> Iterator[Row]:
+    for name, (narrow, wide, same) in head_costs(bench.device):
+        detail = f"{wide:.3g} s; on `last` {narrow:.3g} s; {same:.2f}% of its labels are the plain formula's"
+        yield Row(f"`{name}` on `multi-block`", detail, wide / narrow, at_most=2)
+
+
+def lora(bench: Bench) -> Iterator[Row]:
+    backbone = resolve_backbone(MODEL, bench.method.backbone.checkpoint, SEARCH_SIZE, bench.workdir)
+    for shots in (1, 5):
+        ours, theirs = lora_seconds(
+            bench.method.replace(backbone=backbone), bench.pool, shots, bench.workdir, bench.device
+        )
+        detail = f"{ours:.3g} s an episode; a plain fp32 loop {theirs:.3g} s"
+        yield Row(f"{shots}-shot LoRA episodes at {SEARCH_SIZE} pixels", detail, theirs / ours, at_least=1.5)
+
+
 def search(bench: Bench) -> Iterator[Row]:
     work = f"the whole search of `frozen.yaml`, in usual evaluations at {SEARCH_SIZE} pixels"
     if bench.random_weights or not _has_service():
@@ -295,7 +313,7 @@ def search(bench: Bench) -> Iterator[Row]:
         initial_weights(bench.method.backbone, bench.workdir), SEARCH_SIZE, bench.device, explicit=True
     )
     for precision in dict.fromkeys([bench.method.precision, "fp32"]):
-        seconds, images = time_search(bench.data, precision, bench.workdir)
+        seconds, images = time_search(bench.data, MODEL, precision, bench.workdir)
         usual = images / timm.best_rate(bench.files[: 4 * bench.timed_images])[0] + bench.loop_seconds
         detail = f"{seconds:.3g} s in {precision} for {images:,} images; the usual way {usual:.3g} s"
         yield Row(work, detail, seconds / usual, at_most=3)
@@ -355,7 +373,7 @@ def start(bench: Bench) -> Iterator[Row]:
     if bench.random_weights or not _has_service():
         yield Row(work, "needs Ray and real weights", at_most=4)
         return
-    first, again, imports = time_start(DEFAULT_MODEL)
+    first, again, imports = time_start(MODEL)
     yield Row(work, f"{first:.1f} s; the imports {imports:.1f} s", first / imports, at_most=4)
     yield Row("printing it again", f"{again:.1f} s", again / imports)
 
@@ -387,6 +405,8 @@ ROWS: dict[str, Callable[[Bench], Iterator[Row]]] = {
         prototype,
         lda,
         tim,
+        heads,
+        lora,
         accuracy,
         fp32,
         training,

@@ -14,7 +14,7 @@ from cdfsl_bench.data.unseen import seen_by
 from cdfsl_bench.records.data import Data
 from cdfsl_bench.records.describing import option_value
 from cdfsl_bench.records.errors import InputError
-from cdfsl_bench.records.features import Metric
+from cdfsl_bench.records.features import Metric, resolve_features
 from cdfsl_bench.records.method import Method, Training
 from cdfsl_bench.records.options import (
     BACKBONE_OPTIONS,
@@ -75,6 +75,8 @@ class Builder:
             options["tau"] = (
                 dict.fromkeys(map(str, range(backbone.depth)), options["tau"].pop("all")) | options["tau"]
             )
+        if "features" in options:
+            options["features"] = resolve_features(options["features"], backbone.kind, backbone.depth)
         if options["precision"] == "auto":
             options["precision"] = base.precision if base else self.precision
 

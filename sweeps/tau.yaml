@@ -5,7 +5,7 @@ backbone: {model: facebook/dinov2-small, image_size: 112}
 source: {data: glyphs, epochs: 2, backbone_lr: 1e-5}
 targets: [digits]
 protocol: {ways: 5, shots: [1, 5], queries: 15, episodes: 2000, seed: 0}
-method: {features: multi-block, head: lda}
+method: {features: multi-block+mean, head: lda}
 search:
   trials: 32
   trainings: 3  # The trials share these checkpoints.

@@ -23,6 +23,7 @@ from cdfsl_bench.records.seen import Trace, Use
 from cdfsl_bench.store.database import Database
 from tests.servers import COMMAND, clean_environment
 from tests.stored import make_entry, make_protocol, make_result, store_results, store_sweep
+from tests.tiny import DINOV2
 
 ROOT = Path(__file__).parents[1]
 KEYS = """method dataset ways shots queries episodes episodes_hash accuracy ci_episodes ci_data
@@ -121,6 +122,7 @@ def test_the_cache_is_capped_listed_and_cleared_but_checkpoints_stay(cli, tiny, 
 def test_the_samples_score_as_in_a_separate_implementation(samples, workdir, name, expected):
     common = {
         "split": "test" if name == "miniimagenet" else None,
+        "model": DINOV2,
         "image_size": 112,
         "episodes": 10_000,
         "groups": "ignored",
@@ -149,6 +151,7 @@ def test_the_samples_score_as_in_a_separate_implementation(samples, workdir, nam
 def test_multi_block_scores_as_in_a_separate_implementation(samples, workdir, name, expected):
     common = {"split": "test"} if name == "miniimagenet" else {}
     common |= {
+        "model": DINOV2,
         "image_size": 112,
         "episodes": 3000,
         "groups": "ignored",
@@ -157,7 +160,11 @@ def test_multi_block_scores_as_in_a_separate_implementation(samples, workdir, na
     }
     found = [
         evaluate(samples / f"{name}.zip", shots=shots, features=features, head=head, **common)["accuracy"]
-        for features, head in [("last", "prototype"), ("multi-block", "prototype"), ("multi-block", "lda")]
+        for features, head in [
+            ("last", "prototype"),
+            ("multi-block+mean", "prototype"),
+            ("multi-block+mean", "lda"),
+        ]
         for shots in (1, 5)
     ]
     print(name, np.round(found, 2).tolist())

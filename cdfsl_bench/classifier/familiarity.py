@@ -15,6 +15,7 @@ from scipy.special import stdtrit
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from cdfsl_bench.records.features import WITH_MEANS
 from cdfsl_bench.records.method import Method
 
 # Of an image's mean squared distance from the centre.
@@ -54,12 +55,12 @@ class Familiarity:
 
 
 def views_of(method: Method) -> list[Method]:
-    """One for each part of the `multi-block` feature, whichever feature classifies. The same pass gives them."""
+    """One for each part of `multi-block+mean`, whichever feature classifies. The same pass gives them."""
     plain = Method(backbone=method.backbone, precision=method.precision, training=method.training)
     plain = plain.replace(adjustment=method.adjustment)
     if not method.backbone.depth:
         return [plain]
-    parts = plain.replace(features="multi-block").parts
+    parts = plain.replace(features=WITH_MEANS).parts
     return [plain.replace(features={part.kind: [part.block]}) for part in parts]
 
 

@@ -109,7 +109,8 @@ class Fitted:
             tensors["weight"],
             tensors["bias"],
             tensors["centre"],
-            header.method.head not in ("prototype", "lda"),
+            unit=header.method.head not in ("prototype", "lda"),
+            unit_first=header.method.head == "reap",
             scale=tensors.get("scale", torch.ones_like(tensors["centre"])),
         )
         metric = Whitening(**under("metric/")) if header.method.metric else None

@@ -36,7 +36,7 @@ def fit_head(
     head = FITS[name](points.mul_(scale), members / members.sum(dim=1, keepdim=True))
     weight, bias = head.weight.new_zeros(classes, features.shape[1]), head.bias.new_full((classes,), -np.inf)
     weight[present], bias[present] = head.weight, head.bias
-    return ScaledLinear(weight, bias, head.centre, head.unit, scale=scale)
+    return ScaledLinear(weight, bias, head.centre, head.unit, head.unit_first, scale=scale)
 
 
 def with_unit_margin(head: ScaledLinear, features: np.ndarray, labels: np.ndarray) -> ScaledLinear:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cdfsl_bench.records.describing import option_value, options_of
+from cdfsl_bench.records.features import WITH_MEANS, resolve_features
 from cdfsl_bench.records.method import INDUCTIVE_HEADS, Adjustment, Method
 from cdfsl_bench.records.text import flow
 
@@ -31,7 +32,7 @@ class Recipe(NamedTuple):
         words = ["--features", flow(option_value(method, "features")), "--head", str(method.head)]
         if self.scale_channels:
             words.append("--scale-channels")
-        elif _is_far_recipe(method):
+        elif _scales_by_default(method):
             words.append("--no-scale-channels")
         if method.adjustment != given.adjustment:
             taus = [_spelled(method.adjustment.at(block)[0]) for block in range(method.backbone.depth)]
@@ -60,35 +61,30 @@ class Wanted(NamedTuple):
     def recipes(self) -> list[Recipe]:
         """The default recipes with whatever is fixed in their place."""
         method = self.method
-        if self.fixes_features and self.fixes_head:
-            candidates = [Recipe(method, _is_far_recipe(method))]
-        else:
-            fixed: dict[str, Any] = {"features": method.features} if self.fixes_features else {}
-            fixed |= {"head": method.head} if self.fixes_head else {}
-            candidates = [
-                each._replace(method=each.method.replace(**fixed)) for each in default_recipes(method)
-            ]
+        fixed: dict[str, Any] = {"features": method.features} if self.fixes_features else {}
+        fixed |= {"head": method.head} if self.fixes_head else {}
+        methods = [each.replace(**fixed) for each in default_methods(method)]
+        candidates = [Recipe(each, _scales_by_default(each)) for each in methods]
         if self.scale_channels is not None:
             candidates = [each._replace(scale_channels=self.scale_channels) for each in candidates]
         return distinct(candidates)
 
 
-def default_recipes(method: Method) -> list[Recipe]:
+def default_methods(method: Method) -> list[Method]:
     """The strong one far from the pretraining images, and then the strong one near them."""
-    far = method.replace(features=_far_features(method), head="lda")
-    return [Recipe(far, scale_channels=True), Recipe(method.replace(features="last", head="cosine"))]
+    backbone = method.backbone
+    features = resolve_features("multi-block", backbone.kind, backbone.depth) if backbone.depth else "last"
+    return [method.replace(features=features, head="lda"), method.replace(features="last", head="cosine")]
 
 
 def distinct(recipes: list[Recipe]) -> list[Recipe]:
     return [recipe for index, recipe in enumerate(recipes) if recipe not in recipes[:index]]
 
 
-def _is_far_recipe(method: Method) -> bool:
-    return (method.features, method.head) == (_far_features(method), "lda")
-
-
-def _far_features(method: Method) -> str:
-    return "multi-block" if method.backbone.depth else "last"
+def _scales_by_default(method: Method) -> bool:
+    """Scaled channels help `lda` on a feature with means in it, and hurt it on CLS tokens alone."""
+    widest = WITH_MEANS if method.backbone.depth else "last"
+    return (method.features, method.head) == (widest, "lda")
 
 
 def with_other_heads(recipe: Recipe) -> list[Recipe]:

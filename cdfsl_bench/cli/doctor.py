@@ -10,7 +10,7 @@ from cdfsl_bench.cli.options import DEFAULT_WORKDIR, DbOption, JsonOption, Workd
 
 def doctor(
     model: Annotated[
-        str | None, typer.Option(metavar="M", help="The model to try. [default: facebook/dinov2-small]")
+        str | None, typer.Option(metavar="M", help="The model to try. [default: vit_small_patch16_224.dino]")
     ] = None,
     image_size: Annotated[int, typer.Option(metavar="N", min=8, max=1024, help="In pixels.")] = 224,
     as_json: JsonOption = False,

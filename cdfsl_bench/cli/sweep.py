@@ -18,7 +18,8 @@ def sweep(
     file: Annotated[
         str,
         typer.Argument(
-            metavar="FILE", help="A sweep file, or a shipped one: tau, frozen, paper, ablation, rollout."
+            metavar="FILE",
+            help="A sweep file, or a shipped one: tau, frozen, paper, claims, ablation, rollout.",
         ),
     ],
     target: Annotated[

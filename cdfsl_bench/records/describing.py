@@ -4,11 +4,14 @@ from copy import deepcopy
 from typing import Any
 
 from cdfsl_bench.records.base import Record
+from cdfsl_bench.records.features import write_features
 from cdfsl_bench.records.method import Method
 from cdfsl_bench.records.options import BACKBONE_OPTIONS, OPTIONS, READING_OPTIONS, TRAINING_OPTIONS
 
 
 def option_value(method: Method, name: str) -> Any:
+    if name == "features":
+        return write_features(method.features, method.backbone.kind, method.backbone.depth)
     option = OPTIONS[name]
     record = getattr(method, option.section) if option.section else method
     value = option.default if record is None else getattr(record, option.field)

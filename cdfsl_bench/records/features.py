@@ -1,6 +1,6 @@
 """Which pooled outputs of a network make up a feature, and the metric that labelled images put on it."""
 
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, Final, Literal, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
@@ -10,7 +10,8 @@ from cdfsl_bench.records.data import Data
 Block = Annotated[int, Field(ge=0)]
 # `vit` has plain blocks and a CLS token, so its attention can be controlled. `staged` has feature maps, as a CNN.
 Kind = Literal["vit", "transformer", "transformer-without-cls", "staged"]
-NAMED_FEATURES = ("last", "multi-block")
+WITH_CLS = ("vit", "transformer")
+NAMED_FEATURES = ("last", "multi-block", "multi-block+mean")
 # What classifies under a learned metric.
 METRIC_HEAD = "prototype"
 
@@ -55,7 +56,35 @@ def _read_features(value: Any) -> Any:
     return value
 
 
+# As users write them, and as a method holds them.
+WrittenFeatures = Annotated[
+    Literal["last", "multi-block", "multi-block+mean"] | Blocks, BeforeValidator(_read_features)
+]
 Features = Annotated[Literal["last", "multi-block"] | Blocks, BeforeValidator(_read_features)]
+# In a method, and so in keys and stored files, this name stands for what users call `multi-block+mean`.
+WITH_MEANS: Final = "multi-block"
+
+
+def resolve_features(written: str | Blocks, kind: Kind, depth: int) -> str | Blocks:
+    """Without a CLS token there are only means, so both `multi-block` names are one feature."""
+    if written == "multi-block" and kind in WITH_CLS:
+        return Blocks(cls=_spread_blocks(kind, depth))
+    return WITH_MEANS if written in ("multi-block", "multi-block+mean") else written
+
+
+def write_features(features: str | Blocks, kind: Kind, depth: int) -> str | dict[str, Any]:
+    for name in NAMED_FEATURES:
+        if resolve_features(name, kind, depth) == features:
+            return name
+    assert isinstance(features, Blocks)
+    return features.written()
+
+
+def _spread_blocks(kind: Kind, depth: int) -> tuple[int, ...]:
+    """Five blocks from a third of the way up (Evci et al., 2022, on why the middle helps), or the last three stages."""
+    if kind == "staged":
+        return tuple(range(depth)[-3:])
+    return tuple(max(round(depth * k / 6) - 1, 0) for k in range(2, 7))
 
 
 def parts_of(features: str | Blocks, kind: Kind, depth: int, averages: bool = False) -> tuple[Part, ...]:
@@ -66,15 +95,11 @@ def parts_of(features: str | Blocks, kind: Kind, depth: int, averages: bool = Fa
         )
     if features == "last":
         return (Part("cls" if kind == "vit" and not averages else "own", depth - 1),)
-    # Five blocks from a third of the way up (Evci et al., 2022, on why the middle helps), or the last three stages.
-    blocks = (
-        range(depth)[-3:] if kind == "staged" else {max(round(depth * k / 6) - 1, 0) for k in range(2, 7)}
-    )
-    return tuple(part for part in every_part(kind, depth) if part.block in blocks)
+    return tuple(part for part in every_part(kind, depth) if part.block in _spread_blocks(kind, depth))
 
 
 def every_part(kind: Kind, depth: int) -> tuple[Part, ...]:
-    kinds = ("cls", "mean") if kind in ("vit", "transformer") else ("mean",)
+    kinds = ("cls", "mean") if kind in WITH_CLS else ("mean",)
     return tuple(Part(each, block) for each in kinds for block in range(depth))
 
 

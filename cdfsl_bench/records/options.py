@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from cdfsl_bench.records.base import Record
-from cdfsl_bench.records.features import Block, Features
+from cdfsl_bench.records.features import Block, WrittenFeatures
 from cdfsl_bench.records.method import Finetune
 from cdfsl_bench.records.plugins import PluginName
 from cdfsl_bench.records.reading import Normalization, Pooling
@@ -28,7 +28,7 @@ from cdfsl_bench.records.values import (
     Taus,
 )
 
-DEFAULT_MODEL = "facebook/dinov2-small"
+DEFAULT_MODEL = "vit_small_patch16_224.dino"
 
 
 def _name_blocks(tau: Any) -> Any:
@@ -88,7 +88,12 @@ class Options(Record):
 
     hook: Annotated[
         PluginName | None,
-        Option("hook", "Your module, which may change the tokens before each block.", "PLUG-IN", plugin=True),
+        Option(
+            "hook",
+            "Your module, which may change each block's tokens and attention logits.",
+            "PLUG-IN",
+            plugin=True,
+        ),
     ] = None
     tau: Annotated[
         dict[str, Taus],
@@ -134,10 +139,10 @@ class Options(Record):
         ),
     ] = "mean"
     features: Annotated[
-        Features,
+        WrittenFeatures,
         Option(
             "features",
-            "last, multi-block, or blocks as in '{cls: [11], mean: [5, 7]}'. `fit` chooses by itself.",
+            "last, multi-block, multi-block+mean, or as in '{cls: [11], mean: [5, 7]}'. `fit` chooses by itself.",
             "NAME",
         ),
     ] = "last"
@@ -145,7 +150,7 @@ class Options(Record):
         PluginName,
         Option("head", "A built-in head, or your own. `fit` chooses by itself.", "NAME", plugin=True),
     ] = "prototype"
-    finetune: Annotated[Finetune | None, Option("finetune", "Fine-tune, as in '{scope: last}'.", "YAML")] = (
+    finetune: Annotated[Finetune | None, Option("finetune", "Fine-tune, as in '{scope: lora}'.", "YAML")] = (
         None
     )
 

@@ -11,6 +11,7 @@ from cdfsl_bench import Classifier
 from cdfsl_bench.classifier.fitting import decide
 from cdfsl_bench.classifier.recipes import Recipe, Wanted
 from cdfsl_bench.encoder.extractor import Extractor
+from cdfsl_bench.records.describing import option_value
 from cdfsl_bench.records.method import Adjustment
 from tests.fewshot.synthetic import make_features, make_pool, save_tinted
 
@@ -27,10 +28,10 @@ def test_the_strong_recipe_is_left_only_where_the_images_speak_against_it(signal
     pool = make_pool([20] * 4)
 
     def features_of(method):
-        return make_features(pool.labels, signal=signals[method.features])
+        return make_features(pool.labels, signal=signals[option_value(method, "features")])
 
     method = decide(Wanted(tiny_method), pool, features_of, search=False).recipe.method
-    assert (method.features, method.head) == expected
+    assert (option_value(method, "features"), method.head) == expected
 
 
 def test_the_choice_takes_one_pass(fit, monkeypatch):
@@ -50,7 +51,7 @@ def test_a_flag_without_effect_gives_the_same_classifier(options, fit, new, mode
     assert (json.loads(fit("--json", *options)[1]), Classifier.load(model_file).predict(new)) == plain
 
 
-FAR, NEAR = "--features multi-block --head lda --scale-channels", "--features last --head cosine"
+FAR, NEAR = "--features multi-block --head lda", "--features last --head cosine"
 
 
 @pytest.mark.parametrize(
@@ -59,7 +60,11 @@ FAR, NEAR = "--features multi-block --head lda --scale-channels", "--features la
         ("--tau 2=0", [FAR, NEAR]),
         ("--head logistic", [FAR.replace("lda", "logistic"), NEAR.replace("cosine", "logistic")]),
         ("--features multi-block", [FAR, NEAR.replace("last", "multi-block")]),
-        ("--no-scale-channels", [FAR.replace("--scale", "--no-scale"), NEAR]),
+        ("--scale-channels", [f"{FAR} --scale-channels", f"{NEAR} --scale-channels"]),
+        (
+            "--features multi-block+mean --head lda",
+            ["--features multi-block+mean --head lda --scale-channels"],
+        ),
         ("--features multi-block --head lda", [FAR]),
         (NEAR, [NEAR]),
     ],

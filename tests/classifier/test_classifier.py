@@ -26,7 +26,6 @@ from cdfsl_bench.fewshot.evaluator import Evaluator
 from cdfsl_bench.records.data import Data
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.method import Adjustment, Finetune, Readout
-from cdfsl_bench.records.options import DEFAULT_MODEL
 from cdfsl_bench.records.protocol import Sampling
 from cdfsl_bench.records.result import Entry
 from cdfsl_bench.records.seen import Trace, Use
@@ -35,6 +34,7 @@ from cdfsl_bench.weights.library import read_weights
 from tests.classifier.conftest import COUNTS
 from tests.fewshot.synthetic import save_tinted
 from tests.stored import store_results
+from tests.tiny import DINOV2
 
 
 def direct_features(model, size, paths, adjustment):
@@ -79,12 +79,12 @@ def test_five_eurosat_images_a_class_label_500_others_as_the_method_does(cli, sa
             ]
             for folder, part in [("known", slice(5)), ("unknown", slice(5, 55))]
         )
-    options = ["--image-size", 112, "--tau", "11=0", "--precision", "fp32"]
+    options = ["--model", DINOV2, "--image-size", 112, "--tau", "11=0", "--precision", "fp32"]
     options += ["--features", "last", "--head", "prototype", "--no-scale-channels"]
     assert cli("fit", tmp_path / "known", *options, "--out", model_file)[0] == 0
     records = json.loads(cli("predict", model_file, *unknown, "--format", "json")[1])
     examples, features = (
-        direct_features(DEFAULT_MODEL, 112, each, Adjustment(tau={11: 0})) for each in (known, unknown)
+        direct_features(DINOV2, 112, each, Adjustment(tau={11: 0})) for each in (known, unknown)
     )
     expected = NearestCentroid().fit(examples, [path.parent.name for path in known]).predict(features)
     labels, truth = np.array([each["label"] for each in records]), [path.parent.name for path in unknown]
@@ -105,7 +105,7 @@ def test_fit_prints_accuracy_with_an_interval_and_the_confusion_matrix(fit):
         assert line.split()[1] == name and line.split()[3:] == list(map(str, row))
 
 
-@pytest.mark.parametrize("head", ["prototype", "cosine", "simpleshot", "logistic", "lda"])
+@pytest.mark.parametrize("head", ["prototype", "cosine", "simpleshot", "logistic", "lda", "reap"])
 def test_the_file_alone_predicts_each_image_on_its_own(head, tiny_model, labelled, new, tmp_path, model_file):
     model, work = shutil.copytree(tiny_model, tmp_path / "model"), tmp_path / "elsewhere"
     options = {"head": head, "tau": {0: 0.5}, "mask_cls_from": 1, "precision": "fp32"}

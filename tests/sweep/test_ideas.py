@@ -31,7 +31,7 @@ def runs(tmp_path_factory, tiny_model, tiny_cnn):
     search = {"sampler": "gradient", "selection": "held-out-classes", "images_per_class": 20, "episodes": 50}
     search["space"] = TAU | {"features": ["last", "multi-block"]}
     method = {"head": "plugins:fragile", "trained": False}
-    sections["methods"]["shuffle"]["trained"] = True
+    sections["methods"]["noise"]["trained"] = True
     file = write_sweep(folder, tiny_model, name=NAME, method=method, search=search, **sections)
     work, found = folder / "work", {}
     (folder / "fault").touch()
@@ -66,7 +66,7 @@ def test_one_core_means_one_worker(runs):
 
 def test_a_cnn_and_a_hook_at_three_values_are_paired_with_the_baselines(runs):
     found = rows(runs.records)
-    hooked = [found[f"shuffle (hook.share={share})"] for share in (0.1, 0.3, 0.5)]
+    hooked = [found[f"noise (hook.share={share})"] for share in (0.1, 0.3, 0.5)]
     assert len({each["episodes_hash"] for each in found.values()}) == 1
     assert [(each["seeds"], each["options"]["hook"]["share"]) for each in hooked] == [
         (2, 0.1),
@@ -86,7 +86,7 @@ def test_the_fit_is_a_trial_with_its_loss_curve_and_a_tau_for_each_head(runs):
     assert rows(runs.records)["tuned+metric"]["selection"] == "held-out-classes"
 
 
-@pytest.mark.parametrize("name", ["tuned+metric", "shuffle (hook.share=0.3)"])
+@pytest.mark.parametrize("name", ["tuned+metric", "noise (hook.share=0.3)"])
 def test_a_row_holds_when_it_is_computed_again_elsewhere(runs, name):
     seed = {"training_seed": 1} if "hook" in name else {}
     again = evaluate(

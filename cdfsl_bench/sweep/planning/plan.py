@@ -12,7 +12,7 @@ from cdfsl_bench.fewshot.episodes import make_protocol
 from cdfsl_bench.methods import Builder
 from cdfsl_bench.records.base import key_of
 from cdfsl_bench.records.errors import InputError
-from cdfsl_bench.records.features import METRIC_HEAD, Metric, Part
+from cdfsl_bench.records.features import METRIC_HEAD, Blocks, Metric, Part
 from cdfsl_bench.records.method import Method, Readout, check_mappable
 from cdfsl_bench.records.options import OPTIONS
 from cdfsl_bench.records.protocol import REPORT_POOLS, Protocol, Sampling
@@ -147,7 +147,8 @@ class Plan:
         rows = [*self.rows.baselines(), *self.rows.feature_rows(), *own]
         fixed = [each for row in rows for each in self._evaluations(row, self.columns)]
         for study in self.studies:
-            fixed += self._with_metric(NamedMethod("learned-metric", (self.rows.multi_block(),)), study)
+            widest = self.rows.multi_block("multi-block+mean")
+            fixed += self._with_metric(NamedMethod("learned-metric", (widest,)), study)
         return fixed
 
     def tuned_evaluations(self, study: Study, point: Point, trial_id: int) -> list[Evaluation]:
@@ -306,6 +307,10 @@ class Plan:
         # The search names these by their paths, which say nothing of their content.
         heads = [self.rows.with_fixed({"head": head}) for head in search.space.head] if search else []
         named = heads + self._along_options("model", "checkpoint", "hook")
+        if search and "multi-block" in search.space.features:
+            # Nor does this name say which blocks a stored trial read.
+            choice = self.rows.with_fixed({"features": "multi-block"})
+            named += [choice] if isinstance(choice[0].features, Blocks) else []
         # The other rows follow from the backbone and the search.
         rows = [] if self.faithfulness else [*self.rows.baselines(), *self.rows.own_rows()]
         return key_of(

@@ -58,9 +58,9 @@ class Rows:
     def pretrained(self) -> Method:
         return self._build({"trained": False})[0]
 
-    def multi_block(self, **options: Any) -> Method:
-        """The untouched backbone's `multi-block` feature, or its last where it has no blocks."""
-        features = "multi-block" if self.pretrained().backbone.depth else "last"
+    def multi_block(self, features: str, **options: Any) -> Method:
+        """The untouched backbone with a `multi-block` feature, or with its last where it has no blocks."""
+        features = features if self.pretrained().backbone.depth else "last"
         return self._build({"trained": False, "features": features} | options)[0]
 
     def named_rows(self) -> list[NamedMethod]:
@@ -93,12 +93,14 @@ class Rows:
         rows = [NamedMethod("pretrained", (self.pretrained(),))]
         if spec.source:
             rows.append(NamedMethod("source-baseline", self._build(plain | {"abandonment": 0.0})))
-        # The first recipe for fine-tuning that was written for this backbone.
+        # The first recipe that was written for this backbone's own weights. LoRA and norms stand beside it.
         tuners = [row.methods[0] for row in (self.untuned(), *self.named_rows()) if row.methods[0].finetune]
         recipes = [
             each.finetune
             for each in tuners
             if (each.backbone.kind, each.backbone.depth) == (backbone.kind, backbone.depth)
+            and each.finetune
+            and not each.finetune.shares_weights
         ]
         learner = {"finetune": recipes[0]} if recipes else {"head": "logistic"}
         rows.append(NamedMethod("target-baseline", self._build({"trained": False} | learner)))
@@ -112,7 +114,7 @@ class Rows:
         """They follow from the backbone, whatever else the file says."""
         if not self.pretrained().backbone.depth or "multi-block" in self.spec.methods:
             return []
-        return [NamedMethod("multi-block", (self.multi_block(head="lda"),))]
+        return [NamedMethod("multi-block", (self.multi_block("multi-block", head="lda"),))]
 
     def own_rows(self) -> list[NamedMethod]:
         named, untuned = self.named_rows(), self.untuned()
