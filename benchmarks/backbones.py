@@ -27,9 +27,11 @@ from cdfsl_bench.stats.intervals import estimate
 SAMPLES = ("eurosat", "cropdiseases", "isic", "chestx", "bloodcells", "plankton", "miniimagenet")
 MODELS = {"DINO": "vit_small_patch16_224.dino", "DINOv2": "facebook/dinov2-small"}
 SIZES = (112, 224)
-RECIPES = {"plain CLS": {}, "multi-block": {"features": "multi-block", "head": "lda"}}
+RECIPES = {"plain CLS": {}} | {
+    f"`{name}`": {"features": name, "head": "lda"} for name in ("multi-block", "multi-block+mean")
+}
 IMAGES_PER_CLASS = 50
-TIMED_IMAGES = 64
+TIMED_IMAGES = 32
 
 
 def open_sample(builder: Builder, folder: Path, name: str) -> ImageSet:
@@ -71,8 +73,8 @@ def main() -> None:
                 method = builder.build({"model": model, "image_size": size} | options)
                 cells = [[accuracy(evaluator, method, pool, shots) for shots in (1, 5)] for pool in pools]
                 figures = [f"{one:.1f} / {five:.1f}" for one, five in [*cells, np.mean(cells, axis=0)]]
-                speed = images_a_second(evaluator, method, pools[0])
-                print(f"| {name}, {size} | {recipe} | {speed:.0f} |", " | ".join(figures), "|", flush=True)
+                speed = "" if options else f"{images_a_second(evaluator, method, pools[0]):.1f}"
+                print(f"| {name}, {size} | {recipe} | {speed} |", " | ".join(figures), "|", flush=True)
 
 
 if __name__ == "__main__":

@@ -67,7 +67,7 @@ class Sample:
     def fit(self, known: np.ndarray, recipe: Recipe | None = None) -> Decision:
         """Plain `fit`, or with a recipe the one that options name."""
         return decide(
-            Wanted(recipe.method, True, True, recipe.scale_channels) if recipe else Wanted(self.method),
+            [Wanted(recipe.method, True, True, recipe.scale_channels) if recipe else Wanted(self.method)],
             self.pool.subset(known),
             lambda method: self.features[method.features][known],
             search=False,
@@ -105,7 +105,7 @@ def marked(sample: Sample, samples: dict[str, Sample], seeds: range) -> dict[str
     rows = []
     for known, others in map(sample.draw, seeds):
         familiarity = fit_familiarity([view[known] for view in sample.views], sample.pool.groups[known])
-        marks = [(each, familiarity.unfamiliar(each.views)) for each in samples.values()]
+        marks = [(each, familiarity.unfamiliar(each.views).numpy()) for each in samples.values()]
         rows.append([100 * np.mean(mark[others] if each is sample else mark) for each, mark in marks])
     return dict(zip(samples, np.mean(rows, axis=0), strict=True))
 

@@ -22,6 +22,7 @@ from cdfsl_bench.cache import Workdir
 from cdfsl_bench.data import ImageSet, load_pixels, open_data
 from cdfsl_bench.data.pools import cap
 from cdfsl_bench.encoder.hardware import native_precision
+from cdfsl_bench.encoder.speedups import has_onednn
 from cdfsl_bench.records.data import Data, Preprocessing
 from cdfsl_bench.records.method import Adjustment, Method, Readout
 from cdfsl_bench.records.protocol import Sampling
@@ -342,6 +343,21 @@ def fp32(bench: Bench) -> Iterator[Row]:
     yield Row("feature extraction without bf16", detail, ours / theirs, at_least=1)
 
 
+def int8(bench: Bench) -> Iterator[Row]:
+    work = "feature extraction in int8"
+    if not has_onednn(bench.device):
+        yield Row(work, "needs an x86 processor", at_least=1.5)
+        return
+    method = bench.method.replace(precision="int8")
+    bench.pixels(bench.tenth)
+    bench.workers.all(jobs.trial, method, bench.tenth.subset(np.arange(8)), None)
+    ours = len(bench.tenth) / bench.workers.all(jobs.trial, method, bench.tenth, None)[0]
+    theirs, size = bench.timm().best_rate(bench.files[: bench.timed_images])
+    yield Row(
+        work, f"{ours:.1f} images/s; timm in fp32 {theirs:.1f} at batch {size}", ours / theirs, at_least=1.5
+    )
+
+
 def training(bench: Bench) -> Iterator[Row]:
     batch = np.linspace(0, len(bench.pool) - 1, TRAINING_BATCH).astype(int)
     labels = bench.pool.labels[batch]
@@ -409,6 +425,7 @@ ROWS: dict[str, Callable[[Bench], Iterator[Row]]] = {
         lora,
         accuracy,
         fp32,
+        int8,
         training,
         search,
         episode_memory,

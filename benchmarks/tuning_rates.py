@@ -22,7 +22,7 @@ from cdfsl_bench.records.method import Finetune
 from cdfsl_bench.records.protocol import Sampling
 
 MODEL, SIZE = "vit_small_patch16_224.dino", 64
-RATES = {"lora": (2e-4, 1e-3, 5e-3), "norms": (2e-4, 1e-3, 5e-3)}
+RATES = {"lora": (2e-4, 1e-3, 5e-3), "norms": (2e-4, 1e-3, 5e-3, 2e-2)}
 
 
 def main() -> None:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from cdfsl_bench.api.classifier import Classifier
     from cdfsl_bench.api.evaluation import evaluate
+    from cdfsl_bench.api.features import extract_features
     from cdfsl_bench.api.results import load_results
     from cdfsl_bench.api.sweeps import run_sweep
     from cdfsl_bench.api.trials import load_study, load_trials
@@ -19,6 +20,7 @@ __all__ = [
     "InputError",
     "WorkError",
     "evaluate",
+    "extract_features",
     "load_results",
     "load_study",
     "load_trials",
@@ -30,6 +32,7 @@ _MODULES = {
     "InputError": "records.errors",
     "WorkError": "records.errors",
     "evaluate": "api.evaluation",
+    "extract_features": "api.features",
     "load_results": "api.results",
     "load_study": "api.trials",
     "load_trials": "api.trials",

@@ -79,6 +79,9 @@ class Builder:
             options["features"] = resolve_features(options["features"], backbone.kind, backbone.depth)
         if options["precision"] == "auto":
             options["precision"] = base.precision if base else self.precision
+        # Only a plain ViT's layers are known to bear it, and fine-tuning needs gradients.
+        if options["precision"] == "int8" and (backbone.kind != "vit" or options.get("finetune")):
+            options["precision"] = "fp32"
 
         sections: dict[str, dict[str, Any]] = defaultdict(dict)
         for name, option in OPTIONS.items():
@@ -105,9 +108,9 @@ class Builder:
             resolve_plugin if name == "training_loss" else resolve_shuffled, json.dumps(value)
         )
 
-    def _metric(self, data: Any, **cut: Any) -> Metric:
+    def _metric(self, data: Any, labelled: bool = True, **cut: Any) -> Metric:
         pool = search_pool(self.open(Data.checked(data)), **cut)
-        return Metric(pool=pool.key, images=len(pool), data=data, **cut)
+        return Metric(pool=pool.key, images=len(pool), data=data, labelled=labelled, **cut)
 
     def _training(self, options: Mapping[str, Any], settings: dict[str, Any]) -> Training:
         if not options.get("source"):

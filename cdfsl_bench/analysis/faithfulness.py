@@ -132,10 +132,15 @@ def partial_images(pixels: np.ndarray, ranks: np.ndarray, fill: np.ndarray) -> n
 
     pixels: (size, size, 3); ranks: (rows, columns); returns: (2 * (STEPS - 1), size, size, 3)
     """
-    patch = len(pixels) // len(ranks)
     counts = np.rint(np.arange(1, STEPS) / STEPS * ranks.size)
-    first = (ranks < counts[:, None, None]).repeat(patch, axis=1).repeat(patch, axis=2)
-    return np.where(np.concatenate([first, ~first])[..., None], pixels, fill)
+    first = ranks < counts[:, None, None]
+    return hide(pixels, np.concatenate([first, ~first]), fill)
+
+
+def hide(pixels: np.ndarray, shown: np.ndarray, fill: np.ndarray) -> np.ndarray:
+    """An image for each (rows, columns) mask in `shown`, with the other cells filled."""
+    rows, columns = (np.arange(len(pixels)) * cells // len(pixels) for cells in shown.shape[1:])
+    return np.where(shown[:, rows[:, None], columns, None], pixels, fill)
 
 
 def centre_first(shape: tuple[int, ...]) -> np.ndarray:

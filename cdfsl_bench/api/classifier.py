@@ -10,14 +10,18 @@ from cdfsl_bench.cache import Workdir
 from cdfsl_bench.classifier.fitted import Fitted
 from cdfsl_bench.classifier.inputs import Given, decoded
 from cdfsl_bench.classifier.labelling import Labeller, Prediction, Progress
+from cdfsl_bench.classifier.onnx_file import save_onnx
 from cdfsl_bench.classifier.recipes import Wanted
 from cdfsl_bench.classifier.reports import FitReport, ScoreReport
 from cdfsl_bench.classifier.scoring import score_classifier
+from cdfsl_bench.classifier.unlabelled import open_pool
 from cdfsl_bench.data import ImageSet, open_data
 from cdfsl_bench.data.unseen import Matcher, seen_by
 from cdfsl_bench.encoder.hardware import pick_device
 from cdfsl_bench.records.data import Data
+from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.method import Method
+from cdfsl_bench.records.seen import joined
 
 
 class Classifier:
@@ -32,6 +36,9 @@ class Classifier:
         cls,
         data: str | Path,
         *,
+        unlabelled: str | Path | None = None,
+        use_unlabelled: bool = False,
+        contact_sheet: str | Path | None = None,
         search: bool = False,
         crop: bool = False,
         scale_channels: bool | None = None,
@@ -42,30 +49,51 @@ class Classifier:
     ) -> Self:
         """`method` takes the other flags as keywords, such as `image_size=112, tau={11: 0}` or `from_sweep="tau"`.
 
-        The feature and the head are chosen by cross-validation, unless they are named.
+        The feature and the head are chosen by cross-validation, unless they are named. So is the backbone, if `model`
+        is a list, and whether to use the `unlabelled` images. `contact_sheet` names a PNG to draw the suspects in.
         """
         # Predicting needs neither the store nor scikit-learn, which take seconds to import.
         from cdfsl_bench.api.method import choose_method
         from cdfsl_bench.classifier.fitting import check_images, check_method, fit_classifier
 
         folder, db = find_places(workdir, db)
-        images = _open(Data.taken_from(method, data=str(data)), folder)
+        reading = Data.taken_from(method, data=str(data))
+        images = _open(reading, folder)
         check_images(images, search)
-        choice = choose_method(method, folder, db)
-        check_method(choice.method)
+        if use_unlabelled and unlabelled is None:
+            raise InputError("--use-unlabelled needs the images. Add --unlabelled DATA.")
+        choices = [choose_method(method | {"model": model}, folder, db) for model in _models(method)]
+        for choice in choices:
+            check_method(choice.method)
+        pool = None
+        if unlabelled is not None:
+            wanted_pool = Data.checked({"data": str(unlabelled), "skip_damaged": reading.skip_damaged})
+            pool = open_pool(wanted_pool, images, folder, progress)
         # A stored row names its feature and head, and has no scaling.
         from_row = choice.origin is not None
         features, head = (method.get(name) is not None for name in ("features", "head"))
-        wanted = Wanted(
-            choice.method,
-            fixes_features=features or from_row,
-            fixes_head=head or from_row,
-            scale_channels=bool(scale_channels) if from_row else scale_channels,
-            searches_heads=(features or from_row) and not head,
-        )
+        wanted = [
+            Wanted(
+                each.method,
+                fixes_features=features or from_row,
+                fixes_head=head or from_row,
+                scale_channels=bool(scale_channels) if from_row else scale_channels,
+                searches_heads=(features or from_row) and not head,
+                unlabelled=pool.metric if pool else None,
+                fixes_unlabelled=use_unlabelled,
+            )
+            for each in choices
+        ]
+        seen = joined(each.seen for each in choices)
         fitted = fit_classifier(
-            wanted, choice.seen, images, folder, choice.device, search=search, crop=crop, progress=progress
+            wanted, seen, images, pool, folder, choice.device, search=search, crop=crop, progress=progress
         )
+        if contact_sheet is not None:
+            from cdfsl_bench.analysis import suspects
+
+            Path(contact_sheet).write_bytes(
+                suspects.contact_sheet(fitted.header.report.suspects, images, folder.cache)
+            )
         return cls(fitted, choice.device.type)
 
     @classmethod
@@ -74,6 +102,10 @@ class Classifier:
 
     def save(self, path: str | Path) -> None:
         self._fitted.save(Path(path))
+
+    def save_onnx(self, path: str | Path) -> None:
+        """One file from pixels to probabilities and `unfamiliar`, which needs neither PyTorch nor this package."""
+        save_onnx(self._fitted, Path(path))
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -109,6 +141,7 @@ class Classifier:
         split: str | None = None,
         reroot: str | None = None,
         skip_damaged: bool = False,
+        include_unlabelled: bool = False,
         workdir: str | Path | None = None,
         progress: Progress = lambda done, total: None,
     ) -> ScoreReport:
@@ -122,7 +155,17 @@ class Classifier:
             # The fitted images may be in another split, which then names their patients.
             whole = _open(wanted.replace(split=None, skip_damaged=True), folder)
             seen |= seen_by("fit", whole.subset(Matcher(whole, folder).mask(whole, seen)))
-        return score_classifier(self._labeller, images, seen, folder, progress)
+        return score_classifier(
+            self._labeller, images, seen, folder, progress, include_unlabelled=include_unlabelled
+        )
+
+
+def _models(method: dict[str, Any]) -> list[Any]:
+    named = method.get("model")
+    models = list(dict.fromkeys(named)) if isinstance(named, list | tuple) else [named]
+    if len(models) > 1 and method.get("checkpoint"):
+        raise InputError("--checkpoint holds the weights of one model. Give one --model with it.")
+    return models or [None]
 
 
 def _open(data: Data, workdir: Workdir) -> ImageSet:

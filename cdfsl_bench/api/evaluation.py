@@ -35,7 +35,7 @@ from cdfsl_bench.store.seen import save_seen
 from cdfsl_bench.store.tables import ResultRow
 
 # In points: what another device, batch size or library version can do to a stored accuracy by rounding.
-TOLERANCES = {"fp32": 0.05, "bf16": 0.3}
+TOLERANCES = {"fp32": 0.05, "bf16": 0.3, "int8": 0.3}
 
 
 def evaluate(data: str | Path, **keywords: Any) -> dict[str, Any]:

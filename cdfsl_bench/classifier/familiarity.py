@@ -33,13 +33,13 @@ class Familiarity:
     weights: Tensor
     threshold: Tensor
 
-    def unfamiliar(self, views: Sequence[Tensor]) -> np.ndarray:
+    def unfamiliar(self, views: Sequence[Tensor]) -> Tensor:
         """views: (images, dim) each; returns: (images,) bool"""
         leverages = [
             ((normalize(view.cpu()) - centre) @ whitener).square().sum(dim=1)
             for view, centre, whitener in zip(views, self.centres, self.whiteners, strict=True)
         ]
-        return (self.weights @ torch.stack(leverages).log1p() > self.threshold).numpy()
+        return (self.weights * torch.stack(leverages, dim=1).log1p()).sum(dim=1) > self.threshold
 
     def tensors(self) -> dict[str, Tensor]:
         named = {"weights": self.weights, "threshold": self.threshold}

@@ -18,7 +18,7 @@ from cdfsl_bench.classifier.linear import ScaledLinear
 from cdfsl_bench.classifier.reports import FitReport
 from cdfsl_bench.data.decode import Reducing
 from cdfsl_bench.data.signature import SIGNATURE_BYTES
-from cdfsl_bench.fewshot.metric import Whitening
+from cdfsl_bench.fewshot.placing import FittedMetric, load_metric
 from cdfsl_bench.records.base import Record
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.method import Method
@@ -48,7 +48,7 @@ class Fitted:
     head: ScaledLinear
     examples: np.ndarray  # (images, dim), the labelled images' features
     seen: Seen
-    metric: Whitening | None = None
+    metric: FittedMetric | None = None
     familiarity: Familiarity | None = None
 
     @property
@@ -64,7 +64,7 @@ class Fitted:
         tensors["examples"] = torch.from_numpy(np.ascontiguousarray(self.examples))
         tensors |= {f"vit/{name}": tensor.contiguous() for name, tensor in self.weights.tensors.items()}
         tensors |= {
-            f"metric/{name}": each for name, each in (vars(self.metric) if self.metric else {}).items()
+            f"metric/{name}": each for name, each in (self.metric.tensors() if self.metric else {}).items()
         }
         if self.familiarity:
             tensors |= {f"familiarity/{name}": each for name, each in self.familiarity.tensors().items()}
@@ -113,7 +113,7 @@ class Fitted:
             unit_first=header.method.head == "reap",
             scale=tensors.get("scale", torch.ones_like(tensors["centre"])),
         )
-        metric = Whitening(**under("metric/")) if header.method.metric else None
+        metric = load_metric(header.method.metric, under("metric/")) if header.method.metric else None
         familiarity = Familiarity.from_tensors(named) if (named := under("familiarity/")) else None
         return cls(header, weights, head, tensors["examples"].numpy(), seen, metric, familiarity)
 

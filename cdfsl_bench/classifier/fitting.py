@@ -1,24 +1,26 @@
 """From a method and a labelled set to a fitted classifier."""
 
-from collections.abc import Callable
+import shlex
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy.special import softmax
 from torch import Tensor
 
 from cdfsl_bench.cache import Workdir
-from cdfsl_bench.classifier.familiarity import fit_familiarity, views_of
+from cdfsl_bench.classifier.familiarity import fit_familiarity
 from cdfsl_bench.classifier.fitted import Fitted, Header
 from cdfsl_bench.classifier.linear import ScaledLinear
+from cdfsl_bench.classifier.passes import Passes
 from cdfsl_bench.classifier.recipes import Recipe, Wanted, distinct, with_other_heads, with_other_temperatures
-from cdfsl_bench.classifier.reports import FitReport, SearchReport, measure
+from cdfsl_bench.classifier.reports import FitReport, SearchReport, Suspect, measure
+from cdfsl_bench.classifier.unlabelled import Unlabelled
 from cdfsl_bench.classifier.validation import Candidate, Validation
 from cdfsl_bench.data import ImageSet
 from cdfsl_bench.data.decode import Reducing
 from cdfsl_bench.data.unseen import Matcher, seen_by
-from cdfsl_bench.fewshot.evaluator import Evaluator
-from cdfsl_bench.progress import advancing
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.method import INDUCTIVE_HEADS, Method
 from cdfsl_bench.records.plugins import Plugin
@@ -73,9 +75,10 @@ def check_images(images: ImageSet, search: bool) -> None:
 
 
 def fit_classifier(
-    given: Wanted,
+    given: Sequence[Wanted],
     seen: Seen,
     images: ImageSet,
+    unlabelled: Unlabelled | None,
     workdir: Workdir,
     device: torch.device,
     *,
@@ -83,7 +86,10 @@ def fit_classifier(
     crop: bool,
     progress: Callable[[int, int], object],
 ) -> Fitted:
-    """`seen` is what the method has met already. It learns from those images too, but they judge nothing."""
+    """`given` has one entry for each backbone to choose among.
+
+    `seen` is what they have met already. It learns from those images too, but they judge nothing.
+    """
     matcher, notes = Matcher(images, workdir), list(images.notes)
     unseen = ~matcher.mask(images, seen)
     if not unseen.any():
@@ -93,18 +99,20 @@ def fit_classifier(
             f"it learns from all {len(images):,} images, and its accuracy leaves out {(~unseen).sum():,}: "
             + matcher.reason(images, seen)
         )
-    preprocessing = Reducing(size=given.method.backbone.image_size, crop=crop, reduce=True)
-    passes = len(with_other_temperatures([Recipe(given.method)])) if search else 1
-    evaluator = Evaluator(workdir, device, advance=advancing(progress, len(images) * passes))
-    # One pass gives every feature that may be asked for.
-    needed = [*views_of(given.method), *(recipe.method for recipe in given.recipes())]
-    also = {part for method in needed for part in method.parts}
-
-    def features_of(method: Method) -> Tensor:
-        return evaluator.features(method, images, preprocessing, also=also).cpu()
-
-    decision = decide(given, images, features_of, search=search, unseen=unseen)
-    method = decision.recipe.method
+    preprocessing = Reducing(size=given[0].method.backbone.image_size, crop=crop, reduce=True)
+    methods = [recipe.method for recipe in _recipes(given, search)]
+    passes = Passes(methods, images, unlabelled, preprocessing, workdir, device, progress)
+    given = [
+        each if each.fixes_unlabelled or passes.pool_is_alike(each.method) else each._replace(unlabelled=None)
+        for each in given
+    ]
+    decision = decide(given, images, passes.features, search=search, unseen=unseen)
+    method, report = decision.recipe.method, decision.report.replace(notes=tuple(notes))
+    seen |= seen_by("fit", images)
+    if unlabelled:
+        report = report.replace(unlabelled=unlabelled.report.replace(kept=decision.recipe.uses_unlabelled))
+        if decision.recipe.uses_unlabelled:
+            seen |= seen_by("metric", unlabelled.images, labelled=False)
     header = Header(
         method=method,
         preprocessing=preprocessing,
@@ -112,21 +120,32 @@ def fit_classifier(
         calibration=decision.calibration,
         example_names=tuple(images.paths.tolist()),
         example_labels=tuple(images.labels.tolist()),
-        report=decision.report.replace(notes=tuple(notes)),
+        report=report,
     )
     return Fitted(
         header,
         method_weights(method, workdir),
         decision.head,
         decision.examples,
-        seen | seen_by("fit", images),
-        evaluator.metric(method) if method.metric else None,
-        fit_familiarity([features_of(view) for view in views_of(method)], images.groups),
+        seen,
+        passes.metric(method),
+        fit_familiarity(passes.views(method, images), images.groups),
     )
 
 
+def _recipes(given: Sequence[Wanted], search: bool) -> list[Recipe]:
+    """Those that plain `fit` chooses among come first."""
+    plain = distinct([recipe for each in given for recipe in each.recipes()])
+    if not search:
+        return plain
+    other_heads = [
+        recipe for each in given if each.searches_heads for recipe in with_other_heads(each.recipes()[0])
+    ]
+    return with_other_temperatures(distinct([*plain, *other_heads]))
+
+
 def decide(
-    given: Wanted,
+    given: Sequence[Wanted],
     images: ImageSet,
     features_of: Callable[[Method], Tensor],
     *,
@@ -134,10 +153,14 @@ def decide(
     unseen: np.ndarray | None = None,
 ) -> Decision:
     """Everything after the network. The reported accuracy is that of choosing, not that of the winner."""
-    recipes = plain = given.recipes()
-    if search:
-        other_heads = with_other_heads(plain[0]) if given.searches_heads else []
-        recipes = with_other_temperatures(distinct([*plain, *other_heads]))
+    plain, recipes = _recipes(given, search=False), _recipes(given, search)
+
+    def flags(recipe: Recipe) -> str:
+        backbone = recipe.method.backbone
+        named = next(each.method for each in given if each.method.backbone == backbone)
+        own = recipe.flags(named)
+        return f"--model {shlex.quote(backbone.model)} {own}" if len(given) > 1 else own
+
     # Recipes that differ only in their head share one array.
     bare = [recipe.method.replace(head="prototype") for recipe in recipes]
     features = {key: features_of(method).numpy() for key, method in {each.key: each for each in bare}.items()}
@@ -155,7 +178,7 @@ def decide(
         searched = SearchReport(
             candidates=len(candidates),
             best=recipes[outcome.best].describe(),
-            flags=recipes[outcome.best].flags(given.method),
+            flags=flags(recipes[outcome.best]),
             gain=outcome.gain,
             p_value=outcome.p_value,
             kept=outcome.real,
@@ -166,13 +189,30 @@ def decide(
     labels, guesses, groups = (
         each[validation.unseen] for each in (images.labels, logits.argmax(axis=1), images.groups)
     )
+    calibration, _ = validation.calibrate(held_out[chosen])
     report = FitReport(
         **measure(images.classes, labels, guesses, groups, from_folds=True),
         folds=len(validation.folds),
         search=searched,
-        flags=recipes[chosen].flags(given.method),
-        compared=tuple(recipe.flags(given.method) for recipe in plain) if len(plain) > 1 else (),
+        flags=flags(recipes[chosen]),
+        compared=tuple(map(flags, plain)) if len(plain) > 1 else (),
+        suspects=_suspects(images, calibration * held_out[chosen]),
     )
-    calibration, _ = validation.calibrate(held_out[chosen])
     winner = candidates[chosen]
     return Decision(recipes[chosen], validation.fit(winner), winner.features, calibration, report)
+
+
+def _suspects(images: ImageSet, logits: np.ndarray) -> tuple[Suspect, ...]:
+    """The surest first. An image whose class its fold never learned says nothing about its label."""
+    shares, guesses = softmax(logits, axis=1), logits.argmax(axis=1)
+    known = np.isfinite(logits[np.arange(len(images)), images.labels])
+    suspects = [
+        Suspect(
+            image=images.paths[index],
+            label=images.classes[images.labels[index]],
+            predicted=images.classes[guesses[index]],
+            probability=float(shares[index].max()),
+        )
+        for index in np.flatnonzero(known & (guesses != images.labels))
+    ]
+    return tuple(sorted(suspects, key=lambda each: -each.probability))

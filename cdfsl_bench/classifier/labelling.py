@@ -9,13 +9,20 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from scipy.special import softmax
+from torch import Tensor
 
 from cdfsl_bench.classifier.familiarity import Familiarity, fit_familiarity, views_of
 from cdfsl_bench.classifier.fitted import Fitted
 from cdfsl_bench.classifier.linear import logits_of, nearest_finder
-from cdfsl_bench.encoder.base import Request, join
+from cdfsl_bench.data.decode import to_pixels
+from cdfsl_bench.data.files import UnreadableError
+from cdfsl_bench.encoder.base import Pooled, Request, join
 from cdfsl_bench.encoder.extractor import Extractor
 from cdfsl_bench.encoder.hardware import DTYPES, native_precision
+from cdfsl_bench.encoder.speedups import has_onednn
+from cdfsl_bench.fewshot.placing import place
+from cdfsl_bench.records.errors import InputError
+from cdfsl_bench.records.method import Method
 
 _CHUNK = 256
 
@@ -70,25 +77,48 @@ class Labeller:
                     bool(unfamiliar),
                 )
 
+    def predict_files(self, files: Sequence[tuple[str, bytes]]) -> list[Prediction]:
+        """Each is a name and a content. All are decoded first, so a bad one costs no work of the network."""
+        header, pixels = self.fitted.header, []
+        for name, content in files:
+            try:
+                pixels.append(to_pixels(content, header.bit_depth, header.preprocessing))
+            except UnreadableError as error:
+                raise InputError(f"cannot read {name}: {error}.") from None
+        return list(self.predictions([name for name, _ in files], pixels, lambda *_: None))
+
     def chunks(self, pixels: Iterable[np.ndarray], total: int, progress: Progress) -> Iterator[Labelled]:
         """pixels: (size, size, 3) uint8 each"""
         fitted, method, remaining = self.fitted, self.fitted.header.method, iter(pixels)
-        views = views_of(method) if fitted.familiarity else [method]
-        request = Request.of(method, [part for view in views for part in view.parts])
         for first in range(0, total, _CHUNK):
-            pooled = self._extractor.pooled(np.stack(list(islice(remaining, _CHUNK))), request)
-            points = join(pooled, method)
-            features = (fitted.metric(points) if fitted.metric else points).cpu().numpy()
+            pooled = self._extractor.pooled(np.stack(list(islice(remaining, _CHUNK))), self.request)
+            features = place(pooled, method, fitted.metric).cpu().numpy()
             progress(first + len(features), total)
             yield Labelled(
                 features,
                 softmax(fitted.header.calibration * logits_of(fitted.head, features), axis=1),
                 self._find_nearest(features),
-                self._familiarity.unfamiliar([join(pooled, view) for view in views]),
+                self.unfamiliar(pooled).numpy(),
             )
 
+    def shares(self, pixels: np.ndarray) -> np.ndarray:
+        """(images, size, size, 3) to (images, classes)"""
+        return np.concatenate([each.shares for each in self.chunks(pixels, len(pixels), lambda *_: None)])
+
+    def unfamiliar(self, pooled: Pooled) -> Tensor:
+        return self.familiarity.unfamiliar([join(pooled, view) for view in self._views])
+
     @cached_property
-    def _familiarity(self) -> Familiarity:
+    def request(self) -> Request:
+        return Request.of(self.fitted.header.method, [part for view in self._views for part in view.parts])
+
+    @cached_property
+    def _views(self) -> list[Method]:
+        method = self.fitted.header.method
+        return views_of(method) if self.fitted.familiarity else [method]
+
+    @cached_property
+    def familiarity(self) -> Familiarity:
         """Format 1 has none, and no groups. Its one view is the feature, in which copies are equal."""
         examples = self.fitted.examples
         return self.fitted.familiarity or fit_familiarity(
@@ -101,9 +131,10 @@ class Labeller:
 
     @cached_property
     def _extractor(self) -> Extractor:
-        # The file may have come from a machine that has bf16 to one that would emulate it.
+        # The file may have come to a machine that lacks its precision, or would emulate it.
         method = self.fitted.header.method
-        precision = native_precision(self.device) if method.precision == "bf16" else "fp32"
+        has = {"fp32": True, "bf16": native_precision(self.device) == "bf16", "int8": has_onednn(self.device)}
+        precision = method.precision if has[method.precision] else "fp32"
         return Extractor(
             self.fitted.weights.build(method.backbone.image_size), self.device, DTYPES[precision]
         )

@@ -2,12 +2,13 @@
 
 import shlex
 from collections import Counter
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from cdfsl_bench.records.describing import option_value, options_of
-from cdfsl_bench.records.features import WITH_MEANS, resolve_features
+from cdfsl_bench.records.features import ALL_IMAGES, UNLABELLED_HEAD, WITH_MEANS, Metric, resolve_features
 from cdfsl_bench.records.method import INDUCTIVE_HEADS, Adjustment, Method
 from cdfsl_bench.records.text import flow
 
@@ -21,9 +22,16 @@ class Recipe(NamedTuple):
     method: Method
     scale_channels: bool = False
 
+    @property
+    def uses_unlabelled(self) -> bool:
+        """Whether its metric comes from the images that this `fit` was given."""
+        return self.method.metric is not None and self.method.metric.selection == ALL_IMAGES
+
     def describe(self) -> str:
         """The head and all that differs from the untouched backbone, in a sweep file's words."""
         options = {"head": self.method.head} | options_of(self.method)
+        if self.uses_unlabelled:
+            options["metric"] = "unlabelled"
         return ", ".join(f"{name}: {value}" for name, value in options.items())
 
     def flags(self, given: Method) -> str:
@@ -34,6 +42,8 @@ class Recipe(NamedTuple):
             words.append("--scale-channels")
         elif _scales_by_default(method):
             words.append("--no-scale-channels")
+        if self.uses_unlabelled:
+            words.append("--use-unlabelled")
         if method.adjustment != given.adjustment:
             taus = [_spelled(method.adjustment.at(block)[0]) for block in range(method.backbone.depth)]
             usual = Counter(taus).most_common(1)[0][0]
@@ -57,13 +67,20 @@ class Wanted(NamedTuple):
     scale_channels: bool | None = None
     # Whether a search may try every head.
     searches_heads: bool = False
+    # A metric from unlabelled images to try, and whether it is the only choice.
+    unlabelled: Metric | None = None
+    fixes_unlabelled: bool = False
 
     def recipes(self) -> list[Recipe]:
         """The default recipes with whatever is fixed in their place."""
         method = self.method
         fixed: dict[str, Any] = {"features": method.features} if self.fixes_features else {}
         fixed |= {"head": method.head} if self.fixes_head else {}
-        methods = [each.replace(**fixed) for each in default_methods(method)]
+        methods = [] if self.fixes_unlabelled else default_methods(method)
+        if self.unlabelled:
+            widest = WITH_MEANS if method.backbone.depth else "last"
+            methods.insert(0, method.replace(features=widest, head=UNLABELLED_HEAD, metric=self.unlabelled))
+        methods = [each.replace(**fixed) for each in methods]
         candidates = [Recipe(each, _scales_by_default(each)) for each in methods]
         if self.scale_channels is not None:
             candidates = [each._replace(scale_channels=self.scale_channels) for each in candidates]
@@ -84,7 +101,7 @@ def distinct(recipes: list[Recipe]) -> list[Recipe]:
 def _scales_by_default(method: Method) -> bool:
     """Scaled channels help `lda` on a feature with means in it, and hurt it on CLS tokens alone."""
     widest = WITH_MEANS if method.backbone.depth else "last"
-    return (method.features, method.head) == (widest, "lda")
+    return (method.features, method.head, method.metric) == (widest, "lda", None)
 
 
 def with_other_heads(recipe: Recipe) -> list[Recipe]:
@@ -93,15 +110,13 @@ def with_other_heads(recipe: Recipe) -> list[Recipe]:
 
 
 def with_other_temperatures(recipes: list[Recipe]) -> list[Recipe]:
-    """The recipes as they are come first."""
-    method = recipes[0].method
-    if method.backbone.kind != "vit" or method.metric:
-        return recipes
-    return [
-        recipe._replace(method=recipe.method.replace(adjustment=adjustment))
-        for adjustment in _presets(method)
-        for recipe in recipes
+    """The recipes as they are come first. A metric belongs to the temperatures that it was fitted under."""
+    free = [each for each in recipes if each.method.backbone.kind == "vit" and not each.method.metric]
+    others = [
+        [each._replace(method=each.method.replace(adjustment=preset)) for preset in _presets(each.method)[1:]]
+        for each in free
     ]
+    return [*recipes, *(each for same_preset in zip_longest(*others) for each in same_preset if each)]
 
 
 def _presets(method: Method) -> list[Adjustment]:

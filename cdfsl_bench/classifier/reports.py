@@ -36,6 +36,25 @@ class SearchReport(Record):
     flags: str = ""
 
 
+class UnlabelledReport(Record):
+    """Of the images `found`, a sample was opened. `labelled` of those were left out, and `images` remained."""
+
+    found: int
+    images: int
+    labelled: int
+    # Whether cross-validation chose to use them.
+    kept: bool = False
+
+
+class Suspect(Record):
+    """A labelled image that a classifier which had not seen it took for another class."""
+
+    image: str
+    label: str
+    predicted: str
+    probability: float
+
+
 class FitReport(AccuracyReport):
     """Cross-validated. `flags` name the saved recipe, and `compared` those that `fit` chose among by itself."""
 
@@ -43,14 +62,20 @@ class FitReport(AccuracyReport):
     search: SearchReport | None = None
     flags: str = ""
     compared: tuple[str, ...] = ()
+    unlabelled: UnlabelledReport | None = None
+    suspects: tuple[Suspect, ...] = ()
 
 
 class ScoreReport(AccuracyReport):
-    """Counts of images: `unfamiliar` among those that were scored, and the other two among those left out."""
+    """Counts of images: `unfamiliar` among those that were scored, and the next two among those left out.
+
+    `unlabelled` were among the classifier's unlabelled images, and are scored only on request.
+    """
 
     unfamiliar: int
     fitted_on: int
     other_classes: int
+    unlabelled: int = 0
 
 
 def measure(

@@ -1,7 +1,5 @@
 """A fitted classifier's accuracy on a labelled set, without the images that it has seen."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from cdfsl_bench.cache import Workdir
@@ -9,7 +7,6 @@ from cdfsl_bench.classifier.labelling import Labelled, Labeller, Progress
 from cdfsl_bench.classifier.reports import ScoreReport, measure
 from cdfsl_bench.data import ImageSet, load_pixels
 from cdfsl_bench.data.unseen import Matcher
-from cdfsl_bench.records.base import key_of
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.seen import Seen
 
@@ -20,7 +17,13 @@ _NAMED = 5
 
 
 def score_classifier(
-    labeller: Labeller, images: ImageSet, record: Seen, workdir: Workdir, progress: Progress
+    labeller: Labeller,
+    images: ImageSet,
+    record: Seen,
+    workdir: Workdir,
+    progress: Progress,
+    *,
+    include_unlabelled: bool,
 ) -> ScoreReport:
     """Classes are matched by name."""
     header, notes = labeller.fitted.header, list[str]()
@@ -33,11 +36,25 @@ def score_classifier(
             f"{images.own_name} has the classes {_some(images.classes)}, and the classifier {_some(classes)}. "
             "Name the classes as they were named for `fit`."
         )
-    seen = Matcher(images, workdir).mask(images, record)
+    matcher = Matcher(images, workdir)
+    without_labels = Seen.of((use for use in record.uses if not use.labelled), record.members)
+    record = Seen.of((use for use in record.uses if use.labelled), record.members)
+    seen = matcher.mask(images, record)
+    # The metric has drawn these towards their neighbours, as it will draw no new image.
+    in_pool = known & ~seen & matcher.mask(images, without_labels)
+    if in_pool.any() and not include_unlabelled:
+        known_and_new = known & ~in_pool
+        if not (known_and_new & ~seen).any():
+            raise InputError(
+                f"the classifier has seen every image of its classes in {images.own_name}, {in_pool.sum():,} of "
+                "them as unlabelled ones. Give other images, or add --include-unlabelled for a figure that holds "
+                "for these images, and perhaps not for new ones."
+            )
+    else:
+        known_and_new = known
     guesses, unfamiliar = np.zeros(len(images), int), np.zeros(len(images), bool)
-    wanted = np.flatnonzero(known & ~seen)
-    # 16-bit images are scaled as the labelled ones were.
-    scaled = replace(images, bit_depth=header.bit_depth, decoding=key_of(images.decoding, header.bit_depth))
+    wanted = np.flatnonzero(known_and_new & ~seen)
+    scaled = images.scaled_as(header.bit_depth)
     pixels = (
         load_pixels(scaled.subset(wanted), header.preprocessing, workdir.cache)
         if len(wanted)
@@ -52,7 +69,7 @@ def score_classifier(
         first += len(members)
 
     left_out = known & np.isin(images.groups, images.groups[seen])
-    scored = known & ~left_out
+    scored = known_and_new & ~left_out
     if not scored.any():
         raise InputError(
             f"the classifier was fitted on every image of its classes in {images.own_name}, {RELATED}, so none is "
@@ -62,6 +79,12 @@ def score_classifier(
     if left_out.any():
         step = "fitted" if all(use.by == "fit" for use in record.uses) else "fitted, trained or tuned"
         notes.append(f"left out {left_out.sum():,} image(s): the classifier was {step} on them, {RELATED}")
+    if in_pool.any() and include_unlabelled:
+        notes.append(
+            f"{in_pool.sum():,} image(s) were among its unlabelled ones, so new images may score otherwise"
+        )
+    elif in_pool.any():
+        notes.append(f"left out {in_pool.sum():,} image(s) that were among its unlabelled ones")
     if others := [name for name in images.classes if name not in numbers]:
         notes.append(
             f"left out {(~known).sum():,} image(s) of classes that it does not have: {_some(others)}"
@@ -73,6 +96,7 @@ def score_classifier(
         unfamiliar=unfamiliar[scored].sum().item(),
         fitted_on=left_out.sum().item(),
         other_classes=(~known).sum().item(),
+        unlabelled=in_pool.sum().item(),
         notes=(*notes, *images.notes),
     )
 

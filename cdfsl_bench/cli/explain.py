@@ -8,7 +8,7 @@ import typer
 
 from cdfsl_bench.cli.options import DEFAULT_WORKDIR, DbOption, WorkdirOption
 
-_OURS = (".rollout.png", ".attention.png", ".activations.png", ".query-key.png")
+_OURS = (".rollout.png", ".attention.png", ".activations.png", ".query-key.png", ".evidence.png")
 
 
 def explain(
@@ -17,6 +17,10 @@ def explain(
     ],
     out: Annotated[Path, typer.Option(metavar="DIR", file_okay=False, help="Where the pictures go.")],
     method: dict[str, Any],
+    classifier: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Draw where the evidence for this classifier's label lies."),
+    ] = None,
     fusion: Annotated[
         list[str] | None, typer.Option(metavar="mean|min|max", help="Repeatable. [default: all three]")
     ] = None,
@@ -40,9 +44,25 @@ def explain(
     from cdfsl_bench.cache import Workdir
     from cdfsl_bench.data import read_image
     from cdfsl_bench.fewshot.evaluator import Evaluator
+    from cdfsl_bench.records.errors import InputError
     from cdfsl_bench.records.method import Adjustment, check_mappable
 
     names = _name_images(images)
+    if classifier:
+        own = {
+            "fusion": fusion,
+            "discard_ratio": discard_ratio,
+            "block": block,
+            "attention_head": attention_head,
+        }
+        others = [
+            name for name, value in (method | own).items() if name != "device" and value not in (None, [])
+        ]
+        if others:
+            flag = "--from" if others[0] == "from_sweep" else f"--{others[0].replace('_', '-')}"
+            raise InputError(f"--classifier brings its own method and draws one map. Leave out {flag}.")
+        _explain_labels(classifier, names, out, method["device"], arrays)
+        return
     for path in names:
         read_image(path)  # A bad file stops the command before anything is written.
     choice = choose_method(method, Workdir(workdir), db)
@@ -70,10 +90,40 @@ def explain(
         files = {f"{kind}.png": content for kind, content in draw(vit, photo, views, focus).items()}
         if arrays:
             files["npz"] = pack_arrays(vit, views, focus)
-        (out / name).parent.mkdir(parents=True, exist_ok=True)
-        for suffix, content in files.items():
-            (out / f"{name}.{suffix}").write_bytes(content)
-            print(typer.format_filename(out / f"{name}.{suffix}"), flush=True)
+        _write(out / name, files)
+
+
+def _explain_labels(classifier: Path, names: dict[Path, Path], out: Path, device: str, arrays: bool) -> None:
+    import io
+
+    import numpy as np
+
+    from cdfsl_bench.analysis.evidence import draw_evidence, find_evidence
+    from cdfsl_bench.classifier.fitted import Fitted
+    from cdfsl_bench.classifier.inputs import decoded
+    from cdfsl_bench.classifier.labelling import Labeller
+    from cdfsl_bench.encoder.hardware import pick_device
+
+    labeller = Labeller(Fitted.load(classifier), pick_device(device))
+    header = labeller.fitted.header
+    with decoded(list(names), header.bit_depth, header.preprocessing, skip_damaged=False) as (_, images):
+        for name, pixels in zip(names.values(), images, strict=True):
+            evidence = find_evidence(labeller, pixels)
+            files = {"evidence.png": draw_evidence(labeller, pixels, evidence)}
+            if arrays:
+                content = io.BytesIO()
+                np.savez(
+                    content, evidence=evidence.values, label=header.report.classes[evidence.label], format=1
+                )
+                files["evidence.npz"] = content.getvalue()
+            _write(out / name, files)
+
+
+def _write(stem: Path, files: dict[str, bytes]) -> None:
+    stem.parent.mkdir(parents=True, exist_ok=True)
+    for suffix, content in files.items():
+        Path(f"{stem}.{suffix}").write_bytes(content)
+        print(typer.format_filename(f"{stem}.{suffix}"), flush=True)
 
 
 def _name_images(given: list[Path]) -> dict[Path, Path]:

@@ -21,11 +21,28 @@ from cdfsl_bench.cli.options import (
 if TYPE_CHECKING:
     from cdfsl_bench.classifier.reports import FitReport
 
+_SUSPECTS_NAMED = 3
+
 
 def fit(
     data: DataArgument,
     out: Annotated[Path, typer.Option(metavar="FILE", dir_okay=False, help="Where the classifier goes.")],
     method: dict[str, Any],
+    model: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="M", help="A timm name, hub repository or folder. Repeat it to choose among several."
+        ),
+    ] = None,
+    unlabelled: Annotated[
+        str | None, typer.Option(metavar="DATA", help="More images of the same kind, used if they help.")
+    ] = None,
+    use_unlabelled: Annotated[
+        bool, typer.Option("--use-unlabelled", help="Use those, whatever cross-validation says.")
+    ] = False,
+    onnx: Annotated[
+        Path | None, typer.Option(metavar="FILE", dir_okay=False, help="Also write the classifier as ONNX.")
+    ] = None,
     search: Annotated[
         bool, typer.Option("--search", help="Try other temperatures too, and keep a gain that is real.")
     ] = False,
@@ -51,15 +68,26 @@ def fit(
     """
     from cdfsl_bench.api.classifier import Classifier
     from cdfsl_bench.classifier.fitted import check_destination, report_at
+    from cdfsl_bench.classifier.onnx_file import check_onnx_destination
     from cdfsl_bench.classifier.recipes import Recipe
+    from cdfsl_bench.data.files import SUSPECTS_ENDING
     from cdfsl_bench.progress import progress_bars
+    from cdfsl_bench.records.errors import InputError
 
     check_destination(out)
-    earlier = report_at(out)
+    if onnx:
+        if onnx.resolve() == out.resolve():
+            raise InputError("--out and --onnx name one file. Give each its own.")
+        check_onnx_destination(onnx)
+    earlier, sheet = report_at(out), out.with_name(out.stem + SUSPECTS_ENDING)
     with progress_bars() as bars:
         keywords = method | {"split": split, "reroot": reroot, "skip_damaged": skip_damaged}
         classifier = Classifier.fit(
             data,
+            model=model,
+            unlabelled=unlabelled,
+            use_unlabelled=use_unlabelled,
+            contact_sheet=sheet,
             search=search,
             crop=crop,
             scale_channels=scale_channels,
@@ -69,15 +97,59 @@ def fit(
             **keywords,
         )
     classifier.save(out)
+    if onnx:
+        classifier.save_onnx(onnx)
     report, chosen = classifier.report, Recipe(classifier.method).describe()
     if as_json:
-        print(json.dumps({"file": str(out), "method": chosen} | report.model_dump(), indent=2))
+        print(
+            json.dumps(
+                {"file": str(out), "method": chosen, "model": classifier.method.backbone.model}
+                | report.model_dump(),
+                indent=2,
+            )
+        )
         return
-    facts = [("saved", str(out)), ("method", chosen), ("flags", report.flags)]
+    facts = [
+        ("saved", f"{out} and {onnx}" if onnx else str(out)),
+        ("method", chosen),
+        ("flags", report.flags),
+    ]
     if others := [flags for flags in report.compared if flags != report.flags]:
         facts.append(("preferred", f"to {' and '.join(others)}; the accuracy allows for that choice"))
     facts += accuracy_facts(report, f"by {report.folds}-fold cross-validation")
+    facts += [*_unlabelled_facts(report), *_suspect_facts(report, sheet)]
     print_report(report, [*facts, *_search_facts(report), *_fall_facts(earlier, report)])
+
+
+def _unlabelled_facts(report: "FitReport") -> list[Fact]:
+    if not (pool := report.unlabelled):
+        return []
+    text = f"{pool.images:,} of {pool.found:,} images"
+    if pool.labelled:
+        text += f", without {pool.labelled:,} that are labelled too"
+    return [
+        (
+            "unlabelled",
+            text
+            + ("; the classifier uses them" if pool.kept else "; they did not help, so it does without them"),
+        )
+    ]
+
+
+def _suspect_facts(report: "FitReport", sheet: Path) -> list[Fact]:
+    if not report.suspects:
+        return []
+    lines = [
+        (
+            "",
+            f"{typer.format_filename(each.image)}: not {each.label} but {each.predicted}? {each.probability:.0%}",
+        )
+        for each in report.suspects[:_SUSPECTS_NAMED]
+    ]
+    return [
+        ("suspects", f"{len(report.suspects):,} held-out label(s) disagree; see {sheet}, or --json for all"),
+        *lines,
+    ]
 
 
 def _search_facts(report: "FitReport") -> list[Fact]:

@@ -1,6 +1,9 @@
 """`score`: a saved classifier's accuracy on a new labelled set."""
 
 import json
+from typing import Annotated
+
+import typer
 
 from cdfsl_bench.cli.accuracy import accuracy_facts, print_report
 from cdfsl_bench.cli.options import (
@@ -22,6 +25,10 @@ def score(
     split: SplitOption = None,
     reroot: RerootOption = None,
     skip_damaged: SkipDamagedOption = False,
+    include_unlabelled: Annotated[
+        bool,
+        typer.Option("--include-unlabelled", help="Also score images that it learned from without labels."),
+    ] = False,
     as_json: JsonOption = False,
     device: DeviceOption = "auto",
     workdir: WorkdirOption = DEFAULT_WORKDIR,
@@ -36,7 +43,13 @@ def score(
     with progress_bars() as bars:
         progress = bars.counter("images")
         report = classifier.score(
-            data, split=split, reroot=reroot, skip_damaged=skip_damaged, workdir=workdir, progress=progress
+            data,
+            split=split,
+            reroot=reroot,
+            skip_damaged=skip_damaged,
+            include_unlabelled=include_unlabelled,
+            workdir=workdir,
+            progress=progress,
         )
     if as_json:
         print(json.dumps({"file": str(file)} | report.model_dump(), indent=2))

@@ -53,6 +53,10 @@ class Reducing(Preprocessing):
 
     reduce: bool = False
 
+    @property
+    def least_side(self) -> int | None:
+        return _REDUCED_MARGIN * self.size if self.reduce else None
+
 
 def read_image(path: Path, bit_depth: int | None = None) -> Image.Image:
     """The picture in RGB. Without `bit_depth`, this image alone decides how 16-bit values are scaled."""
@@ -64,8 +68,7 @@ def read_image(path: Path, bit_depth: int | None = None) -> Image.Image:
 
 def preprocess(image: Image.Image, preprocessing: Preprocessing) -> np.ndarray:
     """An RGB image to (size, size, 3) uint8."""
-    size = preprocessing.size
-    side = int(1.15 * size) if preprocessing.crop else size
+    size, side = preprocessing.size, preprocessing.side
     start = round((side - size) / 2)
     resized = image.resize((side, side), Image.Resampling.BILINEAR)
     return np.array(resized.crop((start, start, start + size, start + size)))
@@ -76,8 +79,7 @@ def to_pixels(
 ) -> np.ndarray:
     """A file's bytes, or the same picture in memory, to (size, size, 3) uint8."""
     if isinstance(image, bytes):
-        reduce = isinstance(preprocessing, Reducing) and preprocessing.reduce
-        loaded = _load(image, _REDUCED_MARGIN * preprocessing.size if reduce else None)
+        loaded = _load(image, preprocessing.least_side if isinstance(preprocessing, Reducing) else None)
     else:
         loaded = _from_array(image) if isinstance(image, np.ndarray) else _from_pillow(image)
     return preprocess(_picture(loaded, bit_depth), preprocessing)

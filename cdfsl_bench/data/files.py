@@ -16,6 +16,8 @@ IMAGE_SUFFIXES = (
 )
 # Kept in the listing so that they are refused by name, and never left out unnoticed.
 FOREIGN_SUFFIXES = (".heic", ".heif", ".avif", ".jp2", ".dcm", ".nii", ".nii.gz")
+# `fit` draws a sheet beside its classifier, which may lie among the images.
+SUSPECTS_ENDING = ".suspects.png"
 MAX_FILES = 2_000_000
 MAX_FILE_BYTES = 256 * 2**20
 
@@ -101,8 +103,12 @@ def is_image(name: str) -> bool:
 
 
 def is_junk(part: str) -> bool:
-    """Whether a file or folder name is one that operating systems and notebooks leave behind."""
-    return part.startswith(".") or part in ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
+    """Whether a file or folder name is one that operating systems, notebooks or `fit` leave behind."""
+    return (
+        part.startswith(".")
+        or part.endswith(SUSPECTS_ENDING)
+        or part in ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
+    )
 
 
 def tidy_path(path: str) -> str:

@@ -81,6 +81,10 @@ class ImageSet:
         """A mask of the images that the other set holds too, by content: the check for any leak."""
         return np.isin(self.digests, others.digests)
 
+    def scaled_as(self, bit_depth: int | None) -> Self:
+        """With its 16-bit images scaled as another set's are."""
+        return replace(self, bit_depth=bit_depth, decoding=key_of(self.decoding, bit_depth))
+
     def subset(self, members: np.ndarray) -> Self:
         """The images that a mask or ascending indices pick. Classes left empty are dropped."""
         kept, labels = np.unique(self.labels[members], return_inverse=True)

@@ -11,14 +11,15 @@ import numpy as np
 from cdfsl_bench.cache import Cache, Workdir
 from cdfsl_bench.data.archives import LIST_SUFFIXES
 from cdfsl_bench.data.builtin import BUILTIN
+from cdfsl_bench.data.files import Tree, no_images
 from cdfsl_bench.data.groups import GroupNames, group_images, name_groups
 from cdfsl_bench.data.imageset import ImageSet
 from cdfsl_bench.data.layouts import read_layout
-from cdfsl_bench.data.layouts.listing import SPLITS, Listed, Listing, class_name, split_named
+from cdfsl_bench.data.layouts.listing import SPLITS, UNLABELLED, Listed, Listing, class_name, split_named
 from cdfsl_bench.data.layouts.paths import is_absolute
 from cdfsl_bench.data.origin import Origin
 from cdfsl_bench.data.scaling import scaling_of
-from cdfsl_bench.data.scan import MISSING, Progress, Scanned, scan
+from cdfsl_bench.data.scan import MISSING, Progress, Scanned, digest_of, scan
 from cdfsl_bench.data.standards import STANDARDS, recognise
 from cdfsl_bench.records.base import key_of, suggest
 from cdfsl_bench.records.data import Data
@@ -34,6 +35,11 @@ class Survey:
 
     images: ImageSet
     damaged: dict[str, str]
+
+    def usable(self, data: Data) -> ImageSet:
+        if self.damaged and not data.skip_damaged:
+            raise damage_error(data, self.damaged, len(self.images))
+        return self.images
 
 
 def locate(data: Data, base: Path) -> Data:
@@ -54,10 +60,7 @@ def open_data(
 
     `every_split` also reads the splits that the benchmark's protocol leaves out.
     """
-    found = survey(data, workdir, progress, every_split=every_split)
-    if found.damaged and not data.skip_damaged:
-        raise damage_error(data, found.damaged, len(found.images))
-    return found.images
+    return survey(data, workdir, progress, every_split=every_split).usable(data)
 
 
 def survey(
@@ -69,14 +72,43 @@ def survey(
     other_split = data.split is not None and split_named(data.split) != "train"
     with origin.open(workdir.cache) as tree:
         listing = read_layout(tree, chosen, located.reroot, every_split or other_split)
-        entries = _in_split(listing.entries, data)
-        verdicts = scan(tree, [entry.path for entry in entries], workdir.cache, progress)
+        return _survey(data, origin, tree, listing, workdir, progress)
+
+
+def open_unlabelled(
+    data: Data, workdir: Workdir, progress: Progress | None = None, *, most: int | None = None
+) -> tuple[ImageSet, int]:
+    """Every image at any depth, as one class without a name, and how many there are.
+
+    Past `most`, only a sample is opened. It goes by a hash of each name, so it is the same every time.
+    """
+    located = locate(data, Path.cwd())
+    origin, chosen = _find(located.data, workdir)
+    with origin.open(workdir.cache) as tree:
+        if chosen or data.split:
+            listed = _in_split(read_layout(tree, chosen, located.reroot, True).entries, data)
+            names = list(dict.fromkeys(entry.path for entry in listed))
+        else:
+            names = tree.images
+        if not names:
+            raise no_images(tree.path)
+        sample = sorted(names, key=lambda name: digest_of(name.encode(errors="replace")))[:most]
+        listing = Listing("unlabelled", [Listed(name, UNLABELLED) for name in sorted(sample)])
+        found = _survey(data.replace(split=None), origin, tree, listing, workdir, progress)
+    return found.usable(data), len(names)
+
+
+def _survey(
+    data: Data, origin: Origin, tree: Tree, listing: Listing, workdir: Workdir, progress: Progress | None
+) -> Survey:
+    entries = _in_split(listing.entries, data)
+    verdicts = scan(tree, [entry.path for entry in entries], workdir.cache, progress)
     judged = list(zip(entries, verdicts, strict=True))
     damaged = {entry.path: verdict.problem for entry, verdict in judged if verdict.problem}
     kept = [(entry, verdict) for entry, verdict in judged if not verdict.problem]
     if not kept:
         raise damage_error(data, damaged, 0)
-    return Survey(_assemble(located, origin, listing, kept, damaged, workdir.cache), damaged)
+    return Survey(_assemble(locate(data, Path.cwd()), origin, listing, kept, damaged, workdir.cache), damaged)
 
 
 def home_of(benchmark: str, workdir: Workdir) -> Path:

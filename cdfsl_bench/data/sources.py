@@ -5,7 +5,14 @@ from collections import defaultdict
 from collections.abc import Iterable
 from itertools import takewhile
 
-from cdfsl_bench.data.layouts.listing import NUMBERED_SOURCE, Listed, class_name, names_a_source, split_within
+from cdfsl_bench.data.layouts.listing import (
+    NUMBERED_SOURCE,
+    UNLABELLED,
+    Listed,
+    class_name,
+    names_a_source,
+    split_within,
+)
 
 Folders = tuple[str, ...]
 # A class, and the path of a folder with images of it.
@@ -73,7 +80,8 @@ def _group_folders(places: set[Place]) -> dict[Place, str]:
     groups = {}
     for (label, folder), folders in parts.items():
         found = [part for part in folders[wrappers:] if part != label and names_a_source(part)]
-        if usual_depth is not None:
+        # Without labels, any other folder may just as well be a class.
+        if usual_depth is not None and label != UNLABELLED:
             found += inside[label][folder][depths.get(label, usual_depth) :]
         if found:
             groups[label, folder] = found[0]

@@ -90,7 +90,7 @@ class Matcher:
         # A search and its metric share their images.
         counts = {use.members: use.images or 0 for use in uses if use.overlap != "none" and use.labelled}
         marks: dict[str, Any] = {"seen": uses, "labels": sum(counts.values()) or None}
-        chosen = [use for use in uses if use.rule]
+        chosen = [use for use in uses if use.rule and use.labelled]
         if any(use.overlap == "scored" for use in uses):
             return marks | {"selection": LEAKED}
         if here := [use for use in chosen if use.overlap == "target"]:
@@ -111,7 +111,7 @@ class Matcher:
         same_task = use.rule == "held-out-classes" or _shares_a_class(pool, members)
         # A stray picture or two in common does not make two sets one.
         mostly_here = np.isin(self.images.groups, groups).sum() > len(members.digests) / 2
-        return "target" if use.labelled and same_task and (mostly_here or self._is_home_of(use)) else "none"
+        return "target" if same_task and (mostly_here or self._is_home_of(use)) else "none"
 
     def _met(self, pool: ImageSet, seen: Seen, use: Use) -> np.ndarray:
         return np.isin(pool.groups, self._match(seen, use)[1])

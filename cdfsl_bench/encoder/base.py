@@ -78,7 +78,10 @@ class Encoder(nn.Module):
         raise NotImplementedError
 
     def freeze(self, device: torch.device, dtype: torch.dtype) -> None:
-        """From now on, compute in `dtype` as fast as can be, with weights that never change."""
+        """From now on, compute in `dtype` as fast as can be, with weights that never change.
+
+        int8 is for a ViT's linear layers, with all else in fp32.
+        """
         raise NotImplementedError
 
     def top_parameters(self, blocks: int) -> list[nn.Parameter]:

@@ -18,7 +18,7 @@ from cdfsl_bench.records.values import Precision
 
 T = TypeVar("T")
 
-DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "int8": torch.int8}
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 # Of a worker's share of a GPU's memory. The rest is for its models and batches.
 GPU_BUDGET = 0.4

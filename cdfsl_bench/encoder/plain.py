@@ -89,7 +89,8 @@ class Plain(Encoder):
                     if part.block == index
                 }
             )
-            if len(pooled) == len(request.parts):
+            # An export cannot follow an exception, and drops the unused stages by itself.
+            if len(pooled) == len(request.parts) and not torch.compiler.is_exporting():
                 raise _Enough
 
         def before(index: int, _module: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...] | None:

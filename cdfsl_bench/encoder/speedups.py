@@ -46,11 +46,15 @@ class _Product(torch.autograd.Function):
         return context.layer.transposed.product(gradients[0].contiguous()), None
 
 
+def has_onednn(device: torch.device) -> bool:
+    on_x86 = device.type == "cpu" and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    return on_x86 and torch.backends.mkldnn.is_available()
+
+
 def pack_linear_layers(blocks: nn.Module) -> None:
     """Only where oneDNN has kernels for this processor and precision."""
     weight = next(blocks.parameters())
-    on_x86 = weight.is_cpu and torch.backends.cpu.get_cpu_capability().startswith("AVX")
-    if not (on_x86 and torch.backends.mkldnn.is_available()):
+    if not has_onednn(weight.device):
         return
     if weight.dtype == torch.float32 or (
         weight.dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported()

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from cdfsl_bench.encoder.base import Encoder, Pooled, Request, widened
 from cdfsl_bench.encoder.blocks import run_block
+from cdfsl_bench.encoder.int8 import quantise_linear_layers
 from cdfsl_bench.encoder.rollout import fuse_heads, rollout
 from cdfsl_bench.encoder.speedups import fold_layer_scale, pack_linear_layers
 from cdfsl_bench.records.errors import WorkError
@@ -56,9 +57,11 @@ class Vit(Encoder):
 
     def freeze(self, device: torch.device, dtype: torch.dtype) -> None:
         fold_layer_scale(self.net.blocks)
-        self.net.to(dtype)
         self.to(device).requires_grad_(False)
-        pack_linear_layers(self.net.blocks)
+        if dtype == torch.int8:
+            quantise_linear_layers(self.net.blocks)
+        else:
+            pack_linear_layers(self.net.to(dtype).blocks)
 
     def top_parameters(self, blocks: int) -> list[nn.Parameter]:
         return list(nn.ModuleList([*self.net.blocks[-blocks:], self.net.norm, self.net.fc_norm]).parameters())

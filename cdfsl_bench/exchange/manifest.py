@@ -13,7 +13,7 @@ from cdfsl_bench.records.protocol import EpisodeCount, Protocol, Selection
 from cdfsl_bench.records.result import LEAKED, OTHER_DATA, Entry, Epoch, result_key
 from cdfsl_bench.records.seen import Use
 from cdfsl_bench.records.spec import SweepSpec
-from cdfsl_bench.records.values import Seed
+from cdfsl_bench.records.values import Precision, Seed
 from cdfsl_bench.store.sweeps import EVALUATE
 
 FORMAT_VERSION = 2
@@ -125,7 +125,7 @@ class Manifest(Record):
     name: str
     spec: dict[str, Any]
     status: Literal["finished", "interrupted", "failed"]
-    precision: Literal["fp32", "bf16"] | None
+    precision: Precision | None
     created: NaiveDatetime
     trials_asked: Count
     trials: list[ExportedTrial]

@@ -16,7 +16,13 @@ from cdfsl_bench.encoder.extractor import Extractor, Reuse
 from cdfsl_bench.encoder.hardware import DTYPES, describe_environment, pick_budget
 from cdfsl_bench.fewshot.episodes import episodes_digest
 from cdfsl_bench.fewshot.heads import find_head
-from cdfsl_bench.fewshot.metric import Whitening, fit_whitening
+from cdfsl_bench.fewshot.placing import (
+    FittedMetric,
+    fit_metric,
+    load_metric,
+    metric_inputs,
+    place_in_parts,
+)
 from cdfsl_bench.fewshot.scoring import score
 from cdfsl_bench.records.data import Preprocessing
 from cdfsl_bench.records.errors import InputError
@@ -73,7 +79,21 @@ class Evaluator:
         keep: Collection[int] | None = None,
         on_disk: bool = True,
     ) -> Tensor:
-        """(images, dim). A pass that has to be made gives the parts in `also` too, for features that come later.
+        """(images, dim), under the method's metric. The keywords are those of `pooled`."""
+        pooled = self.pooled(method, pool, preprocessing, also=also, keep=keep, on_disk=on_disk)
+        return place_in_parts(pooled, method, self.metric(method)) if method.metric else join(pooled, method)
+
+    def pooled(
+        self,
+        method: Method,
+        pool: ImageSet,
+        preprocessing: Preprocessing | None = None,
+        *,
+        also: Collection[Part] = (),
+        keep: Collection[int] | None = None,
+        on_disk: bool = True,
+    ) -> Pooled:
+        """What the method needs. A pass that has to be made gives the parts in `also` too, for later features.
 
         With `keep`, outputs and the inputs of those blocks stay in memory for the next call.
         """
@@ -94,15 +114,14 @@ class Evaluator:
             if on_disk:
                 stored |= {request.name(part): each.cpu() for part, each in pooled.items()}
                 self.workdir.cache.put_bytes("features", name, safetensors.torch.save(stored))
-        features = join({part: pooled[part].to(self.device) for part in method.needs}, method)
-        return self.metric(method)(features) if method.metric else features
+        return {part: pooled[part].to(self.device) for part in method.needs}
 
-    def metric(self, method: Method) -> Whitening:
+    def metric(self, method: Method) -> FittedMetric:
         """Fitted once and kept with the checkpoints, since its images may be gone when it is next used."""
         metric, name = method.metric, f"{method.metric_key}.safetensors"
         assert metric is not None
         if not self.afresh and (path := self.workdir.checkpoints.find("metrics", name)):
-            return Whitening(**safetensors.torch.load_file(path))
+            return load_metric(metric, safetensors.torch.load_file(path))
         pool = search_pool(
             open_data(metric.data, self.workdir), metric.selection, metric.seed, metric.images_per_class
         )
@@ -110,11 +129,9 @@ class Evaluator:
             raise InputError(
                 f"{metric.data.data} has changed since this row's metric was fitted on it. Run the sweep again."
             )
-        fitted = fit_whitening(
-            self.features(method.replace(metric=None), pool), torch.from_numpy(pool.labels)
-        )
+        fitted = fit_metric(metric, metric_inputs(self.pooled(method, pool), method), pool)
         if not self.afresh:
-            self.workdir.checkpoints.put_bytes("metrics", name, safetensors.torch.save(vars(fitted)))
+            self.workdir.checkpoints.put_bytes("metrics", name, safetensors.torch.save(fitted.tensors()))
         return fitted
 
     def evaluate(

@@ -42,3 +42,8 @@ class Preprocessing(Record):
 
     size: int
     crop: bool = True
+
+    @property
+    def side(self) -> int:
+        """Of the square before the crop."""
+        return int(1.15 * self.size) if self.crop else self.size

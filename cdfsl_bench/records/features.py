@@ -1,4 +1,4 @@
-"""Which pooled outputs of a network make up a feature, and the metric that labelled images put on it."""
+"""Which pooled outputs of a network make up a feature, and the metric that other images put on it."""
 
 from typing import Annotated, Any, Final, Literal, NamedTuple, Self
 
@@ -11,9 +11,15 @@ Block = Annotated[int, Field(ge=0)]
 # `vit` has plain blocks and a CLS token, so its attention can be controlled. `staged` has feature maps, as a CNN.
 Kind = Literal["vit", "transformer", "transformer-without-cls", "staged"]
 WITH_CLS = ("vit", "transformer")
+# Where `multi-block` reads a CLS token. With less weight on the end, it starts below `last` at one shot.
+_CLS_TWELFTHS = (4, 8, 10, 11, 12)
 NAMED_FEATURES = ("last", "multi-block", "multi-block+mean")
-# What classifies under a learned metric.
-METRIC_HEAD = "prototype"
+# What classifies under a metric from labelled images, and under one from unlabelled ones.
+METRIC_HEAD, UNLABELLED_HEAD = "prototype", "lda"
+
+
+# In place of a selection rule, for the unlabelled images that `fit` was given.
+ALL_IMAGES = "all"
 
 
 class Part(NamedTuple):
@@ -68,7 +74,7 @@ WITH_MEANS: Final = "multi-block"
 def resolve_features(written: str | Blocks, kind: Kind, depth: int) -> str | Blocks:
     """Without a CLS token there are only means, so both `multi-block` names are one feature."""
     if written == "multi-block" and kind in WITH_CLS:
-        return Blocks(cls=_spread_blocks(kind, depth))
+        return Blocks(cls=_at_twelfths(depth, _CLS_TWELFTHS))
     return WITH_MEANS if written in ("multi-block", "multi-block+mean") else written
 
 
@@ -84,7 +90,11 @@ def _spread_blocks(kind: Kind, depth: int) -> tuple[int, ...]:
     """Five blocks from a third of the way up (Evci et al., 2022, on why the middle helps), or the last three stages."""
     if kind == "staged":
         return tuple(range(depth)[-3:])
-    return tuple(max(round(depth * k / 6) - 1, 0) for k in range(2, 7))
+    return _at_twelfths(depth, (4, 6, 8, 10, 12))
+
+
+def _at_twelfths(depth: int, twelfths: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(max(round(depth * each / 12) - 1, 0) for each in twelfths)
 
 
 def parts_of(features: str | Blocks, kind: Kind, depth: int, averages: bool = False) -> tuple[Part, ...]:
@@ -104,16 +114,18 @@ def every_part(kind: Kind, depth: int) -> tuple[Part, ...]:
 
 
 class Metric(Record):
-    """A metric fitted on labelled images. `pool` stands for them; the rest says how to find them again."""
+    """A metric fitted on some images. `pool` stands for them; the rest says how to find them again."""
 
     UNHASHED = frozenset({"images", "data", "selection", "seed", "images_per_class"})
 
     pool: str
     images: int
     data: Data
+    # The rule that cut a search pool from the data, or `ALL_IMAGES`.
     selection: str
     seed: int
     images_per_class: int
+    labelled: bool = True
 
     def written(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude_defaults=True, exclude={"pool", "images"})

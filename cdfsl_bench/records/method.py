@@ -270,7 +270,18 @@ class Method(Record):
     def needs(self) -> frozenset[Part]:
         """What the network must give: the parts and, for the read-out, the rollout up to the highest CLS token."""
         tops = sorted(part.block for part in self.parts if part.kind == "cls" and self.readout.weight)[-1:]
-        return frozenset([*self.parts, *(Part("rollout", block) for block in tops)])
+        parts = [part for view in self.views for part in view.parts]
+        return frozenset([*parts, *(Part("rollout", block) for block in tops)])
+
+    @property
+    def views(self) -> list["Method"]:
+        """The features that its metric takes. One from unlabelled images takes `last` as well."""
+        if self.metric is None:
+            return [self]
+        own = self.replace(metric=None)
+        if self.metric.labelled or self.features == "last":
+            return [own]
+        return [own.replace(features="last", readout=Readout()), own]
 
     @property
     def transductive(self) -> bool:

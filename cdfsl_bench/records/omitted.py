@@ -30,6 +30,7 @@ OMITTED: dict[str, dict[str, Any]] = {
         "head": "prototype",
         "finetune": None,
     },
+    "Metric": {"labelled": True},
     "Numbers": {"values": (), "low": None, "high": None, "step": None, "log": False},
     "Plugin": {"transductive": False, "shuffled": False, "keywords": {}},
     "Preprocessing": {"crop": True},

@@ -67,7 +67,8 @@ class Options(Record):
     ] = None
     image_size: Annotated[ImageSize, Option("backbone.image_size", "In pixels.")] = 224
     precision: Annotated[
-        Literal["auto", Precision], Option("precision", "auto is bf16 where it is native.", "auto|fp32|bf16")
+        Literal["auto", Precision],
+        Option("precision", "auto is bf16 where it is native.", "auto|fp32|bf16|int8"),
     ] = "auto"
 
     abandonment: Annotated[Share, Option("training.abandonment", "Each block's chance of tau = 0.", "P")] = (

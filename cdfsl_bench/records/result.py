@@ -13,9 +13,9 @@ from cdfsl_bench.records.seen import Use
 
 # An entry's `selection`, beside the rules: scored on images that it has seen, or chosen on other sets than this.
 LEAKED, OTHER_DATA = "not-held-out", "other-data"
-# What a row saw of its target besides the supports: nothing, labels of other images, or the scored images.
-Access = Literal["none", "labels", "leaked"]
-ACCESSES: tuple[Access, ...] = ("none", "labels", "leaked")
+# What a row saw of its target besides the supports: nothing, other images, their labels too, or the scored images.
+Access = Literal["none", "images", "labels", "leaked"]
+ACCESSES: tuple[Access, ...] = ("none", "images", "labels", "leaked")
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +82,9 @@ class Entry(Record):
         overlaps = {use.overlap for use in self.seen}
         if "scored" in overlaps:
             return "leaked"
-        return "labels" if "target" in overlaps else "none"
+        if any(use.overlap == "target" and use.labelled for use in self.seen):
+            return "labels"
+        return "images" if "target" in overlaps else "none"
 
 
 # In place of a study, for an accuracy on the source's validation classes.

@@ -22,7 +22,7 @@ FORMAT_VERSION = 1
 # The tensor of a checkpoint or classifier that holds `Seen.packed()`.
 TENSOR = "cdfsl_bench_seen"
 
-# How a use's images stand to a pool that is scored: they are unrelated, they are labelled images of the same
+# How a use's images stand to a pool that is scored: they are unrelated, they are other images of the same
 # target, or they are among the scored ones.
 Overlap = Literal["none", "target", "scored"]
 

@@ -9,7 +9,7 @@ import numpy as np
 from cdfsl_bench.records.describing import options_of
 from cdfsl_bench.records.method import Method
 from cdfsl_bench.records.protocol import Protocol
-from cdfsl_bench.records.result import Access, Artifact, Entry
+from cdfsl_bench.records.result import ACCESSES, Access, Artifact, Entry
 from cdfsl_bench.stats.intervals import Estimate
 from cdfsl_bench.stats.seeds import Replicates
 
@@ -33,16 +33,21 @@ class Row:
     @property
     def league(self) -> str:
         """Rows are ranked only against those that had the same information."""
-        extra = {"none": "", "labels": ", with target labels", "leaked": ", scored on its tuning images"}
+        extra = {
+            "none": "",
+            "images": ", with unlabelled target images",
+            "labels": ", with target labels",
+            "leaked": ", scored on its tuning images",
+        }
         return self.kind + extra[self.access]
 
     @property
     def mark(self) -> str:
-        return {"none": "", "labels": "†", "leaked": "‡"}[self.access]
+        return {"labels": "†", "leaked": "‡"}.get(self.access, "")
 
     @property
-    def precedence(self) -> tuple[bool, int, bool]:
-        return self.access == "leaked", KINDS.index(self.kind), self.access == "labels"
+    def precedence(self) -> tuple[bool, int, int]:
+        return self.access == "leaked", KINDS.index(self.kind), ACCESSES.index(self.access)
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,7 +159,7 @@ class Cell:
             "origins": list(self.origins),
             "episodes_key": self.column.episodes_key,
             "ranked_among": self.row.league,
-            "uses_target_labels": self.row.access != "none",
+            "uses_target_labels": self.row.access in ("labels", "leaked"),
             "labels": self.entry.labels,
             "tuned_on": self.entry.tuned_on,
             "imported": self.imported,

@@ -73,7 +73,12 @@ def settings(options: Mapping[str, Any]) -> str:
         blocks = f"{len(per_head)} blocks" if len(per_head) > 1 else str(*per_head)
         others = {block: value for block, value in tau.items() if block not in per_head}
         options = {**options, "tau": others | {blocks: f"per head, {min(values):.2g} to {max(values):.2g}"}}
-    return flow({name: "learned" if name == "metric" else each for name, each in options.items()})[1:-1]
+    if "metric" in options:
+        options = {
+            **options,
+            "metric": "learned" if options["metric"].get("labelled", True) else "unlabelled",
+        }
+    return flow(dict(options))[1:-1]
 
 
 def tau_grid(tau: Mapping[int, Any]) -> list[list[float]] | None:

@@ -20,7 +20,7 @@ MARKS = {
     "‡": "was tuned or trained on the scored images, so its accuracy is too high.",
 }
 # Rows whose name says what they are: anywhere, and within their own sweep.
-DEFINED = ("pretrained", "multi-block", "learned-metric")
+DEFINED = ("pretrained", "multi-block", "unlabelled-metric", "learned-metric")
 DEFINED_BY_SWEEP = ("source-baseline", "target-baseline", "paper")
 INTERVALS = (
     "95% intervals: ±episodes covers episode sampling only, as papers print it; "
@@ -117,6 +117,8 @@ def _rules(board: Leaderboard) -> Iterator[str]:
         cell for cell in board.cells if cell.entry.access == "labels" and not cell.entry.selection
     ]:
         yield f"† {_labels(trained)}: trained on other labelled images of the target."
+    if unlabelled := [cell for cell in board.cells if cell.entry.access == "images"]:
+        yield f"{_labels(unlabelled)}: learned from other images of the target, without their labels."
 
 
 def _selection(board: Leaderboard) -> Iterator[str]:

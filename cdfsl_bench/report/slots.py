@@ -77,7 +77,7 @@ def joined_slots(stored: Iterable[Stored]) -> list[Slot]:
 def _one_row(ours: Mapping[Any, list[Stored]], theirs: Mapping[Any, list[Stored]]) -> bool:
     def nature(cells: Mapping[Any, list[Stored]]) -> tuple[object, ...]:
         first = next(iter(cells.values()))[0]
-        if first.entry.selection:
+        if first.entry.selection or first.method.metric:
             return first.entry.selection, first.method.backbone.key, _kind(first.method)
         return (first.recipe,)
 

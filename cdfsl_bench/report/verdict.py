@@ -12,7 +12,11 @@ BASELINES = ("pretrained", "source-baseline", "untuned")
 # Each rung's question, and the rungs that answer it.
 RUNGS = {
     "multi-block": ("Features", ("pretrained",)),
-    "tuned": ("Tuning", ("untuned", "multi-block", "source-baseline", "pretrained", "learned-metric")),
+    "unlabelled-metric": ("Unlabelled images", ("multi-block", "pretrained")),
+    "tuned": (
+        "Tuning",
+        ("untuned", "multi-block", "source-baseline", "pretrained", "unlabelled-metric", "learned-metric"),
+    ),
     "learned-metric": ("Labels", ("multi-block",)),
     "tuned+metric": ("Tuning on top of the labels", ("learned-metric",)),
 }
@@ -20,6 +24,8 @@ RUNGS = {
 
 def rung_of(entry: Entry, method: Method, base: Method) -> str | None:
     """A user's own method may bear a built-in row's name, so the method has to fit too."""
+    if method.metric and not method.metric.labelled:
+        return entry.name if entry.name == "unlabelled-metric" else None
     if entry.selection and method.metric:
         return entry.name if entry.name in ("learned-metric", "tuned+metric") else "tuned"
     if entry.selection:

@@ -10,27 +10,33 @@ from fastapi.responses import JSONResponse
 from fastapi.staticfiles import StaticFiles
 from sqlalchemy import exc
 from starlette.exceptions import HTTPException
+from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.store.database import Database
-from cdfsl_bench.web import api, artifacts, leaderboard, results, sweeps
+from cdfsl_bench.web import api, artifacts, leaderboard, predicting, results, sweeps
 from cdfsl_bench.web.pages import FILES, render_page
 
 HEADERS = {
     # The browser itself refuses inline scripts and anything from another host.
-    "Content-Security-Policy": "default-src 'self'; base-uri 'none'; form-action 'self'",
+    "Content-Security-Policy": "default-src 'self'; img-src 'self' blob:; base-uri 'none'; form-action 'self'",
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-cache",
 }
 
 
-def create_app(database: Database, hosts: Sequence[str] = ("*",)) -> FastAPI:
+def create_app(
+    database: Database, hosts: Sequence[str] = ("*",), classifier: predicting.ServedClassifier | None = None
+) -> FastAPI:
     """`hosts` are the names under which the server answers."""
     # FastAPI's documentation pages load their scripts from the internet.
     app = FastAPI(
         title="cdfsl-bench", version="1", openapi_url="/api/v1/openapi.json", docs_url=None, redoc_url=None
     )
-    app.state.database = database
+    app.state.database, app.state.classifier = database, classifier
+    if classifier:
+        app.include_router(predicting.router)
+        app.add_middleware(RequestBodyLimitMiddleware, max_body_size=predicting.MOST_REQUEST_BYTES)
     app.include_router(api.router)
     for pages in (leaderboard, sweeps, results, artifacts):
         app.include_router(pages.router, include_in_schema=False)

@@ -10,9 +10,10 @@ import uvicorn
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.store.database import Database
 from cdfsl_bench.web.app import create_app
+from cdfsl_bench.web.predicting import ServedClassifier
 
 
-def run_server(database: Database, host: str, port: int) -> None:
+def run_server(database: Database, host: str, port: int, classifier: ServedClassifier | None = None) -> None:
     """Print the address to stdout, and serve until interrupted."""
     # Bound here, so that a port in use is a plain message and port 0 can be printed.
     try:
@@ -30,10 +31,11 @@ def run_server(database: Database, host: str, port: int) -> None:
         name = f"[{address}]" if ":" in address else address
         private = ipaddress.ip_address(address).is_loopback
         if not private:
-            print("There is no login: anyone who can reach this port can read the results.", file=sys.stderr)
+            print("There is no login: anyone who can reach this port can use it.", file=sys.stderr)
         # On loopback, other names are refused, or any web site could point its own name here and read the pages.
-        app = create_app(database, ("localhost", "127.0.0.1", name, host) if private else ("*",))
+        app = create_app(database, ("localhost", "127.0.0.1", name, host) if private else ("*",), classifier)
         # A full collection that walks every imported object would double the time of some pages.
         gc.freeze()
-        print(f"Serving on http://{name}:{port} (Ctrl-C stops)", flush=True)
+        page = "/predict" if classifier else ""
+        print(f"Serving on http://{name}:{port}{page} (Ctrl-C stops)", flush=True)
         uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])

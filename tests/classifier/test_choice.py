@@ -30,7 +30,7 @@ def test_the_strong_recipe_is_left_only_where_the_images_speak_against_it(signal
     def features_of(method):
         return make_features(pool.labels, signal=signals[option_value(method, "features")])
 
-    method = decide(Wanted(tiny_method), pool, features_of, search=False).recipe.method
+    method = decide([Wanted(tiny_method)], pool, features_of, search=False).recipe.method
     assert (option_value(method, "features"), method.head) == expected
 
 

@@ -37,16 +37,18 @@ def test_held_out_leverage_is_that_of_fitting_again_without_the_group():
 @pytest.mark.parametrize("count", [6, 80])
 def test_few_images_of_the_same_kind_are_marked(count):
     fits = (fit_familiarity(views(count, seed), np.arange(count)) for seed in range(1, 21))
-    assert np.mean([each.unfamiliar(views(200, 99)) for each in fits]) < 0.07
+    assert np.mean([each.unfamiliar(views(200, 99)).numpy() for each in fits]) < 0.07
 
 
 def test_a_change_in_one_view_is_enough():
-    assert fit_familiarity(views(80, 1), np.arange(80)).unfamiliar(views(200, 2, shift=3)).mean() > 0.95
+    assert (
+        fit_familiarity(views(80, 1), np.arange(80)).unfamiliar(views(200, 2, shift=3)).numpy().mean() > 0.95
+    )
 
 
 def test_copies_do_not_make_new_images_unfamiliar():
     tripled, groups = [view.repeat(3, 1) for view in views(30, 1)], np.tile(np.arange(30), 3)
-    assert fit_familiarity(tripled, groups).unfamiliar(views(200, 2)).mean() < 0.1
+    assert fit_familiarity(tripled, groups).unfamiliar(views(200, 2)).numpy().mean() < 0.1
 
 
 def test_a_picture_of_no_class_is_marked_in_every_format(fit, cli, new, model_file, tmp_path):

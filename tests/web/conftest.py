@@ -38,10 +38,10 @@ def demo(demo_database):
 
 
 @contextmanager
-def serving(folder):
+def serving(folder, *options):
     """The `serve` command on a free port. Yields its address."""
     command = [sys.executable, "-m", "cdfsl_bench", "serve", "--port", "0", "--workdir", folder]
-    command += ["--db", f"sqlite:///{folder}/results.db"]
+    command += ["--db", f"sqlite:///{folder}/results.db", *options]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
             yield server.stdout.readline().split()[2]

@@ -9,6 +9,8 @@ from typing import NamedTuple, Self
 
 from cdfsl_bench.records.errors import InputError
 
+# The one class of a set that is read without labels.
+UNLABELLED = ""
 SPLITS = ("train", "val", "test")
 _SPLIT_WORDS = {
     **dict.fromkeys(("train", "training", "base"), "train"),

@@ -12,7 +12,7 @@ from cdfsl_bench.fewshot.episodes import make_protocol
 from cdfsl_bench.methods import Builder
 from cdfsl_bench.records.base import key_of
 from cdfsl_bench.records.errors import InputError
-from cdfsl_bench.records.features import METRIC_HEAD, Blocks, Metric, Part
+from cdfsl_bench.records.features import METRIC_HEAD, UNLABELLED_HEAD, Blocks, Metric, Part
 from cdfsl_bench.records.method import Method, Readout, check_mappable
 from cdfsl_bench.records.options import OPTIONS
 from cdfsl_bench.records.protocol import REPORT_POOLS, Protocol, Sampling
@@ -148,6 +148,7 @@ class Plan:
         fixed = [each for row in rows for each in self._evaluations(row, self.columns)]
         for study in self.studies:
             widest = self.rows.multi_block("multi-block+mean")
+            fixed += self._with_metric(NamedMethod("unlabelled-metric", (widest,)), study, labelled=False)
             fixed += self._with_metric(NamedMethod("learned-metric", (widest,)), study)
         return fixed
 
@@ -164,8 +165,10 @@ class Plan:
             *self._with_metric(replace(row, name="tuned+metric"), study, trial_id=trial_id),
         ]
 
-    def _with_metric(self, row: NamedMethod, study: Study, **fields: Any) -> list[Evaluation]:
-        """The row's features under a metric from the study's search pool, where that has the target's labels."""
+    def _with_metric(
+        self, row: NamedMethod, study: Study, labelled: bool = True, **fields: Any
+    ) -> list[Evaluation]:
+        """The row's features under a metric from the study's search pool, where that is cut from the target."""
         search = self.spec.search
         if (
             search is None
@@ -180,10 +183,13 @@ class Plan:
             "seed": self.spec.protocol.seed,
             "images_per_class": search.images_per_class,
         }
-        metric = Metric(pool=pool.images.key, images=len(pool.images), data=column.entry.data, **cut)
-        methods = tuple(each.replace(metric=metric, head=METRIC_HEAD) for each in row.methods)
+        metric = Metric(
+            pool=pool.images.key, images=len(pool.images), data=column.entry.data, labelled=labelled, **cut
+        )
+        head = METRIC_HEAD if labelled else UNLABELLED_HEAD
+        methods = tuple(each.replace(metric=metric, head=head) for each in row.methods)
         seen = row.seen | seen_by(
-            "metric", pool.images, rule=search.selection, target=pool.images.fingerprint
+            "metric", pool.images, rule=search.selection, target=pool.images.fingerprint, labelled=labelled
         )
         return self._evaluations(replace(row, methods=methods, seen=seen), [column], **fields)
 

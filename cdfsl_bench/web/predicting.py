@@ -1,0 +1,70 @@
+"""A classifier's endpoint, and the page to drop images on."""
+
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+
+from fastapi import APIRouter, File, HTTPException, Request, UploadFile
+from fastapi.responses import HTMLResponse
+from pydantic import BaseModel
+
+from cdfsl_bench.data.raster import MAX_PIXELS
+from cdfsl_bench.web.pages import render_page
+
+MOST_IMAGES, MOST_IMAGE_BYTES, MOST_REQUEST_BYTES = 32, 20 * 2**20, 64 * 2**20
+LIMITS = (
+    f"At most {MOST_IMAGES} images and {MOST_REQUEST_BYTES >> 20} MiB in a request, and "
+    f"{MOST_IMAGE_BYTES >> 20} MiB and {MAX_PIXELS:,} pixels in an image."
+)
+
+router = APIRouter()
+
+
+@dataclass(frozen=True)
+class ServedClassifier:
+    """`predict` takes each file's name and content, and raises `InputError` for one that is no usable image."""
+
+    name: str
+    classes: Sequence[str]
+    predict: Callable[[list[tuple[str, bytes]]], Sequence[Any]]
+    # One request is worked on at a time: it has all the cores, and the others' files wait on disk.
+    turn: threading.Lock = field(default_factory=threading.Lock)
+
+
+class Prediction(BaseModel):
+    image: str
+    label: str
+    probability: float
+    nearest: str
+    nearest_label: str
+    probabilities: dict[str, float]
+    unfamiliar: bool
+
+
+@router.post("/api/v1/predict", description=f"A prediction for each image, in the order given. {LIMITS}")
+def predict(request: Request, images: Annotated[list[UploadFile], File()]) -> list[Prediction]:
+    served: ServedClassifier = request.app.state.classifier
+    if len(images) > MOST_IMAGES:
+        raise HTTPException(
+            413, f"{len(images)} images are past the limit of {MOST_IMAGES}. Send them in parts."
+        )
+    for each in images:
+        if (each.size or 0) > MOST_IMAGE_BYTES:
+            raise HTTPException(
+                413, f"{each.filename} is past the limit of {MOST_IMAGE_BYTES >> 20} MiB. Reduce it."
+            )
+    with served.turn:
+        found = served.predict([(each.filename or "image", each.file.read()) for each in images])
+    return [Prediction(**vars(each)) for each in found]
+
+
+@router.get("/predict", include_in_schema=False)
+def predict_page(request: Request) -> HTMLResponse:
+    return render_page(
+        request,
+        "predict.html",
+        served=request.app.state.classifier,
+        limits=LIMITS,
+        most_bytes=MOST_IMAGE_BYTES,
+    )
