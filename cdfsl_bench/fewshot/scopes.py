@@ -13,7 +13,7 @@ from cdfsl_bench.records.base import seed_of
 from cdfsl_bench.records.method import Method
 
 # A stored method without a rate means these, so none may change.
-DEFAULT_RATES = {"all": 1e-5, "last": 1e-4, "tau": 1e-2, "lora": 1e-3, "norms": 1e-3}
+DEFAULT_RATES = {"all": 1e-5, "last": 1e-4, "tau": 1e-2, "lora": 1e-3, "norms": 5e-3}
 
 
 class Restorer:
