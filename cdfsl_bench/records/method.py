@@ -37,7 +37,7 @@ class Backbone(Record):
     """A network's initial weights. `digest` stands for their content; the names only say where they came from."""
 
     UNHASHED = frozenset(
-        {"model", "checkpoint", "attention_heads", "normalization", "pooling"}
+        {"model", "checkpoint", "attention_heads", "normalization", "pooling", "network"}
         | {"depth", "kind", "heads", "averages", "read_as"}
     )
 
@@ -47,6 +47,8 @@ class Backbone(Record):
     attention_heads: Count | None = None
     normalization: Normalization = None
     pooling: Pooling | None = None
+    # Which of the checkpoint's networks, where the user chose.
+    network: str | None = None
     digest: str
     # Blocks, or stages. 0 where the model does not say what they are.
     depth: int

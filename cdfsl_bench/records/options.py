@@ -65,6 +65,12 @@ class Options(Record):
         Pooling | None,
         Option("backbone.pooling", "A ViT's last feature: its CLS token, or its patches' mean.", "cls|mean"),
     ] = None
+    network: Annotated[
+        str | None,
+        Option(
+            "backbone.network", "Which of a checkpoint's networks, such as state_dict or student.", "NAME"
+        ),
+    ] = None
     image_size: Annotated[ImageSize, Option("backbone.image_size", "In pixels.")] = 224
     precision: Annotated[
         Literal["auto", Precision],
@@ -166,7 +172,7 @@ OPTIONS = find_options(Options)
 BACKBONE_OPTIONS = (*(name for name, option in OPTIONS.items() if option.section == "backbone"), "precision")
 TRAINING_OPTIONS = tuple(name for name, option in OPTIONS.items() if option.section == "training")
 # How weights are read. A backbone keeps only those that differ from what its model and checkpoint say.
-READING_OPTIONS = ("attention_heads", "normalization", "pooling")
+READING_OPTIONS = ("attention_heads", "normalization", "pooling", "network")
 
 
 class Reading(record_of({name: OPTIONS[name] for name in READING_OPTIONS})):  # type: ignore[misc]

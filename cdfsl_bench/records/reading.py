@@ -14,6 +14,8 @@ Deviation = Annotated[float, Field(gt=0, le=1)]
 def _for_each_channel(value: Any) -> Any:
     if not isinstance(value, list | tuple):
         return [value] * 3
+    if len(value) == 1:
+        return [*value] * 3
     if len(value) != 3:
         raise ValueError("needs one number, or one each for red, green and blue.")
     return value

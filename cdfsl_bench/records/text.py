@@ -81,3 +81,9 @@ def file_stems(names: Iterable[str]) -> list[str]:
 def trial_name(study: str, number: int) -> str:
     """As our pages, the Ray dashboard and messages call it."""
     return f"{study} trial {number}"
+
+
+def some(names: Iterable[str]) -> str:
+    """The first three, for a message."""
+    listed = list(names)
+    return ", ".join(listed[:3] + ["..."] * (len(listed) > 3))

@@ -138,6 +138,8 @@ class Weights:
     tensors: dict[str, Tensor]
     # What our own training has shown them. It is no part of the digest.
     seen: Seen = NOTHING
+    # What was done to another codebase's file, such as "its LoRA merged". They are neither saved nor in the digest.
+    remarks: tuple[str, ...] = ()
 
     @classmethod
     def random(cls, architecture: Architecture) -> Self:

@@ -1,9 +1,9 @@
 """Checkpoints from other codebases, loaded strictly."""
 
 import math
-import re
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -12,29 +12,56 @@ from timm.models.vision_transformer import VisionTransformer, checkpoint_filter_
 from torch import Tensor
 
 from cdfsl_bench.records.errors import InputError
+from cdfsl_bench.records.text import some
 from cdfsl_bench.weights.checkpoint import Architecture, Weights
-from cdfsl_bench.weights.names import find_network, find_vit, rename_vit, some, under
+from cdfsl_bench.weights.inputs import for_colour, takes_grey, with_square_grid
+from cdfsl_bench.weights.names import choose_network, find_networks, find_vits, rename_vit, under
 from cdfsl_bench.weights.saved import SAVE_THE_WEIGHTS, Saved, read_saved
 from cdfsl_bench.weights.settings import with_clues
+from cdfsl_bench.weights.unused import check_beside, refuse_tensors, unused_among
 
-# Leaving out a tensor with such a name would change the features. Others belong to a head or a loss.
-BACKBONE_NAMES = ("blocks.", "patch_embed.", "norm_pre.", "reg_token", "register_tokens", "dist_token")
+_FIRST_LAYER = "patch_embed.proj.weight"
+_GREY = "images turned grey"
 
 
-def import_checkpoint(path: Path, architecture: Architecture, *, guessed_statistics: bool = False) -> Weights:
-    """With `guessed_statistics`, those of the file's codebase replace the architecture's."""
+@dataclass(frozen=True)
+class _Import:
+    """`guessed_statistics`: those of the file's codebase replace the architecture's. `network` picks one of several."""
+
+    path: Path
+    architecture: Architecture
+    guessed_statistics: bool
+    network: str | None
+    # timm's own files hold what timm left out of its models on purpose.
+    trusted: bool
+
+    def choose(self, saved: Saved, prefixes: Collection[str]) -> tuple[str, dict[str, Tensor], list[str]]:
+        """The network's prefix, the tensors under it that are its own, and a remark if there was a choice."""
+        prefix = choose_network(prefixes, self.network, self.path)
+        if not self.trusted:
+            check_beside(saved.tensors, prefixes, self.path)
+        inner = tuple(each for each in prefixes if each != prefix and each.startswith(prefix))
+        own = under(
+            prefix, {name: each for name, each in saved.tensors.items() if not name.startswith(inner)}
+        )
+        return prefix, own, [f"network {prefix.rstrip('.')}"] if len(prefixes) > 1 and prefix else []
+
+
+def import_checkpoint(
+    path: Path,
+    architecture: Architecture,
+    *,
+    guessed_statistics: bool = False,
+    network: str | None = None,
+    trusted: bool = False,
+    saved: Saved | None = None,
+) -> Weights:
+    """`saved` is the file's content, where that is read already."""
     if architecture.controllable and path.suffix.lower() == ".npz":
         return _import_npz(path, architecture)
-    saved = read_saved(path)
+    saved, how = saved or read_saved(path), _Import(path, architecture, guessed_statistics, network, trusted)
     try:
-        if not architecture.controllable:
-            return _import_plain(saved, architecture, path, guessed_statistics)
-        prefix, codebase = find_vit(saved.tensors, path)
-        architecture = with_clues(
-            architecture, saved, prefix, codebase, guessed_statistics=guessed_statistics
-        )
-        tensors = rename_vit(under(prefix, saved.tensors), codebase, architecture.outline)
-        return Weights(architecture, checked_vit(tensors, architecture, path))
+        return _import_vit(saved, how) if architecture.controllable else _import_plain(saved, how)
     except InputError as error:
         if not saved.skipped:
             raise
@@ -44,12 +71,34 @@ def import_checkpoint(path: Path, architecture: Architecture, *, guessed_statist
         ) from None
 
 
-def checked_vit(tensors: dict[str, Tensor], architecture: Architecture, path: Path) -> dict[str, Tensor]:
-    """Exactly the model's tensors, in fp32."""
+def _import_vit(saved: Saved, how: _Import) -> Weights:
+    codebases = find_vits(saved.tensors, how.path)
+    prefix, tensors, remarks = how.choose(saved, codebases)
+    architecture = with_clues(
+        how.architecture, saved, prefix, codebases[prefix], guessed_statistics=how.guessed_statistics
+    )
+    tensors = rename_vit(tensors, codebases[prefix], architecture.outline)
+    if takes_grey(tensors.get(_FIRST_LAYER)):
+        tensors[_FIRST_LAYER], architecture = for_colour(tensors[_FIRST_LAYER], architecture)
+        remarks.append(_GREY)
+    if _FIRST_LAYER in tensors:
+        _check_shape(_FIRST_LAYER, tensors, architecture.outline.state_dict(), how.path)
+    positions = tensors.get("pos_embed")
+    # DINOv2 with registers counts its CLS token among the positions, and timm does not.
+    if positions is not None and positions.ndim == 3 and "register_tokens" not in tensors:
+        tensors["pos_embed"] = with_square_grid(positions, architecture.outline, saved.arguments, how.path)
+    tensors = checked_vit(tensors, architecture, how.path, None if how.trusted else prefix)
+    return Weights(architecture, tensors, remarks=tuple(remarks))
+
+
+def checked_vit(
+    tensors: dict[str, Tensor], architecture: Architecture, path: Path, prefix: str | None = ""
+) -> dict[str, Tensor]:
+    """Exactly the model's tensors, in fp32. They lay under `prefix`; with None, others among them are left out."""
     net = architecture.outline
-    _check_names([name for name in ["patch_embed.proj.weight"] if name not in tensors], [], path)
+    _refuse_missing([name for name in [_FIRST_LAYER] if name not in tensors], path)
     # timm would resize another model's patches and positions to fit, without a word.
-    _check_shape("patch_embed.proj.weight", tensors, net.state_dict(), path)
+    _check_shape(_FIRST_LAYER, tensors, net.state_dict(), path)
     if "pos_embed" in tensors:
         if tensors["pos_embed"].ndim != 3:
             _check_shape("pos_embed", tensors, net.state_dict(), path)
@@ -60,46 +109,44 @@ def checked_vit(tensors: dict[str, Tensor], architecture: Architecture, path: Pa
     except RuntimeError:
         _check_shape("pos_embed", tensors, expected, path)
         raise
-    missing = [name for name in expected if name not in tensors]
-    extra = [name for name in tensors if name.startswith(BACKBONE_NAMES) and name not in expected]
-    _check_names(missing, extra, path)
+    _refuse_missing([name for name in expected if name not in tensors], path)
+    if prefix is not None:
+        refuse_tensors(unused_among(tensors, expected, prefix), path)
     for name in expected:
         _check_shape(name, tensors, expected, path)
     return {name: tensors[name].detach().float() for name in expected}
 
 
-def _import_plain(saved: Saved, architecture: Architecture, path: Path, guessed_statistics: bool) -> Weights:
+def _import_plain(saved: Saved, how: _Import) -> Weights:
     """A model that is no plain ViT. Its classifier is left out."""
-    net = architecture.create()
+    net, path = how.architecture.create(), how.path
     expected = net.state_dict()
     needed = [name for name in expected if not name.endswith("num_batches_tracked")]
-    prefix, tensors = find_network(saved.tensors, net, needed, path)
-    # A deeper model of the same family has every tensor of this one, and more beside them.
-    stages = {name.split(".")[0] for name in needed} - {"head"}
-    extra = [
-        name for name in tensors if name.split(".")[0] in stages and re.search(r"\.\d+\..*weight$", name)
-    ]
-    _check_names(
-        [name for name in needed if name not in tensors],
-        [name for name in extra if name not in expected],
-        path,
+    networks = find_networks(saved.tensors, net, needed)
+    _refuse_missing([name for name in needed if name not in next(iter(networks.values()))], path)
+    prefix, own, remarks = how.choose(saved, networks)
+    tensors = own if own.keys() >= set(needed) else networks[prefix]
+    if not how.trusted:
+        refuse_tensors(unused_among(tensors, expected, prefix), path)
+    architecture = with_clues(
+        how.architecture, saved, prefix, "timm", guessed_statistics=how.guessed_statistics
     )
+    first = next((name for name in needed if expected[name].ndim == 4 and expected[name].shape[1] == 3), "")
+    if takes_grey(tensors.get(first)):
+        tensors[first], architecture = for_colour(tensors[first], architecture)
+        remarks.append(_GREY)
     for name in needed:
         _check_shape(name, tensors, expected, path)
-    return Weights(
-        with_clues(architecture, saved, prefix, "timm", guessed_statistics=guessed_statistics),
-        {name: tensors.get(name, each).detach().to(each.dtype) for name, each in expected.items()},
-    )
+    tensors = {name: tensors.get(name, each).detach().to(each.dtype) for name, each in expected.items()}
+    return Weights(architecture, tensors, remarks=tuple(remarks))
 
 
-def _check_names(missing: list[str], extra: list[str], path: Path) -> None:
-    for names, problem in (
-        (missing, "lacks {} that the model needs"),
-        (extra, "has {} that the model has no place for"),
-    ):
-        if names:
-            listed = f"{len(names)} backbone tensors ({some(names)})"
-            raise InputError(f"{path} {problem.format(listed)}. Name the model that it was trained from.")
+def _refuse_missing(names: list[str], path: Path) -> None:
+    if names:
+        raise InputError(
+            f"{path} lacks {len(names)} backbone tensors ({some(names)}) that the model needs. "
+            "Name the model that it was trained from."
+        )
 
 
 def _trained_size(net: VisionTransformer, positions: int) -> int:

@@ -14,6 +14,7 @@ from huggingface_hub.errors import (
 from cdfsl_bench.records.errors import InputError
 
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
+ADAPTER_CONFIG, ADAPTER_FILES = "adapter_config.json", ("adapter_model.safetensors", "adapter_model.bin")
 
 
 def model_file(model: str, *names: str) -> Path:
@@ -41,6 +42,12 @@ def model_file(model: str, *names: str) -> Path:
             "both the model and its image processor."
         )
     return found
+
+
+def checkpoint_file(checkpoint: str) -> Path:
+    """The file itself, or the weights in an adapter's folder."""
+    inside = (Path(checkpoint, name) for name in ADAPTER_FILES)
+    return next((path for path in inside if path.is_file()), Path(checkpoint))
 
 
 def local_file(model: str, name: str) -> Path | None:

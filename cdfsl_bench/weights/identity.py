@@ -8,10 +8,10 @@ from cdfsl_bench.cache import Workdir
 from cdfsl_bench.records.base import key_of
 from cdfsl_bench.records.method import Backbone
 from cdfsl_bench.records.options import AS_NAMED, Reading
-from cdfsl_bench.weights.hub import WEIGHT_FILES, local_file
+from cdfsl_bench.weights.hub import ADAPTER_CONFIG, WEIGHT_FILES, checkpoint_file, local_file
 
 # Goes up when the same files are read as other weights.
-READER_VERSION = 2
+READER_VERSION = 3
 
 
 def resolve_backbone(
@@ -49,9 +49,12 @@ def _name(model: str, checkpoint: str | None, image_size: int, reading: Reading)
     files = [
         local_file(repository, name) for name in ("config.json", "preprocessor_config.json", *WEIGHT_FILES)
     ]
+    if checkpoint:
+        weights = checkpoint_file(checkpoint)
+        files += [weights, weights.parent / ADAPTER_CONFIG]
     stamps = [
         (str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns, path.stat().st_ctime_ns)
-        for path in (*files, checkpoint and Path(checkpoint))
+        for path in files
         if path and path.is_file()
     ]
     key = key_of(READER_VERSION, metadata.version("timm"), model, checkpoint, image_size, reading, stamps)

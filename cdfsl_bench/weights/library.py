@@ -15,7 +15,9 @@ from cdfsl_bench.records.options import Reading
 from cdfsl_bench.weights import transformers_format
 from cdfsl_bench.weights.checkpoint import HOOK_PREFIX, Architecture, Weights, stored_architecture
 from cdfsl_bench.weights.foreign import checked_vit, import_checkpoint
-from cdfsl_bench.weights.hub import WEIGHT_FILES, model_file
+from cdfsl_bench.weights.hub import ADAPTER_CONFIG, WEIGHT_FILES, checkpoint_file, model_file
+from cdfsl_bench.weights.lora import find_lora, merged
+from cdfsl_bench.weights.saved import read_saved
 from cdfsl_bench.weights.settings import describe, with_settings
 
 
@@ -23,44 +25,78 @@ def read_architecture(model: str) -> Architecture:
     """A timm name needs no download; a folder or hub repository only its configuration."""
     if _is_timm_name(model):
         return Architecture.from_timm(model.removeprefix("timm/"))
+    if Path(model, ADAPTER_CONFIG).is_file() and not Path(model, "config.json").is_file():
+        raise InputError(
+            f"{model} holds an adapter. Give it as the checkpoint, with the model that it was trained on."
+        )
     if model.startswith((".", "/", "~")) and not Path(model).is_dir():
         raise InputError(f"the model folder {model} does not exist.")
     return transformers_format.read_architecture(model)
 
 
-def read_weights(model: str, checkpoint: str | None = None) -> Weights:
-    """A checkpoint replaces the model's weights. One of ours brings its own architecture too."""
-    if checkpoint is not None:
-        path = Path(checkpoint)
-        if not path.is_file():
-            raise InputError(f"the checkpoint {checkpoint} does not exist.")
-        if _is_ours(path):
-            return _read_ours(path)
-        # Without a tag, a timm name has the statistics of whichever weights timm lists first.
-        untagged = _is_timm_name(model) and "." not in model
-        return import_checkpoint(path, read_architecture(model), guessed_statistics=untagged)
+def read_weights(model: str, checkpoint: str | None = None, network: str | None = None) -> Weights:
+    """A checkpoint replaces the model's weights, or is a LoRA on them. One of ours brings its own architecture too."""
+    if checkpoint is None:
+        return _model_weights(model, network)
+    path = checkpoint_file(checkpoint)
+    if not path.is_file():
+        raise InputError(
+            f"the checkpoint {checkpoint} {'is a folder, and no PEFT adapter' if path.is_dir() else 'does not exist'}."
+        )
+    if _is_ours(path):
+        return _read_ours(path)
     architecture = read_architecture(model)
-    repository = model
-    if _is_timm_name(model):
-        config = timm.get_pretrained_cfg(model.removeprefix("timm/"))
-        if config is None or not config.hf_hub_id:
-            raise InputError(f'timm has no weights for "{model}" on the hub. Give them as a checkpoint.')
-        repository = config.hf_hub_id
-    return import_checkpoint(model_file(repository, *WEIGHT_FILES), architecture)
+    if architecture.controllable and path.suffix.lower() == ".npz":
+        return import_checkpoint(path, architecture)
+    saved = read_saved(path)
+    lora = find_lora(saved.tensors, path)
+    if lora and not lora.is_whole:
+        _check_base(model, lora.base_model, path)
+        return merged(_model_weights(model, network), lora, path)
+    # Without a tag, a timm name has the statistics of whichever weights timm lists first.
+    untagged = _is_timm_name(model) and "." not in model
+    saved = replace(saved, tensors=lora.rest) if lora else saved
+    weights = import_checkpoint(path, architecture, guessed_statistics=untagged, network=network, saved=saved)
+    return merged(weights, lora, path) if lora else weights
+
+
+def _model_weights(model: str, network: str | None) -> Weights:
+    architecture = read_architecture(model)
+    if not _is_timm_name(model):
+        path = model_file(model, *WEIGHT_FILES)
+        saved = replace(read_saved(path), arguments=transformers_format.input_arguments(model))
+        return import_checkpoint(path, architecture, network=network, saved=saved)
+    config = timm.get_pretrained_cfg(model.removeprefix("timm/"))
+    if config is None or not config.hf_hub_id:
+        raise InputError(f'timm has no weights for "{model}" on the hub. Give them as a checkpoint.')
+    return import_checkpoint(
+        model_file(config.hf_hub_id, *WEIGHT_FILES), architecture, network=network, trusted=True
+    )
+
+
+def _check_base(model: str, base: str | None, path: Path) -> None:
+    """Many models have layers of one shape, so an adapter would fit the wrong one. A folder may be a copy."""
+    if base and not Path(model).is_dir() and Path(base).name != Path(model).name:
+        raise InputError(f'{path} is an adapter for "{base}", not for "{model}". Name that with --model.')
 
 
 def read_backbone(
     model: str, checkpoint: str | None, image_size: int, workdir: Workdir, reading: Reading
 ) -> Backbone:
     """Read the weights, leave a copy in the cache, and name them by content."""
-    found = read_weights(model, checkpoint)
+    found = read_weights(model, checkpoint, reading.network)
     weights = _with_reading(found, reading)
     changed = {
         name: value
         for name, value in reading
-        if with_settings(found.architecture, **{name: value}) != found.architecture
+        if (
+            value
+            if name == "network"
+            else with_settings(found.architecture, **{name: value}) != found.architecture
+        )
     }
-    is_foreign = checkpoint is not None and not _is_ours(Path(checkpoint))
+    is_foreign = checkpoint is not None and not _is_ours(checkpoint_file(checkpoint))
+    read_as = ", ".join([*weights.remarks, describe(weights.architecture)])
     network = {name: each for name, each in weights.tensors.items() if not name.startswith(HOOK_PREFIX)}
     encoder: Any = Weights(weights.architecture, network).build(image_size)
     backbone = Backbone(
@@ -70,7 +106,7 @@ def read_backbone(
         depth=encoder.depth,
         image_size=image_size,
         averages=weights.architecture.pooling == "mean",
-        read_as=describe(weights.architecture) if is_foreign or changed else None,
+        read_as=read_as if is_foreign or changed or weights.remarks else None,
         **changed,
         **({"heads": encoder.heads} if isinstance(encoder, Vit) else {"kind": encoder.kind}),
     )
@@ -81,7 +117,7 @@ def read_backbone(
 def initial_weights(backbone: Backbone, workdir: Workdir) -> Weights:
     def read_again(path: Path) -> None:
         reading = Reading.taken_from(dict(backbone))
-        weights = _with_reading(read_weights(backbone.model, backbone.checkpoint), reading)
+        weights = _with_reading(read_weights(backbone.model, backbone.checkpoint, reading.network), reading)
         if weights.digest() != backbone.digest:
             raise InputError(
                 f"{backbone.checkpoint or backbone.model} has changed since this method was made. "
@@ -112,7 +148,9 @@ def trained_file(method: Method, workdir: Workdir) -> Path:
 
 
 def _with_reading(weights: Weights, reading: Reading) -> Weights:
-    architecture = with_settings(weights.architecture, **dict(reading))
+    architecture = with_settings(
+        weights.architecture, reading.attention_heads, reading.normalization, reading.pooling
+    )
     if reading.attention_heads:
         # A QK norm is as wide as one head, so there the shapes do show their count.
         expected = architecture.outline.state_dict()

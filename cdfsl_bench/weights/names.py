@@ -3,7 +3,7 @@
 import re
 import sys
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from timm.models import vision_transformer
 from torch import Tensor
 
 from cdfsl_bench.records.errors import InputError
+from cdfsl_bench.records.text import some
 from cdfsl_bench.weights import transformers_format
 
 # The tensors by which we know each codebase's ViT.
@@ -38,10 +39,11 @@ TORCHVISION_RENAMES = (
 CHUNK_RENAMES = ((r"^blocks\.\d+\.(\d+)\.", r"blocks.\1."),)
 # Of a pair of networks, the one that its authors evaluate: DINO's, I-JEPA's and MSN's, MoCo v3's and MoCo's.
 EVALUATED = {"teacher", "target_encoder", "base_encoder", "encoder_q"}
+_AVERAGED = re.compile(r"(^|[._])(ema|swa|averaged)[._]", re.IGNORECASE)
 
 
-def find_vit(saved: Mapping[str, Tensor], path: Path) -> tuple[str, str]:
-    """Its prefix and its codebase. Whatever the nesting, the backbone is what lies beside the patch embedding."""
+def find_vits(saved: Mapping[str, Tensor], path: Path) -> dict[str, str]:
+    """Each one's prefix and codebase. Whatever the nesting, the backbone is what lies beside the patch embedding."""
     found = {
         prefix: codebase
         for codebase, marks in MARKS.items()
@@ -53,8 +55,7 @@ def find_vit(saved: Mapping[str, Tensor], path: Path) -> tuple[str, str]:
             f"{path} holds no ViT under names that we know: none of its {len(saved)} tensors ({some(saved)}) is a "
             f"patch embedding of {', '.join(MARKS)}. Name the model that it was trained from, or use timm's names."
         )
-    prefix = _choose(list(found), "ViTs", path)
-    return prefix, found[prefix]
+    return found
 
 
 def rename_vit(tensors: dict[str, Tensor], codebase: str, net: Any) -> dict[str, Tensor]:
@@ -72,29 +73,19 @@ def rename_vit(tensors: dict[str, Tensor], codebase: str, net: Any) -> dict[str,
     return tensors
 
 
-def find_network(
-    saved: Mapping[str, Tensor], net: Any, needed: list[str], path: Path
-) -> tuple[str, dict[str, Tensor]]:
-    """Any other model's prefix and tensors: under timm's names, or those that timm converts for its family."""
+def find_networks(saved: Mapping[str, Tensor], net: Any, needed: list[str]) -> dict[str, dict[str, Tensor]]:
+    """Any other model's tensors by prefix: under timm's names, or those that timm converts for its family."""
     prefixes = [name.removesuffix(needed[0]) for name in saved if f".{name}".endswith(f".{needed[0]}")]
     whole = {
         prefix: under(prefix, saved) for prefix in prefixes if all(prefix + name in saved for name in needed)
     }
     whole = whole or _converted(saved, net, needed)
-    if not whole:
-        nearest = min(prefixes or [""], key=len)
-        return nearest, under(nearest, saved)
-    prefix = _choose(list(whole), "networks", path)
-    return prefix, whole[prefix]
+    nearest = min(prefixes or [""], key=len)
+    return whole or {nearest: under(nearest, saved)}
 
 
 def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return {name.removeprefix(prefix): each for name, each in tensors.items() if name.startswith(prefix)}
-
-
-def some(names: Iterable[str]) -> str:
-    listed = list(names)
-    return ", ".join(listed[:3] + ["..."] * (len(listed) > 3))
 
 
 def _converted(
@@ -117,10 +108,17 @@ def _converted(
     return whole
 
 
-def _choose(prefixes: list[str], what: str, path: Path) -> str:
-    prefixes = [prefix for prefix in prefixes if EVALUATED.intersection(prefix.split("."))] or prefixes
-    if len(prefixes) > 1:
-        raise InputError(
-            f"{path} holds several {what} ({', '.join(prefixes)}). Save the one that you mean alone."
-        )
-    return prefixes[0]
+def choose_network(prefixes: Collection[str], wanted: str | None, path: Path) -> str:
+    """`wanted` is a part of its prefix. Without one: the one that its authors evaluate, or a moving average."""
+    listed = ", ".join(prefix.rstrip(".") or "one without a name" for prefix in prefixes)
+    if wanted is not None:
+        named = [prefix for prefix in prefixes if f".{wanted.strip('.')}." in f".{prefix}"]
+        if not named:
+            raise InputError(f'{path} has no network "{wanted}". It holds: {listed}.')
+        # An average may lie inside the model that it follows.
+        return min(named, key=len)
+    left = [prefix for prefix in prefixes if EVALUATED.intersection(prefix.split("."))] or list(prefixes)
+    left = list(filter(_AVERAGED.search, left)) or left
+    if len(left) > 1:
+        raise InputError(f"{path} holds several networks ({listed}). Name one with --network.")
+    return left[0]

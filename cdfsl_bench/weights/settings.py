@@ -1,5 +1,6 @@
 """Head count, normalisation and pooling, which no tensor's shape shows: from the file's clues, or from the user."""
 
+import re
 from contextlib import suppress
 
 from cdfsl_bench.records.errors import InputError
@@ -7,10 +8,16 @@ from cdfsl_bench.records.reading import NAMED_STATISTICS, Statistics
 from cdfsl_bench.weights.checkpoint import Architecture
 from cdfsl_bench.weights.names import under
 from cdfsl_bench.weights.saved import Saved
+from cdfsl_bench.weights.unused import refuse_settings
 
 # MoCo v3's ViT-S has twice the usual heads.
 MOCO_WIDTH, MOCO_HEADS = 384, 12
 MOCO_PARTS = {"base_encoder", "momentum_encoder", "encoder_q"}
+# Of timm's models: those that we apply, that only training uses, or that the tensors' shapes show.
+_KNOWN_KEYWORDS = re.compile(
+    r"num_heads|.*drop.*|num_classes|img_size|in_chans|patch_size|embed_dim|depths?|mlp_ratio|qkv_bias|init_values"
+    r"|reg_tokens|fc_norm|weight_init|fix_init|dynamic_img_size"
+)
 
 
 def with_settings(
@@ -46,10 +53,12 @@ def with_clues(
     with suppress(InputError):
         stated = Statistics.checked({name: arguments.get(name) for name in ("mean", "std")})
         architecture = with_settings(architecture, normalization=stated)
+    keywords = arguments.get("model_kwargs")
+    if isinstance(keywords, dict):
+        refuse_settings(keywords, _KNOWN_KEYWORDS, "model_kwargs in the checkpoint's saved arguments")
     if not architecture.controllable:
         return architecture
     net = architecture.outline
-    keywords = arguments.get("model_kwargs")
     if isinstance(keywords, dict) and isinstance(keywords.get("num_heads"), int):
         architecture = _with_heads(architecture, keywords["num_heads"])
     elif MOCO_PARTS.intersection(prefix.split(".")) and net.embed_dim == MOCO_WIDTH:

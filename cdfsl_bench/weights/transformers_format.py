@@ -1,19 +1,27 @@
 """ViT and DINOv2 as the transformers library saves them, and the names of its CLIP, mapped onto timm."""
 
 import json
+import math
 import re
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.weights.checkpoint import Architecture
 from cdfsl_bench.weights.hub import model_file
+from cdfsl_bench.weights.unused import refuse_settings
 
 MODEL_TYPES = ("vit", "dinov2", "dinov2_with_registers")
 FIRST_TENSOR = "embeddings.patch_embeddings.projection.weight"
+# Those that we apply, and those of size and crop, for which the protocol has its own.
+_KNOWN_PROCESSING = re.compile(
+    r"do_(normalize|rescale|resize|center_crop|convert_rgb)|image_(mean|std)|rescale_factor|(crop_)?size|crop_pct|resample"
+    r"|default_to_square|use_square_size|(input_)?data_format|.*_(type|class|version)|_.*|return_tensors|device|disable_grouping"
+)
 
 # Applied in order, to a saved model's names or to the shorter ones of transformers 5's `state_dict()`.
 # The results are timm's names, or DINOv2's own, which timm converts.
@@ -38,18 +46,19 @@ RENAMES = (
 
 
 def read_architecture(model: str) -> Architecture:
-    config = _read_json(model, "config.json")
+    config = read_json(model, "config.json")
     kind = config.get("model_type", config.get("architecture"))
     if kind not in MODEL_TYPES or config.get("use_swiglu_ffn"):
         raise InputError(
             f'"{model}" is a "{kind}" model. In transformers\' format we read ViT and DINOv2 without SwiGLU; '
             "give any other model by its timm name."
         )
-    statistics = _read_json(model, "preprocessor_config.json")
+    processor = read_json(model, "preprocessor_config.json")
+    refuse_settings(processor, _KNOWN_PROCESSING, f'the image processor of "{model}"')
     try:
         width = config["hidden_size"]
         arguments = {
-            "img_size": config["image_size"],
+            "img_size": max(np.ravel(config["image_size"]).tolist()),
             "patch_size": config["patch_size"],
             "embed_dim": width,
             "depth": config["num_hidden_layers"],
@@ -66,16 +75,33 @@ def read_architecture(model: str) -> Architecture:
             "name": "vit_base_patch16_224" if kind == "vit" else "vit_small_patch14_dinov2",
             "arguments": arguments,
             "norm_eps": config["layer_norm_eps"],
-            "mean": statistics["image_mean"],
-            "std": statistics["image_std"],
-        }
+        } | _statistics(processor)
     except KeyError as missing:
         raise InputError(f'the configuration of "{model}" lacks {missing}. Save the model again.') from None
-    except TypeError:
+    except (TypeError, ValueError, ZeroDivisionError):
         raise InputError(
             f'a size or activation in the configuration of "{model}" has the wrong type. Save the model again.'
         ) from None
     return Architecture.checked(values, f"{model}: ")
+
+
+def _statistics(processor: dict[str, Any]) -> dict[str, list[float]]:
+    """For pixels from 0 to 1, whichever of its two steps the processor takes."""
+    factor = (
+        255 * processor.get("rescale_factor", 1 / 255) if processor.get("do_rescale") is not False else 255
+    )
+    if processor.get("do_normalize") is False:
+        processor = {"image_mean": 0.0, "image_std": 1.0}
+    # A file rounds 1 / 255, and the weights' digest must not follow that.
+    factor = 1 if math.isclose(factor, 1, rel_tol=1e-6) else factor
+    return {
+        name: (np.broadcast_to(processor[f"image_{name}"], 3) / factor).tolist() for name in ("mean", "std")
+    }
+
+
+def input_arguments(model: str) -> dict[str, Any]:
+    """What a training script would have saved beside these weights."""
+    return {"image_size": read_json(model, "config.json").get("image_size")}
 
 
 def rename_tensors(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -98,7 +124,7 @@ def renamed(tensors: dict[str, Tensor], renames: Iterable[tuple[str, str]]) -> d
     return tensors
 
 
-def _read_json(model: str, name: str) -> dict[str, Any]:
+def read_json(model: str, name: str) -> dict[str, Any]:
     path = model_file(model, name)
     try:
         content = json.loads(path.read_bytes())

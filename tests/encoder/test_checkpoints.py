@@ -55,8 +55,8 @@ def test_the_old_torch_format_and_half_precision_load(load, tensors):
 
 def test_the_teacher_is_taken_but_other_pairs_are_ambiguous(load, weights, tensors):
     assert_same(load({"student": weights.tensors, "teacher": tensors}), tensors)
-    with pytest.raises(InputError, match=r"several ViTs \(model\., model_ema\.\)"):
-        load({"model": weights.tensors, "model_ema": tensors})
+    with pytest.raises(InputError, match=r"several networks \(first, second\).*--network"):
+        load({"first": weights.tensors, "second": tensors})
 
 
 def test_any_missing_tensor_is_an_error(load, tensors):

@@ -19,14 +19,13 @@ from cdfsl_bench.records.spec import SweepSpec
 from cdfsl_bench.report.labels import backbone_name
 from cdfsl_bench.sweep.planning.rows import Rows
 from cdfsl_bench.weights.checkpoint import Architecture, Weights
-from cdfsl_bench.weights.foreign import import_checkpoint
 from cdfsl_bench.weights.library import build_encoder, read_weights
+from tests.encoder.conftest import SMALL, VIT
 from tests.encoder.reference import random_pixels
 from tests.encoder.test_architectures import normalised, shaken
 from tests.tiny import HEADS, SIZE
 
-SMALL = {"img_size": 16, "patch_size": 4, "embed_dim": 24, "depth": 2, "num_heads": 3}
-VIT, PIXELS = "vit_small_patch16_224", random_pixels(2)
+PIXELS = random_pixels(2)
 IMAGENET, CLIP, HALF = (
     (IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD),
     (OPENAI_CLIP_MEAN, OPENAI_CLIP_STD),
@@ -51,18 +50,6 @@ def assert_computes(encoder, net, statistics, pixels=PIXELS):
     torch.testing.assert_close(
         encoder(torch.tensor(pixels)), expected, atol=1e-4 * expected.abs().max().item(), rtol=0
     )
-
-
-@pytest.fixture
-def load(tmp_path):
-    def save_and_import(content, name=VIT, **arguments):
-        torch.save(content, tmp_path / "saved.pt")
-        architecture = Architecture.from_timm(name).replace(arguments=SMALL | arguments)
-        return import_checkpoint(
-            tmp_path / "saved.pt", architecture, guessed_statistics="." not in name
-        ).build(16)
-
-    return save_and_import
 
 
 @pytest.mark.parametrize("name", ["vit_small_patch14_dinov2", "vit_giant_patch14_dinov2"])
