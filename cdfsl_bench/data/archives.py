@@ -24,14 +24,29 @@ from cdfsl_bench.records.base import key_of
 from cdfsl_bench.records.errors import InputError
 
 TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
-LIST_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet")
+# Files that a user may point at, for the images beside or inside them.
+LIST_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx", ".xlsm", ".txt", ".npz")
+# Files that may hold labels in a form that we do not read.
+UNREAD_SUFFIXES = (
+    ".xls",
+    ".xlsb",
+    ".ods",
+    ".numbers",
+    ".mat",
+    ".xml",
+    ".pkl",
+    ".npy",
+    ".feather",
+    ".arrow",
+    ".yaml",
+)
 # An archive may unpack to this many times its own size, or to the allowance if that is more.
 MAX_EXPANSION = 100
 EXPANSION_ALLOWANCE = 2**30
 
 # Goes up when `_wanted` keeps more, so that a tar's earlier copy is not used.
-_REPACK_VERSION = 2
-_CORRUPT = (zipfile.BadZipFile, tarfile.TarError, lzma.LZMAError, zlib.error, EOFError)
+_REPACK_VERSION = 3
+CORRUPT = (zipfile.BadZipFile, tarfile.TarError, lzma.LZMAError, zlib.error, EOFError)
 
 
 class Zip(Tree):
@@ -46,10 +61,10 @@ class Zip(Tree):
             raise InputError(
                 f"the file names in {path} are not UTF-8. Unpack it and point at the folder."
             ) from None
-        except (*_CORRUPT, NotImplementedError) as error:
+        except (*CORRUPT, NotImplementedError) as error:
             raise _corrupt(path, error) from None
         entries = self._zip.infolist()
-        _check_totals(path, len(entries), sum(entry.file_size for entry in entries))
+        check_totals(path, len(entries), sum(entry.file_size for entry in entries))
         self._entries = {}
         for entry in entries:
             name = _inside(entry.filename, path)
@@ -76,7 +91,7 @@ class Zip(Tree):
             with self._lock, self._zip.open(entry) as file:
                 # Asking for no more than the stated size bounds the memory that a false one can take.
                 return file.read(head or entry.file_size)
-        except (*_CORRUPT, NotImplementedError, OSError) as error:
+        except (*CORRUPT, NotImplementedError, OSError) as error:
             raise UnreadableError(f"cannot be unpacked ({error})") from None
 
     def close(self) -> None:
@@ -104,18 +119,18 @@ def _repack(path: Path, target: Path) -> None:
                     start = posixpath.dirname(name) if member.issym() else ""
                     _inside(posixpath.join(start, member.linkname), path)
                 total += member.size
-                _check_totals(path, count, total)
+                check_totals(path, count, total)
                 if _wanted(name) and (content := _member_content(tar, member, path)) is not None:
                     total += len(content) - member.size  # A link states a size of 0.
                     copy.writestr(name.encode(errors="replace").decode(), content)
-            _check_end(tar)
-    except (*_CORRUPT, OSError) as error:
+            check_end(tar)
+    except (*CORRUPT, OSError) as error:
         if getattr(error, "errno", None):
             raise  # The disk's fault. Decompressors raise OSError without a number.
         raise _corrupt(path, error) from None
 
 
-def _check_end(tar: tarfile.TarFile) -> None:
+def check_end(tar: tarfile.TarFile) -> None:
     """`tarfile` takes a missing or garbled header for the end, which really is a run of zeros."""
     assert tar.fileobj is not None
     tar.fileobj.seek(tar.offset)
@@ -129,6 +144,8 @@ def _member_content(tar: tarfile.TarFile, member: tarfile.TarInfo, path: Path) -
         check_file_size(member.size)
         file = tar.extractfile(member)
     except UnreadableError as error:
+        if not is_image(member.name):
+            return b""  # A large file of any other kind is of no use to us, and must not cost the images.
         raise InputError(f"{member.name} in {path}: {error}. Remove it from the archive.") from None
     except (KeyError, RecursionError):
         return b""  # A link to nothing is reported with the other damaged files.
@@ -147,11 +164,11 @@ def _inside(name: str, archive: Path) -> str:
 
 
 def _wanted(name: str) -> bool:
-    useful = is_image(name) or name.lower().endswith(LIST_SUFFIXES)
+    useful = is_image(name) or name.lower().endswith(LIST_SUFFIXES + UNREAD_SUFFIXES)
     return useful and not any(map(is_junk, name.split("/")))
 
 
-def _check_totals(path: Path, count: int, size: int) -> None:
+def check_totals(path: Path, count: int, size: int) -> None:
     check_file_count(count, path)
     if size > EXPANSION_ALLOWANCE and size > MAX_EXPANSION * path.stat().st_size:
         raise InputError(

@@ -12,6 +12,7 @@ from PIL import ExifTags, Image, ImageFile, PpmImagePlugin, UnidentifiedImageErr
 
 from cdfsl_bench.data import png
 from cdfsl_bench.data.files import Folder, UnreadableError
+from cdfsl_bench.data.padding import check_whole
 from cdfsl_bench.data.raster import (
     FLOATING,
     STACK,
@@ -30,6 +31,8 @@ _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "PPM")
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 # A reduced JPEG keeps this many times the network's size, so that the resize still does the smoothing.
 _REDUCED_MARGIN = 2
+# Of 255. No part of a picture this faint can be seen.
+_FAINT_ALPHA = 8
 
 # Pillow warns of a little more than MAX_PIXELS, which is refused here anyway, and of odd EXIF tags.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
@@ -43,6 +46,7 @@ class Examined(NamedTuple):
     bit_depth: int = 0
     is_grey: bool = False
     note: str = ""
+    alpha_note: str = ""
 
 
 class Reducing(Preprocessing):
@@ -90,19 +94,38 @@ def decode(content: bytes, bit_depth: int | None) -> Image.Image:
 
 
 def _picture(loaded: Raster | Image.Image, bit_depth: int | None) -> Image.Image:
+    return _opaque(loaded, bit_depth)[0]
+
+
+def _opaque(loaded: Raster | Image.Image, bit_depth: int | None) -> tuple[Image.Image, str]:
+    """In RGB and on white, unless that would leave nothing to see; then with a note."""
     image = loaded.picture(bit_depth) if isinstance(loaded, Raster) else loaded
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image if image.mode == "RGB" else image.convert("RGB")
+    if not image.has_transparency_data:
+        return image if image.mode == "RGB" else image.convert("RGB"), ""
+    has_band, image = "A" in image.getbands(), image.convert("RGBA")
+    least, most = np.asarray(image.getchannel("A").getextrema()).tolist()
+    if has_band and most < _FAINT_ALPHA:
+        return image.convert("RGB"), "the alpha channel holds nothing, and is left out"
+    on_white = _laid_on(image, "white")
+    if least < most and np.min(on_white.getextrema()) == 255:
+        return _laid_on(
+            image, "black"
+        ), "a white shape is all that is not transparent, so it is laid on black"
+    return on_white, ""
+
+
+def _laid_on(image: Image.Image, colour: str) -> Image.Image:
+    return Image.alpha_composite(Image.new("RGBA", image.size, colour), image).convert("RGB")
 
 
 def examine(content: bytes) -> Examined:
     """Decode the whole file, as cheaply as its format allows."""
     loaded = _load(content, least_side=DECODED_SIDE)
-    signature = signature_of(_picture(loaded, bit_depth=None)).hex()
+    picture, note = _opaque(loaded, bit_depth=None)
+    signature = signature_of(picture).hex()
     if isinstance(loaded, Raster):
-        return Examined(signature, loaded.bit_depth, loaded.is_grey, loaded.note)
-    return Examined(signature)
+        return Examined(signature, loaded.bit_depth, loaded.is_grey, loaded.note, note)
+    return Examined(signature, alpha_note=note)
 
 
 def _load(content: bytes, least_side: int | None = None) -> Raster | Image.Image:
@@ -152,6 +175,7 @@ def _load_plain(content: bytes, least_side: int | None = None) -> Raster | Image
     if least_side:
         image.draft(None, (least_side,) * 2)  # A JPEG is still read to its end, at a fraction of the cost.
     image.load()
+    check_whole(image, content)
     if image.format == "PNG" and png.has_deep_colour(content):
         return png.deep_png(content, _orientation(image))
     return _from_pillow(image)

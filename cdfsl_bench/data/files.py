@@ -4,8 +4,8 @@ import os
 import posixpath
 import stat
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
 from pathlib import Path
 
 from cdfsl_bench.records.errors import InputError
@@ -20,6 +20,8 @@ FOREIGN_SUFFIXES = (".heic", ".heif", ".avif", ".jp2", ".dcm", ".nii", ".nii.gz"
 SUSPECTS_ENDING = ".suspects.png"
 MAX_FILES = 2_000_000
 MAX_FILE_BYTES = 256 * 2**20
+
+Reader = Callable[[], bytes]
 
 
 class UnreadableError(Exception):
@@ -43,6 +45,10 @@ class Tree(ABC):
     @abstractmethod
     def read(self, name: str, head: int | None = None) -> bytes:
         """The file's content, or only its first `head` bytes."""
+
+    def readers(self, names: Sequence[str]) -> Iterator[tuple[int, Reader]]:
+        """For each name, its place in `names` and what reads it on any thread, in the order that is fastest."""
+        return ((index, partial(self.read, name)) for index, name in enumerate(names))
 
     def close(self) -> None:  # noqa: B027
         """Let go of any open file."""
@@ -103,9 +109,9 @@ def is_image(name: str) -> bool:
 
 
 def is_junk(part: str) -> bool:
-    """Whether a file or folder name is one that operating systems, notebooks or `fit` leave behind."""
+    """Whether a file or folder name is one that operating systems, Excel, notebooks or `fit` leave behind."""
     return (
-        part.startswith(".")
+        part.startswith((".", "~$"))
         or part.endswith(SUSPECTS_ENDING)
         or part in ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
     )

@@ -34,9 +34,11 @@ class GroupNames(NamedTuple):
 
 def name_groups(entries: list[Listed]) -> dict[Listed, GroupNames]:
     """The names of each image that has any, from its layout and its path."""
+    # A pack's own name says nothing of the images in it.
+    named = [entry._replace(path=entry.named) if entry.named else entry for entry in entries]
     own = [
         (*entry.groups, *sources, *([f"photo:{photo}"] if photo else []))
-        for entry, sources, photo in zip(entries, find_sources(entries), find_copies(entries), strict=True)
+        for entry, sources, photo in zip(entries, find_sources(named), find_copies(named), strict=True)
     ]
     groups = merged(np.arange(len(entries)), _pairs(own)).tolist()
     names: dict[int, set[str]] = defaultdict(set)

@@ -9,15 +9,16 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from cdfsl_bench.cache import Cache, Workdir
-from cdfsl_bench.data.archives import LIST_SUFFIXES
+from cdfsl_bench.data.archives import LIST_SUFFIXES, TAR_SUFFIXES
 from cdfsl_bench.data.builtin import BUILTIN
-from cdfsl_bench.data.files import Tree, no_images
+from cdfsl_bench.data.files import Tree
 from cdfsl_bench.data.groups import GroupNames, group_images, name_groups
 from cdfsl_bench.data.imageset import ImageSet
 from cdfsl_bench.data.layouts import read_layout
 from cdfsl_bench.data.layouts.listing import SPLITS, UNLABELLED, Listed, Listing, class_name, split_named
 from cdfsl_bench.data.layouts.paths import is_absolute
 from cdfsl_bench.data.origin import Origin
+from cdfsl_bench.data.packs.webdataset import WebDataset
 from cdfsl_bench.data.scaling import scaling_of
 from cdfsl_bench.data.scan import MISSING, Progress, Scanned, digest_of, scan
 from cdfsl_bench.data.standards import STANDARDS, recognise
@@ -85,13 +86,12 @@ def open_unlabelled(
     located = locate(data, Path.cwd())
     origin, chosen = _find(located.data, workdir)
     with origin.open(workdir.cache) as tree:
-        if chosen or data.split:
-            listed = _in_split(read_layout(tree, chosen, located.reroot, True).entries, data)
+        if chosen or data.split or not tree.images:
+            listing = read_layout(tree, chosen, located.reroot, True)
+            listed = _in_split([*listing.entries, *listing.unlabelled], data)
             names = list(dict.fromkeys(entry.path for entry in listed))
         else:
             names = tree.images
-        if not names:
-            raise no_images(tree.path)
         sample = sorted(names, key=lambda name: digest_of(name.encode(errors="replace")))[:most]
         listing = Listing("unlabelled", [Listed(name, UNLABELLED) for name in sorted(sample)])
         found = _survey(data.replace(split=None), origin, tree, listing, workdir, progress)
@@ -175,11 +175,15 @@ def _find(place: str, workdir: Workdir) -> tuple[Origin, str | None]:
             f"{path} does not exist. Give a folder, archive, label CSV, JSON list or known name. "
             f"{suggest(path.name, KNOWN_NAMES)}"
         )
-    if path.is_file() and path.suffix.lower() in LIST_SUFFIXES:
+    if path.is_file() and (path.suffix.lower() in LIST_SUFFIXES or _is_shard(path)):
         # ISIC's label file unpacks into a folder of its own, beside the folder of images.
         root = path.parents[1] if path.parent.name.endswith("_GroundTruth") else path.parent
         return Origin(root), path.relative_to(root).as_posix()
     return Origin(path), None
+
+
+def _is_shard(path: Path) -> bool:
+    return path.name.lower().endswith(TAR_SUFFIXES) and WebDataset(path, path.name).table() is not None
 
 
 def _in_split(entries: list[Listed], data: Data) -> list[Listed]:

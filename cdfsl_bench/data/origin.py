@@ -7,7 +7,8 @@ from pathlib import Path
 from cdfsl_bench.cache import Cache
 from cdfsl_bench.data.archives import TAR_SUFFIXES, Zip, open_tar
 from cdfsl_bench.data.builtin import builtin_archive
-from cdfsl_bench.data.files import Folder, Tree
+from cdfsl_bench.data.files import Tree
+from cdfsl_bench.data.packs.tree import PackedFolder
 from cdfsl_bench.records.errors import InputError
 
 
@@ -25,7 +26,7 @@ class Origin:
         if isinstance(place, str):
             return Zip(builtin_archive(place, cache))
         if place.is_dir():
-            return Folder(place)
+            return PackedFolder(place)
         if not place.exists():
             raise InputError(f"{place} does not exist here. Every node needs the data at the same path.")
         if place.name.lower().endswith(".zip"):
@@ -33,5 +34,5 @@ class Origin:
         if place.name.lower().endswith(TAR_SUFFIXES):
             return open_tar(place, cache)
         raise InputError(
-            f"{place} is not a data set. Give a folder, a zip or tar archive, a label CSV or a JSON list."
+            f"{place} is not a data set. Give a folder, a zip or tar archive, a label file, Parquet or a .npz."
         )

@@ -7,7 +7,7 @@ import numpy as np
 
 from cdfsl_bench.cache import Cache
 from cdfsl_bench.data.decode import to_pixels
-from cdfsl_bench.data.files import Tree, UnreadableError
+from cdfsl_bench.data.files import Reader, Tree, UnreadableError
 from cdfsl_bench.data.imageset import ImageSet
 from cdfsl_bench.data.scan import digest_of
 from cdfsl_bench.data.threads import in_threads
@@ -29,17 +29,22 @@ def _write(images: ImageSet, preprocessing: Preprocessing, cache: Cache, path: P
     # Plain writes: through a memory map, a full disk would kill the process with SIGBUS.
     with images.origin.open(cache) as tree, path.open("wb") as file:
         np.lib.format.write_array_header_1_0(file, {"descr": "|u1", "fortran_order": False, "shape": shape})
-        for pixels in in_threads(partial(_pixels_of, images, preprocessing, tree), range(len(images))):
+        start, readers = file.tell(), tree.readers(images.paths.tolist())
+        for index, pixels in in_threads(partial(_pixels_of, images, preprocessing, tree), readers):
+            file.seek(start + index * pixels.nbytes)
             file.write(pixels.data)
 
 
-def _pixels_of(images: ImageSet, preprocessing: Preprocessing, tree: Tree, index: int) -> np.ndarray:
+def _pixels_of(
+    images: ImageSet, preprocessing: Preprocessing, tree: Tree, file: tuple[int, Reader]
+) -> tuple[int, np.ndarray]:
+    index, read = file
     name = images.paths[index]
     try:
-        content = tree.read(name)
+        content = read()
         if digest_of(content) != images.digests[index]:
             raise UnreadableError("its content is different")
-        return to_pixels(content, images.bit_depth, preprocessing)
+        return index, to_pixels(content, images.bit_depth, preprocessing)
     except UnreadableError as error:
         raise InputError(
             f"{name} in {tree.path} has changed since the set was opened: {error}. Run this again."

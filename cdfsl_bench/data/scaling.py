@@ -23,5 +23,6 @@ def scaling_of(files: list[Examined]) -> Scaling:
         notes.append(f"16-bit {kinds} images are scaled as {depth}-bit")
     remarks = Counter(file.note for file in files if file.note)
     notes += [f"in {count:,} TIFF(s), {remark}" for remark, count in sorted(remarks.items())]
-
-    return Scaling(depth, key_of(depth, sorted(remarks)) if notes else None, notes)
+    alphas = Counter(file.alpha_note for file in files if file.alpha_note)
+    notes += [f"in {count:,} image(s), {remark}" for remark, count in sorted(alphas.items())]
+    return Scaling(depth, key_of(depth, sorted(remarks | alphas)) if notes else None, notes)

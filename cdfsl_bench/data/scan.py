@@ -3,17 +3,16 @@
 import hashlib
 import json
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import NamedTuple
 
 from cdfsl_bench.cache import Cache
 from cdfsl_bench.data.decode import Examined, examine
-from cdfsl_bench.data.files import Tree, UnreadableError
+from cdfsl_bench.data.files import Reader, Tree, UnreadableError
 from cdfsl_bench.data.threads import in_threads
 from cdfsl_bench.records.base import key_of
 
 MISSING = "no such file"
-_VERSION = 3
+_VERSION = 4
 
 Progress = Callable[[int, int], object]
 
@@ -45,8 +44,10 @@ def scan(tree: Tree, names: Sequence[str], cache: Cache, progress: Progress | No
         else:
             stale[name] = stamp
     learned = False
+    unjudged = list(stale)
     try:
-        for done, (name, verdict) in enumerate(in_threads(partial(_judge, tree), list(stale)), 1):
+        for done, (index, verdict) in enumerate(in_threads(_judge, tree.readers(unjudged)), 1):
+            name = unjudged[index]
             verdicts[name] = verdict
             # A file that could not even be read may be readable next time, unchanged.
             if verdict.digest:
@@ -60,11 +61,11 @@ def scan(tree: Tree, names: Sequence[str], cache: Cache, progress: Progress | No
     return [verdicts[name] for name in names]
 
 
-def _judge(tree: Tree, name: str) -> tuple[str, Scanned]:
-    digest = ""
+def _judge(file: tuple[int, Reader]) -> tuple[int, Scanned]:
+    (index, read), digest = file, ""
     try:
-        content = tree.read(name)
+        content = read()
         digest = digest_of(content)
-        return name, Scanned(digest, traits=examine(content))
+        return index, Scanned(digest, traits=examine(content))
     except UnreadableError as error:
-        return name, Scanned(digest, problem=str(error))
+        return index, Scanned(digest, problem=str(error))

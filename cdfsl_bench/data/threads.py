@@ -2,8 +2,9 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -13,14 +14,15 @@ _BATCH = 16
 _MAX_THREADS = 16
 
 
-def in_threads(work: Callable[[Item], Outcome], items: Sequence[Item]) -> Iterator[Outcome]:
+def in_threads(work: Callable[[Item], Outcome], items: Iterable[Item]) -> Iterator[Outcome]:
     """`map`, with threads that run only a few batches ahead of the consumer."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     threads = min(cores or 1, _MAX_THREADS)
     pending: deque[Future[list[Outcome]]] = deque()
     with ThreadPoolExecutor(threads) as pool:
-        for start in range(0, len(items), _BATCH):
-            pending.append(pool.submit(list, map(work, items[start : start + _BATCH])))
+        remaining = iter(items)
+        while some := list(islice(remaining, _BATCH)):
+            pending.append(pool.submit(list, map(work, some)))
             if len(pending) > 2 * threads:
                 yield from pending.popleft().result()
         for batch in pending:

@@ -2,6 +2,7 @@
 
 import io
 import logging
+import math
 import re
 
 import numpy as np
@@ -22,6 +23,7 @@ def load_tiff(content: bytes) -> Raster | Image.Image:
     with TiffFile(io.BytesIO(content)) as file:
         number, page = _main_page(file)
         _check(page)
+        _check_whole(page, len(content))
         is_plain_jpeg = page.compression in _JPEG and page.bitspersample == 8 and not page.extrasamples
         if page.photometric in _GREY_OR_RGB and page.bitspersample >= 8 and not is_plain_jpeg:
             return _raster(page)
@@ -62,6 +64,19 @@ def _check(page: TiffPage) -> None:
         raise UnsupportedError(STACK)
     if page.sampleformat not in (SAMPLEFORMAT.UINT, SAMPLEFORMAT.INT):
         raise UnsupportedError(FLOATING)
+
+
+def _check_whole(page: TiffPage, size: int) -> None:
+    """tifffile fills a strip or tile that is missing or short with zeros."""
+    parts = list(zip(page.dataoffsets, page.databytecounts, strict=False))
+    needed = page.imagewidth * page.imagelength * page.samplesperpixel * page.bitspersample // 8
+    is_raw = page.compression == COMPRESSION.NONE and page.photometric != PHOTOMETRIC.YCBCR
+    if len(parts) < math.prod(page.chunked) or any(
+        not 0 < start < start + count <= size for start, count in parts
+    ):
+        raise ValueError("a part of its picture is missing")
+    if is_raw and sum(page.databytecounts) < needed:
+        raise ValueError("it has fewer bytes than pixels")
 
 
 def _converted(content: bytes, number: int, page: TiffPage) -> Image.Image:

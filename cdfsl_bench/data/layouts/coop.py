@@ -5,7 +5,8 @@ from typing import Any
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
-from cdfsl_bench.data.layouts.listing import Listed, Listing, class_name, split_named, without_repeats
+from cdfsl_bench.data.layouts.classnames import listing_of
+from cdfsl_bench.data.layouts.listing import Listed, Listing, class_name, split_named
 from cdfsl_bench.data.layouts.paths import Finder
 from cdfsl_bench.records.errors import InputError
 
@@ -24,7 +25,7 @@ def read_coop(name: str, content: Any, finder: Finder) -> Listing | None:
         for key, items in splits.items()
         for count, (path, label, _) in enumerate(items, 1)
     ]
-    return Listing("CoOp split file", without_repeats(placed))
+    return listing_of("CoOp split file", placed)
 
 
 def _items(name: str, key: str, value: Any) -> list[tuple[str, int, str]]:

@@ -6,9 +6,11 @@ from pathlib import PurePosixPath
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from cdfsl_bench.data.files import Tree
+from cdfsl_bench.data.layouts.classnames import listing_of
 from cdfsl_bench.data.layouts.jsontable import parse_json
-from cdfsl_bench.data.layouts.listing import Listed, Listing, class_name, split_within, without_repeats
+from cdfsl_bench.data.layouts.listing import Listed, Listing, class_name, split_within
 from cdfsl_bench.data.layouts.paths import Finder
+from cdfsl_bench.data.layouts.place import Claim, Place
 from cdfsl_bench.data.layouts.table import read_text
 from cdfsl_bench.records.errors import InputError
 
@@ -21,6 +23,15 @@ class _FileList(BaseModel):
     label_names: list[str] = []
     image_names: list[str]
     image_labels: list[int]
+
+
+def claim_filelists(place: Place) -> Claim | None:
+    names = [name for name in place.loose_files((".json",)) if name.rpartition("/")[2].lower() in LIST_NAMES]
+    # Alone among images, a val.json is more often some other tool's annotations.
+    only_val = all(name.lower().endswith("val.json") for name in names)
+    if place.chosen or not names or (only_val and place.tree.images and not place.reroot):
+        return None
+    return Claim(names[0], lambda: read_filelists(place.tree, names, place.finder))
 
 
 def read_filelists(tree: Tree, names: list[str], finder: Finder) -> Listing:
@@ -37,7 +48,7 @@ def read_filelists(tree: Tree, names: list[str], finder: Finder) -> Listing:
             (f"{name}, image {number}", Listed(path, class_name(classes[label]), split))
             for number, (path, label) in enumerate(zip(paths, content.image_labels, strict=True), 1)
         ]
-    return Listing("JSON file list", without_repeats(placed))
+    return listing_of("JSON file list", placed)
 
 
 def _parse(tree: Tree, name: str) -> _FileList:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from cdfsl_bench.data.files import no_images
+from cdfsl_bench.data.layouts.classnames import listing_of
 from cdfsl_bench.data.layouts.listing import (
     Listed,
     Listing,
@@ -58,7 +59,7 @@ def read_folders(images: list[str], place: Path) -> Listing:
     if len(entries) < len(images):
         loose = sorted(set(images) - {entry.path for entry in entries})
         notes.append(f"left out {len(loose):,} image(s) outside the class folders, such as {loose[0]}")
-    return Listing("class folders", entries, tuple(notes))
+    return listing_of("class folders", ((entry.path, entry) for entry in entries)).noting(*notes)
 
 
 def _without_unlabelled_test(entries: list[Listed]) -> list[Listed]:

@@ -42,13 +42,13 @@ def lines_table(tree: Tree, name: str) -> LabelTable:
         for number, line in enumerate(io.StringIO(text, newline=None), 1):
             if line.strip():
                 place = f"{name}, line {number}"
-                yield _row(place, parse_json(line.strip(), place))
+                yield record_row(place, parse_json(line.strip(), place))
 
     return _table(name, "JSON lines", islice(rows(), HEAD_ROWS), rows)
 
 
 def records_table(name: str, records: list[Any]) -> LabelTable:
-    rows = [_row(f"{name}, record {number}", record) for number, record in enumerate(records, 1)]
+    rows = [record_row(f"{name}, record {number}", record) for number, record in enumerate(records, 1)]
     return _table(name, "JSON records", rows, lambda: iter(rows))
 
 
@@ -61,7 +61,7 @@ def _table(
     return LabelTable(name, layout, columns, rows)
 
 
-def _row(place: str, record: Any) -> LabelRow:
+def record_row(place: str, record: Any) -> LabelRow:
     if not isinstance(record, dict):
         raise InputError(f'{place} needs a record such as {{"file_name": "a.png", "label": "cat"}}.')
     values = {column_name(key): value for key, value in record.items()}
@@ -77,4 +77,4 @@ def _cell(value: Any) -> str:
         value = value[0] if value else None
     if value is None:
         return ""
-    return value.strip() if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return value.strip() if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)

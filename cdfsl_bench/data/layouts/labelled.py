@@ -1,21 +1,32 @@
 """A table of file and label, or one for each split, as miniImageNet has."""
 
 import re
-import unicodedata
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import PurePosixPath
 
+from cdfsl_bench.data.layouts.classnames import listing_of
 from cdfsl_bench.data.layouts.groupcolumns import groups_in, kind_of, refuse_possible_groups
 from cdfsl_bench.data.layouts.listing import (
+    UNLABELLED,
     Listed,
     Listing,
     class_name,
     split_named,
-    without_repeats,
 )
 from cdfsl_bench.data.layouts.paths import Finder
-from cdfsl_bench.data.layouts.table import LABEL_COLUMNS, LabelRow, LabelTable, without_point
+from cdfsl_bench.data.layouts.table import (
+    FILE_COLUMNS,
+    LABEL_COLUMNS,
+    LabelRow,
+    LabelTable,
+    several_labels,
+    without_point,
+)
+from cdfsl_bench.data.packs.pack import SEPARATOR
 from cdfsl_bench.records.errors import InputError
+
+_FURTHER_LABEL = re.compile(r"(label|class)[2-9]|second(ary)?(label|class)s?")
 
 
 def read_labelled(tables: list[LabelTable], finder: Finder) -> Listing | None:
@@ -24,21 +35,14 @@ def read_labelled(tables: list[LabelTable], finder: Finder) -> Listing | None:
         return None
     splits = [table.split for table in tables]
     one_for_each_split = all(splits) and len(set(splits)) == len(splits)
-    if len(tables) > 1 and not one_for_each_split and not _one_in_each_folder(tables):
-        names = ", ".join(table.name for table in tables)
+    are_parts = one_for_each_split or _one_in_each_folder(tables) or all(table.is_pack for table in tables)
+    if len(tables) > 1 and not are_parts:
+        names = ", ".join(table.title for table in tables)
         raise InputError(f"several files hold labels: {names}. Point at the one to use.")
     placed = [
         pair for table, split in zip(tables, splits, strict=True) for pair in _entries(table, split, finder)
     ]
-    unlabelled = [place for place, entry in placed if not entry.label]
-    placed = [(place, entry) for place, entry in placed if entry.label]
-    _refuse_two_spellings(placed)
-    notes = [
-        f"left out {len(unlabelled):,} image(s) without a label, as at {place}" for place in unlabelled[:1]
-    ]
-    return Listing(
-        tables[0].layout, without_repeats(placed), tuple(notes), tables=tuple(table.name for table in tables)
-    )
+    return replace(listing_of(tables[0].layout, placed), tables=tuple(table.name for table in tables))
 
 
 def _one_in_each_folder(tables: list[LabelTable]) -> bool:
@@ -51,19 +55,25 @@ def _entries(table: LabelTable, table_split: str, finder: Finder) -> Iterator[tu
     split_column = table.column("split")
     for column in filter(kind_of, table.columns):
         table.column(column)  # Refuses a column that is there twice.
-    labelled = []
+    further_labels, labelled = list(filter(_FURTHER_LABEL.fullmatch, table.columns)), []
     for row in table.rows():
         written = row.need(file)
-        if table.lists_unlabelled and not row.get(label_column):
-            yield row.place, Listed(written, "")
-            continue
-        label = _label_in(row, label_column)
+        is_unlabelled = table.lists_unlabelled and not row.get(label_column)
+        label = UNLABELLED if is_unlabelled else _label_in(row, label_column)
+        if further := [row.get(column) for column in further_labels if row.get(column) not in ("", label)]:
+            raise several_labels(row.place, [label, *further])
         split = split_in(row, split_column) or table_split
         path = finder.find(written, table.name, hints=(split, label))
-        entry = Listed(path, label, split, groups_in(row))
-        labelled.append((row, entry))
+        named = (row.named or f"{written.rpartition(SEPARATOR)[2]}.image") if table.is_pack else ""
+        entry = Listed(path, label, split, groups_in(row), named)
+        if not is_unlabelled:
+            labelled.append((row, entry))
         yield row.place, entry
-    refuse_possible_groups(table.name, labelled, used={file, split_column, *LABEL_COLUMNS})
+    refuse_possible_groups(
+        table.name,
+        labelled,
+        used={file, split_column, *LABEL_COLUMNS, *(FILE_COLUMNS if table.is_pack else ())},
+    )
 
 
 def _label_column(table: LabelTable) -> str:
@@ -91,17 +101,3 @@ def split_in(row: LabelRow, column: str | None) -> str:
     if text and not split_named(text):
         raise InputError(f'{row.place}: "{text}" is not a split. Write train, val or test.')
     return split_named(text)
-
-
-def _refuse_two_spellings(placed: list[tuple[str, Listed]]) -> None:
-    """`Cat` and `cat` are most likely one class. `A` and `a` are letters, and stay two."""
-    first_places = {entry.label: place for place, entry in reversed(placed)}
-    spellings: dict[str, str] = {}
-    for label, place in first_places.items():
-        folded = unicodedata.normalize("NFKC", label).replace(" ", "").removesuffix(".")
-        other = spellings.setdefault(folded.casefold() if len(folded) > 1 else folded, label)
-        if other != label:
-            raise InputError(
-                f'the labels "{label}" ({place}) and "{other}" ({first_places[other]}) are spelled almost '
-                "alike. Spell a class one way, or give two classes names that differ more."
-            )

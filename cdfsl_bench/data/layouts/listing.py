@@ -30,6 +30,8 @@ class Listed(NamedTuple):
     split: str = ""
     # Each as a kind and a value, such as "patient:p3". Images that share any one belong together.
     groups: tuple[str, ...] = ()
+    # For an image in a pack: the path that it had before.
+    named: str = ""
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,8 @@ class Listing:
     benchmark: str | None = None
     # The label tables that the entries come from.
     tables: tuple[str, ...] = ()
+    # The images that it lists without a label. They are no entries.
+    unlabelled: tuple[Listed, ...] = ()
 
     def noting(self, *notes: str) -> Self:
         return replace(self, notes=(*self.notes, *notes))

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 
-from cdfsl_bench.data.layouts.delimited import Csv
 from cdfsl_bench.data.layouts.groupcolumns import is_identifier
+from cdfsl_bench.data.layouts.sheet import Sheet
 from cdfsl_bench.data.layouts.table import FILE_COLUMNS, LABEL_COLUMNS, LabelRow, LabelTable, several_labels
 from cdfsl_bench.records.errors import InputError
 
 ROBOFLOW_NAME = "_classes.csv"
 
 
-def one_hot_table(file: Csv) -> LabelTable | None:
+def one_hot_table(file: Sheet) -> LabelTable | None:
     """The table as one of files and labels, if several of its columns hold 0 and 1."""
     is_roboflow = file.name.endswith(ROBOFLOW_NAME)
     file_at = next(at for at, column in enumerate(file.columns) if column in FILE_COLUMNS)
@@ -41,7 +41,9 @@ def one_hot_table(file: Csv) -> LabelTable | None:
                 raise InputError(f'{place}: no class column holds a 1. Mark one, or add a column "label".')
             yield LabelRow(place, {name: cells.get(at, "") for at, name in kept.items()} | {"label": label})
 
-    return LabelTable(file.name, "one-hot CSV", [*kept.values(), "label"], rows, lists_unlabelled=True)
+    return LabelTable(
+        file.name, "one-hot CSV", [*kept.values(), "label"], rows, lists_unlabelled=True, sheet=file.sheet
+    )
 
 
 def _are_flags(cells: list[str]) -> bool:

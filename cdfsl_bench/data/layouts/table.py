@@ -31,6 +31,8 @@ class NoLabelsError(InputError):
 class LabelRow:
     place: str  # the file and line, for messages
     cells: dict[str, str]
+    # For an image in a pack: the path that it had before, if that is known.
+    named: str = ""
 
     def get(self, column: str | None) -> str:
         value = self.cells.get(column, "") if column else ""
@@ -51,6 +53,14 @@ class LabelTable:
     rows: Callable[[], Iterator[LabelRow]]
     # Labelling tools also export the images that nobody has labelled yet.
     lists_unlabelled: bool = False
+    # Whether the file holds the images too, as one of any number of shards.
+    is_pack: bool = False
+    # Its sheet's name, in a workbook.
+    sheet: str = ""
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} ({self.sheet})" if self.sheet else self.name
 
     def column(self, *names: str) -> str | None:
         """The first of these names that the table has."""
@@ -67,9 +77,11 @@ class LabelTable:
 
     @property
     def split(self) -> str:
-        """The split that the file's name mentions, or else the nearest folder's."""
+        """The split that the sheet's or the file's name mentions, or else the nearest folder's."""
         path = PurePosixPath(self.name)
-        return next(filter(None, map(split_within, [path.stem, *reversed(path.parent.parts)])), "")
+        return next(
+            filter(None, map(split_within, [self.sheet, path.stem, *reversed(path.parent.parts)])), ""
+        )
 
     @property
     def describes_its_folder(self) -> bool:
@@ -77,11 +89,18 @@ class LabelTable:
         return PurePosixPath(self.name).stem in ("metadata", "_classes")
 
 
-def read_text(tree: Tree, name: str, head: int | None = None) -> str:
+def read_bytes(tree: Tree, name: str, head: int | None = None) -> bytes:
     try:
-        return codecs.getincrementaldecoder("utf-8-sig")().decode(tree.read(name, head), final=head is None)
+        return tree.read(name, head)
     except UnreadableError as error:
         raise InputError(f"cannot read {name}: {error}.") from None
+
+
+def read_text(tree: Tree, name: str, head: int | None = None) -> str:
+    try:
+        return codecs.getincrementaldecoder("utf-8-sig")().decode(
+            read_bytes(tree, name, head), final=head is None
+        )
     except UnicodeDecodeError:
         raise InputError(
             f'{name} is not UTF-8 text. Save it again as UTF-8 ("CSV UTF-8" in Excel).'
