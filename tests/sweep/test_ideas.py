@@ -86,7 +86,16 @@ def test_the_fit_is_a_trial_with_its_loss_curve_and_a_tau_for_each_head(runs):
     assert rows(runs.records)["tuned+metric"]["selection"] == "held-out-classes"
 
 
-@pytest.mark.parametrize("name", ["tuned+metric", "noise (hook.share=0.3)"])
+def test_the_unlabelled_row_stands_under_its_own_heading_and_has_no_labels(runs):
+    row = rows(runs.records)["unlabelled-metric"]
+    assert row["ranked_among"] == "inductive, with unlabelled target images"
+    assert (row["uses_target_labels"], row["labels"], row["selection"]) == (False, None, None)
+    options = {"workdir": runs.work, "quiet": True, "episodes": 50}
+    again = evaluate("digits", from_sweep=f"{NAME}:unlabelled-metric", **options)
+    assert (again["pool"], again["accuracy"]) == ("report-classes", row["accuracy"])
+
+
+@pytest.mark.parametrize("name", ["tuned+metric", "unlabelled-metric", "noise (hook.share=0.3)"])
 def test_a_row_holds_when_it_is_computed_again_elsewhere(runs, name):
     seed = {"training_seed": 1} if "hook" in name else {}
     again = evaluate(

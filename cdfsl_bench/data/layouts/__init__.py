@@ -31,7 +31,8 @@ def read_layout(tree: Tree, chosen: str | None, reroot: str | None, every_split:
     place = Place(tree, chosen, reroot, every_split)
     labelling = [claim for reader in LABEL_READERS if (claim := reader(place))]
     labelling = [claim for claim in labelling if claim.is_sure] or labelling
-    claims = [claim for claim in (*(labelling or [claim_folders(place)]), claim_packs(place)) if claim]
+    others = [claim_packs(place)] if labelling else [claim_folders(place), claim_packs(place)]
+    claims = [*labelling, *filter(None, others)]
     if not claims:
         raise _no_set_in(place)
     listing = _read_the_one(claims, place)

@@ -14,8 +14,9 @@ _NO_LABEL = re.compile(
     r"|unknown|undefined|tbd|todo|nan|null|n/a)(.?(images?|data|photos))?[\W_]*|\?+|-+|",
     re.IGNORECASE,
 )
+# As Python and NumPy print a list.
+_LIST, _LIST_JOINS = re.compile(r"[\[({](.*)[\])}]"), re.compile(r"[,;]|['\"]\s+['\"]|(?<=\d)\s+")
 # These join labels, and hardly ever stand in a name.
-_LIST = re.compile(r"[\[({](.*)[\])}]")
 _SURE_JOINS = re.compile(r"[|;]")
 _OTHER_JOINS = (re.compile(r"[,+&/:]|\band\b"), re.compile(r"[\s,]"))
 
@@ -86,26 +87,20 @@ def _refuse_joined(first_places: dict[str, str]) -> None:
 
 
 def _joined(labels: Collection[str]) -> dict[str, list[str]]:
-    listed = {
-        label: _parts(re.compile(r"[,;]|['\"]\s+['\"]|(?<=\d)\s+"), found[1])
-        for label in labels
-        if (found := _LIST.fullmatch(label))
-    }
-    if found_lists := {label: parts for label, parts in listed.items() if len(parts) > 1}:
-        return found_lists
+    """The labels that are several, each with its parts."""
+    lists = {label: _parts(_LIST_JOINS, inside[1]) for label in labels if (inside := _LIST.fullmatch(label))}
+    joined = {label: parts for label, parts in lists.items() if len(parts) > 1}
     split = {label: _parts(_SURE_JOINS, label) for label in labels}
     uses = Counter(part for parts in split.values() for part in set(parts))
-    found = {
-        label: parts
-        for label, parts in split.items()
-        if len(parts) > 1 and any(uses[part] > 1 for part in parts)
-    }
+    for label, parts in split.items():
+        if len(parts) > 1 and any(uses[part] > 1 for part in parts):
+            joined.setdefault(label, parts)
     for joins in _OTHER_JOINS:
         split = {label: _parts(joins, label) for label in labels}
-        found |= {
-            label: parts for label, parts in split.items() if len(parts) > 1 and _are_labels(parts, split)
-        }
-    return found
+        for label, parts in split.items():
+            if len(parts) > 1 and _are_labels(parts, split):
+                joined.setdefault(label, parts)
+    return joined
 
 
 def _are_labels(parts: list[str], split: dict[str, list[str]]) -> bool:

@@ -186,7 +186,7 @@ def _label(value: np.ndarray, names: np.ndarray | None, place: str) -> str:
         if not np.isin(value, (0, 1)).all():
             raise several_labels(place, [_text(each) for each in value])
         if value.sum() > 1:
-            raise several_labels(place, [_label(each, names, place) for each in np.flatnonzero(value)])
+            raise several_labels(place, [_label(each, names, place) for each in np.argwhere(value)])
         return _label(np.asarray(value.argmax()), names, place) if value.any() else ""
     text = _text(value)
     if names is None or not text.isdecimal():
