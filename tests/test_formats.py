@@ -71,3 +71,12 @@ def test_files_keep_their_record_of_seen_images():
     assert uses(Seen.unpack(winner.read_bytes(), winner)) == [training, ("search", "photos", 110)]
     assert uses(seen_in_weights(folder / "checkpoint.safetensors")) == [training]
     assert uses(seen_in_weights(folder / "classifier.safetensors")) == [("fit", "few", 21)]
+
+
+def test_a_classifier_with_a_metric_from_unlabelled_images_keeps_its_prediction():
+    folder = FORMATS[2]
+    classifier = Classifier.load(folder / "unlabelled.safetensors")
+    [found] = classifier.predict([folder / "digit.png"])
+    stored = json.loads((folder / "unlabelled.json").read_text())
+    assert {name: getattr(found, name) for name in stored} == pytest.approx(stored, abs=1e-4)
+    assert classifier.report.unlabelled.images == 30

@@ -27,7 +27,7 @@ VALUES = {
     "normalization": st.sampled_from(["imagenet", "clip", {"mean": 0.4, "std": [0.1, 0.2, 0.3]}]),
     "pooling": st.sampled_from(["cls", "mean"]),
     "image_size": st.sampled_from([16, 24]),
-    "precision": st.sampled_from(["fp32", "bf16"]),
+    "precision": st.sampled_from(["fp32", "bf16", "int8"]),
     "hook": plugins,
     "tau": st.dictionaries(blocks | st.just("all"), taus | st.lists(taus, min_size=HEADS, max_size=HEADS)),
     "mask_cls_from": blocks,
@@ -35,7 +35,7 @@ VALUES = {
     "readout_weight": shares,
     "discard_ratio": shares,
     "fusion": st.sampled_from(["mean", "min", "max"]),
-    "features": st.just("multi-block")
+    "features": st.sampled_from(["multi-block", "multi-block+mean"])
     | st.fixed_dictionaries({"cls": st.lists(blocks, min_size=1), "mean": st.lists(blocks)}),
     "head": st.sampled_from(["lda", "tim"]) | plugins,
     "finetune": st.fixed_dictionaries(
@@ -111,7 +111,7 @@ def test_a_new_default_makes_new_keys_and_leaves_stored_methods_alone(
 
 
 def test_the_property_test_covers_every_option():
-    assert {*VALUES, "model", "checkpoint"} == set(OPTIONS)
+    assert {*VALUES, "model", "checkpoint", "network"} == set(OPTIONS)
 
 
 @settings(max_examples=80)

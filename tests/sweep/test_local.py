@@ -59,6 +59,7 @@ def test_every_row_is_scored_on_the_same_episodes(done):
         "target-baseline",
         "fine-tuned",
         "multi-block",
+        "unlabelled-metric",
         "learned-metric",
         "tuned+metric",
     }

@@ -159,6 +159,7 @@ def test_a_dry_run_lists_the_jobs_and_stores_no_run(cli, tmp_path, tiny_model):
         "evaluate target-baseline": (2, 0),
         "evaluate paper": (2, 0),
         "evaluate multi-block": (2, 0),
+        "evaluate unlabelled-metric": (1, 0),
         "evaluate learned-metric": (1, 0),
     }
     assert "About 0:00:" in cli("sweep", file, "--dry-run")[1]
