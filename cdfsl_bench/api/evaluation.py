@@ -27,7 +27,7 @@ from cdfsl_bench.records.errors import InputError, WorkError
 from cdfsl_bench.records.protocol import REPORT_POOLS, Groups, Pool, Protocol, Sampling
 from cdfsl_bench.records.result import Entry, Result, result_key
 from cdfsl_bench.records.seen import NOTHING, Seen
-from cdfsl_bench.report import Leaderboard, load_leaderboard
+from cdfsl_bench.report import Table, load_leaderboard
 from cdfsl_bench.stats.intervals import estimate
 from cdfsl_bench.store import results, sweeps
 from cdfsl_bench.store.database import Database
@@ -111,7 +111,7 @@ def run_evaluation(
     db: str | None = None,
     quiet: bool = False,
     **keywords: Any,
-) -> Leaderboard | Recomputed:
+) -> Table | Recomputed:
     """A table of one cell. A result that is stored already is computed again only with `recompute`."""
     wanted, sampling = (
         locate(Data.taken_from(keywords, data=str(data)), Path.cwd()),
@@ -161,7 +161,7 @@ def run_evaluation(
         same = stored is None or stored.episodes_hash == new.episodes_hash
         return Recomputed(entry, new, stored.accuracy if stored else None, same)
 
-    def store(session: Session) -> Leaderboard:
+    def store(session: Session) -> Table:
         if new:
             results.save_result(session, new)
         save_seen(session, avoided)

@@ -7,7 +7,7 @@ from typing import Any
 from cdfsl_bench.api.places import find_places
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.report import ALL, load_named
-from cdfsl_bench.report.exports import records
+from cdfsl_bench.report.writers.formats import records
 from cdfsl_bench.store.database import Database
 
 

@@ -8,8 +8,8 @@ from cdfsl_bench.api.places import find_places
 from cdfsl_bench.cache import Workdir
 from cdfsl_bench.progress import progress_bars
 from cdfsl_bench.records.errors import WorkError
-from cdfsl_bench.report import Leaderboard, load_leaderboard
-from cdfsl_bench.report.exports import records
+from cdfsl_bench.report import Table, load_leaderboard
+from cdfsl_bench.report.writers.formats import records
 from cdfsl_bench.store.database import Database
 from cdfsl_bench.store.sweeps import has_finished
 from cdfsl_bench.store.tables import SweepRow
@@ -43,7 +43,7 @@ def run_sweep(
 
 def sweep_leaderboard(
     file: SweepFile, address: str | None, workdir: Workdir, db: str | None, *, quiet: bool = False
-) -> tuple[Leaderboard, WorkError | None]:
+) -> tuple[Table, WorkError | None]:
     """Some jobs may fail while the rest still make a table."""
     database = Database(workdir.root, db)
     with progress_bars(quiet=quiet) as bars, Cluster(workdir.root, address) as cluster:

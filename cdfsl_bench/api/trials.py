@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cdfsl_bench.api.places import find_places
-from cdfsl_bench.report.trials import StoredSearch, load_search, trial_records
+from cdfsl_bench.report.search.trials import StoredSearch, load_search, trial_records
 from cdfsl_bench.store.database import Database
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ def load_study(
     db: str | None = None,
 ) -> "optuna.Study":
     """One of a sweep's studies, in memory. `study` is its target, and may be left out if there is only one."""
-    from cdfsl_bench.report.studies import build_study, choose_study
+    from cdfsl_bench.report.search.studies import build_study, choose_study
 
     search = _search(sweep, workdir, db)
     return build_study(search, choose_study(search, study))

@@ -171,7 +171,7 @@ def _print(finding: "Finding") -> None:
     from rich.table import Table
 
     from cdfsl_bench.cli.console import out
-    from cdfsl_bench.report.layout import stored_rows
+    from cdfsl_bench.report.table.panels import stored_rows
 
     table = Table(box=None, pad_edge=False)
     for heading, cell in zip(finding.columns, finding.rows[0], strict=True):

@@ -9,7 +9,7 @@ import typer
 from cdfsl_bench.cli.options import DEFAULT_WORKDIR, DbOption, WorkdirOption
 
 if TYPE_CHECKING:
-    from cdfsl_bench.report import Leaderboard
+    from cdfsl_bench.report import Table
 
 
 def results(
@@ -61,8 +61,8 @@ def results(
     """Print or export a stored leaderboard."""
     from cdfsl_bench.records.errors import InputError
     from cdfsl_bench.report import ALL, load_named, load_several
-    from cdfsl_bench.report.exports import render_compact
-    from cdfsl_bench.report.winner import winner_files
+    from cdfsl_bench.report.search.winner import winner_files
+    from cdfsl_bench.report.writers.formats import render_compact
     from cdfsl_bench.store.database import Database
     from cdfsl_bench.store.sweeps import find_sweep
 
@@ -82,9 +82,9 @@ def results(
         files = winner_files(session, find_sweep(session, sweep), winner) if winner else {}
     compact = render_compact(board, format, interval or "data") if layout == "paper" else None
     if figures:
-        from cdfsl_bench.report.curves import curve_files
-        from cdfsl_bench.report.figures import figure_files
-        from cdfsl_bench.report.latex import to_page
+        from cdfsl_bench.report.charts.figures import figure_files
+        from cdfsl_bench.report.table.curves import curve_files
+        from cdfsl_bench.report.writers.latex import to_page
 
         drawn = figure_files(board)
         if not drawn:
@@ -107,8 +107,8 @@ def results(
 def _check_choices(format: str, layout: str, interval: str | None) -> None:
     from cdfsl_bench.records.base import suggest
     from cdfsl_bench.records.errors import InputError
-    from cdfsl_bench.report.compact import INTERVALS
-    from cdfsl_bench.report.exports import COMPACT_FORMATS, FORMATS
+    from cdfsl_bench.report.writers.formats import COMPACT_FORMATS, FORMATS
+    from cdfsl_bench.report.writers.paper import INTERVALS
 
     for flag, value, choices in (
         ("format", format, ("table", *FORMATS)),
@@ -125,7 +125,7 @@ def _check_choices(format: str, layout: str, interval: str | None) -> None:
         raise InputError("--interval picks the one that a paper's table prints. Add --layout paper.")
 
 
-def show(board: "Leaderboard", format: str) -> None:
+def show(board: "Table", format: str) -> None:
     from cdfsl_bench.cli.console import out
     from cdfsl_bench.report import print_table, render
 

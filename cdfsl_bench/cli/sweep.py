@@ -11,7 +11,7 @@ from cdfsl_bench.cli.options import DEFAULT_WORKDIR, DbOption, JsonOption, Workd
 from cdfsl_bench.records.errors import InputError
 
 if TYPE_CHECKING:
-    from cdfsl_bench.report import Leaderboard
+    from cdfsl_bench.report import Table
 
 
 def sweep(
@@ -74,9 +74,9 @@ def sweep(
         raise failure
 
 
-def _show_ending(board: "Leaderboard", workdir: Path, db: str | None) -> None:
+def _show_ending(board: "Table", workdir: Path, db: str | None) -> None:
     from cdfsl_bench.cli.console import out
-    from cdfsl_bench.report.terminal import print_finished
+    from cdfsl_bench.report.writers.terminal import print_finished
 
     steps: dict[str, list[str]] = {"Next, every note and each step of the verdict:": []}
     if board.cells:

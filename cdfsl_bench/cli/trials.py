@@ -8,7 +8,7 @@ import typer
 from cdfsl_bench.cli.options import DEFAULT_WORKDIR, DbOption, WorkdirOption
 
 if TYPE_CHECKING:
-    from cdfsl_bench.report.trials import StoredSearch
+    from cdfsl_bench.report.search.trials import StoredSearch
 
 FORMATS = ("table", "csv", "json")
 
@@ -35,7 +35,7 @@ def trials(
     from cdfsl_bench.cli.console import out
     from cdfsl_bench.records.base import suggest
     from cdfsl_bench.records.errors import InputError
-    from cdfsl_bench.report.trials import load_search, print_trials, render_trials
+    from cdfsl_bench.report.search.trials import load_search, print_trials, render_trials
     from cdfsl_bench.store.database import Database
 
     if format is not None and format not in FORMATS:
@@ -53,8 +53,8 @@ def trials(
 def _copy(search: "StoredSearch", url: str) -> None:
     import optuna
 
-    from cdfsl_bench.report.studies import build_study
-    from cdfsl_bench.report.study_copies import copy_studies
+    from cdfsl_bench.report.search.studies import build_study
+    from cdfsl_bench.report.search.study_copies import copy_studies
 
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     written = copy_studies([build_study(search, name) for name in search.trials], url)

@@ -1,12 +1,12 @@
-"""Leaderboard rows and their exports."""
+"""Table rows and their exports."""
 
-from cdfsl_bench.report.board import Average, Cell, Column, Leaderboard, Row
-from cdfsl_bench.report.exports import FORMATS, render
-from cdfsl_bench.report.load import ALL, load_leaderboard, load_named, load_several
-from cdfsl_bench.report.notes import notes
-from cdfsl_bench.report.published import Published, published_rows
-from cdfsl_bench.report.terminal import print_table
-from cdfsl_bench.report.verdict import verdicts
+from cdfsl_bench.report.query.load import ALL, load_leaderboard, load_named, load_several
+from cdfsl_bench.report.table.notes import notes
+from cdfsl_bench.report.table.published import Published, published_rows
+from cdfsl_bench.report.table.table import Average, Cell, Column, Row, Table
+from cdfsl_bench.report.table.verdict import verdicts
+from cdfsl_bench.report.writers.formats import FORMATS, render
+from cdfsl_bench.report.writers.terminal import print_table
 
 __all__ = [
     "ALL",
@@ -14,9 +14,9 @@ __all__ = [
     "Average",
     "Cell",
     "Column",
-    "Leaderboard",
     "Published",
     "Row",
+    "Table",
     "load_leaderboard",
     "load_named",
     "load_several",

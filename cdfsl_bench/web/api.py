@@ -14,7 +14,7 @@ from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.result import Epoch
 from cdfsl_bench.records.text import trial_name
 from cdfsl_bench.report import ALL, load_named
-from cdfsl_bench.report.exports import records
+from cdfsl_bench.report.writers.formats import records
 from cdfsl_bench.store import browse
 from cdfsl_bench.store.sweeps import find_sweep
 from cdfsl_bench.store.tables import SweepRow

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from sqlalchemy.orm import Session
 
 from cdfsl_bench.report import load_leaderboard
-from cdfsl_bench.report.curves import Curve, Point, Scale, curves, reference_point
+from cdfsl_bench.report.table.curves import Curve, Point, Scale, curves, reference_point
 from cdfsl_bench.store import browse
 from cdfsl_bench.store.tables import SweepRow
 from cdfsl_bench.web.charts import Axis, axis_over

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from cdfsl_bench.report.params import Params, in_effect
+from cdfsl_bench.report.search.params import Params, in_effect
 from cdfsl_bench.stats.effects import explained_variance, isolated_effects
 
 # These move few parameters at a time between a few values, which leaves too little in any bin.

@@ -11,9 +11,9 @@ from sqlalchemy.orm import Session
 
 from cdfsl_bench.records.base import suggest
 from cdfsl_bench.records.errors import InputError
-from cdfsl_bench.report import ALL, Leaderboard, load_leaderboard, notes, render, verdicts
-from cdfsl_bench.report.load import load_store
-from cdfsl_bench.report.testbeds import Testbed, busiest, list_testbeds, strays, titles
+from cdfsl_bench.report import ALL, Table, load_leaderboard, notes, render, verdicts
+from cdfsl_bench.report.query.episode_sets import EpisodeSet, busiest, list_testbeds, strays, titles
+from cdfsl_bench.report.query.load import load_store
 from cdfsl_bench.store import browse
 from cdfsl_bench.store.sweeps import find_sweep
 from cdfsl_bench.store.tables import SweepRow
@@ -100,7 +100,7 @@ def download(session: Store, format: str, view: Annotated[Filters, Query()]) -> 
     )
 
 
-def _of_store(session: Session, view: Filters) -> tuple[Leaderboard, dict[str, Any]]:
+def _of_store(session: Session, view: Filters) -> tuple[Table, dict[str, Any]]:
     testbeds = list_testbeds(session)
     testbed = _testbed(testbeds, view) or busiest(testbeds)
     view.sweep, view.episodes = ALL, testbed.key
@@ -116,7 +116,7 @@ def _of_store(session: Session, view: Filters) -> tuple[Leaderboard, dict[str, A
     }
 
 
-def _testbed(testbeds: Sequence[Testbed], view: Filters) -> Testbed | None:
+def _testbed(testbeds: Sequence[EpisodeSet], view: Filters) -> EpisodeSet | None:
     if not view.episodes:
         return None
     return found(next((each for each in testbeds if each.key == view.episodes), None), "That protocol")
@@ -124,7 +124,7 @@ def _testbed(testbeds: Sequence[Testbed], view: Filters) -> Testbed | None:
 
 def _of_sweep(
     session: Session, view: Filters, sweep: SweepRow, entries: Sequence[Any]
-) -> tuple[Leaderboard, dict[str, Any]]:
+) -> tuple[Table, dict[str, Any]]:
     view.sweep = browse.reference_of(sweep)
     shapes = {f"{ways}x{shots}": (ways, shots) for ways, shots in sorted({each[-2:] for each in entries})}
     view.shape = view.shape or ("5x5" if "5x5" in shapes else next(iter(shapes)))

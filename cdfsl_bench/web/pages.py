@@ -12,9 +12,9 @@ from fastapi.responses import HTMLResponse
 from sqlalchemy.orm import Session
 
 from cdfsl_bench.records.text import trial_name
-from cdfsl_bench.report.labels import tau_grid
-from cdfsl_bench.report.layout import stored_rows
-from cdfsl_bench.report.notes import explain_selection
+from cdfsl_bench.report.table.labels import tau_grid
+from cdfsl_bench.report.table.notes import explain_selection
+from cdfsl_bench.report.table.panels import stored_rows
 from cdfsl_bench.store import browse
 from cdfsl_bench.web.curves import frame_of
 

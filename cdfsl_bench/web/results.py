@@ -10,11 +10,11 @@ from sqlalchemy.orm import Session
 
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.protocol import Protocol
-from cdfsl_bench.report import queries
-from cdfsl_bench.report.commands import reproduce_command
-from cdfsl_bench.report.queries import Stored
-from cdfsl_bench.report.ranking import compare
-from cdfsl_bench.report.slots import Slot, named_slots
+from cdfsl_bench.report.query import entries as queries
+from cdfsl_bench.report.query.commands import reproduce_command
+from cdfsl_bench.report.query.entries import StoredEntry
+from cdfsl_bench.report.query.grouping import EntryGroup, named_slots
+from cdfsl_bench.report.query.ranking import compare
 from cdfsl_bench.stats.intervals import Estimate, difference, estimate
 from cdfsl_bench.store.tables import EntryRow, ProtocolRow
 from cdfsl_bench.web.charts import Axis, axis_over
@@ -28,8 +28,8 @@ router = APIRouter()
 class Contender:
     """One training seed of a row."""
 
-    slot: Slot
-    stored: Stored
+    slot: EntryGroup
+    stored: StoredEntry
 
     @property
     def name(self) -> str:

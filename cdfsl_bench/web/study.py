@@ -8,7 +8,7 @@ import numpy as np
 from sqlalchemy.orm import Session
 
 from cdfsl_bench.records.space import Numbers, Values
-from cdfsl_bench.report.params import Params, in_effect, searched_values
+from cdfsl_bench.report.search.params import Params, in_effect, searched_values
 from cdfsl_bench.store import browse
 from cdfsl_bench.web.charts import Plot, Strips, evenly, scatter, spans_decades, strips
 from cdfsl_bench.web.importance import Importance, importance

@@ -13,7 +13,7 @@ from sqlalchemy.orm import Session
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.method import Method
 from cdfsl_bench.records.spec import SearchSpec
-from cdfsl_bench.report.params import besides_tau, tau_of_params
+from cdfsl_bench.report.search.params import besides_tau, tau_of_params
 from cdfsl_bench.store import browse
 from cdfsl_bench.store.sweeps import find_sweep, list_trainings
 from cdfsl_bench.store.tables import ArtifactRow, EntryRow, SweepRow, TrialRow

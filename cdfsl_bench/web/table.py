@@ -4,13 +4,13 @@ import math
 from dataclasses import dataclass, replace
 from statistics import fmean
 
-from cdfsl_bench.report import Average, Cell, Leaderboard
-from cdfsl_bench.report.layout import Heading, Line, Panel, panels
+from cdfsl_bench.report import Average, Cell, Table
+from cdfsl_bench.report.table.panels import Heading, Line, Panel, panels
 from cdfsl_bench.web.charts import Axis, axis_over
 
 
 @dataclass(frozen=True)
-class Trade:
+class SourceAgainstTarget:
     """Source against target accuracy: a point for each row that has both."""
 
     source: str
@@ -25,10 +25,10 @@ class Arrangement:
     panel: Panel
     sort: str
     differences: Axis | None
-    trade: Trade | None
+    trade: SourceAgainstTarget | None
 
 
-def arrange(board: Leaderboard, sort: str | None, ascending: bool) -> Arrangement:
+def arrange(board: Table, sort: str | None, ascending: bool) -> Arrangement:
     """A `sort` that the filters have removed gives way to the average, or else the first column."""
     (panel,) = panels(board)
     headings, targets = panel.headings, sum(column.role == "target" for column in board.columns)
@@ -59,7 +59,7 @@ def arrange(board: Leaderboard, sort: str | None, ascending: bool) -> Arrangemen
     )
 
 
-def _trade(lines: list[Line], source: Heading, place: int, target: Heading) -> Trade | None:
+def _trade(lines: list[Line], source: Heading, place: int, target: Heading) -> SourceAgainstTarget | None:
     """Where each target has a winner of its own, the winners' source accuracies stand in other rows."""
     on_source = [value for line in lines if isinstance(value := line.values[-1], Cell)]
     winners = {
@@ -82,4 +82,6 @@ def _trade(lines: list[Line], source: Heading, place: int, target: Heading) -> T
         return None
     x, y = axis_over(point[1] for point in points), axis_over(point[2] for point in points)
     points.sort(key=lambda point: -point[2])
-    return Trade(source.label, target.label if target.column else "target average", x, y, points)
+    return SourceAgainstTarget(
+        source.label, target.label if target.column else "target average", x, y, points
+    )

@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 from pydantic import BaseModel, Field
 from sqlalchemy.orm import Session
 
-from cdfsl_bench.report.params import describe_params
+from cdfsl_bench.report.search.params import describe_params
 from cdfsl_bench.store import browse
 from cdfsl_bench.store.tables import TrialRow
 

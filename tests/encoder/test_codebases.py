@@ -16,7 +16,7 @@ from cdfsl_bench.records.describing import options_of
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.options import Options
 from cdfsl_bench.records.spec import SweepSpec
-from cdfsl_bench.report.labels import backbone_name
+from cdfsl_bench.report.table.labels import backbone_name
 from cdfsl_bench.sweep.planning.rows import Rows
 from cdfsl_bench.weights.checkpoint import Architecture, Weights
 from cdfsl_bench.weights.library import build_encoder, read_weights

@@ -11,7 +11,7 @@ from cdfsl_bench.records.method import Adjustment, Readout
 from cdfsl_bench.records.options import overlay
 from cdfsl_bench.records.spec import SweepSpec
 from cdfsl_bench.report import notes
-from cdfsl_bench.report.figures import forest_plot, tau_by_block, trade_off
+from cdfsl_bench.report.charts.figures import forest_plot, tau_by_block, trade_off
 from tests.report.scoring import scored
 from tests.stored import (
     make_entry,

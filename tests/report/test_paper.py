@@ -11,8 +11,8 @@ from fastapi.testclient import TestClient
 from rich.console import Console
 
 from cdfsl_bench.records.method import Adjustment
-from cdfsl_bench.report.curves import curves
-from cdfsl_bench.report.terminal import print_finished
+from cdfsl_bench.report.table.curves import curves
+from cdfsl_bench.report.writers.terminal import print_finished
 from cdfsl_bench.web.app import create_app
 from tests.report.scoring import scored
 from tests.stored import make_protocol, store_results, store_sweep

@@ -6,7 +6,7 @@ from scipy import stats
 from sqlalchemy import insert, update
 
 from cdfsl_bench.records.result import Artifact
-from cdfsl_bench.report.params import tau_of_params
+from cdfsl_bench.report.search.params import tau_of_params
 from cdfsl_bench.stats.effects import explained_variance
 from cdfsl_bench.store.results import save_artifacts
 from cdfsl_bench.store.sweeps import open_run, save_trial

@@ -9,30 +9,30 @@ from typing import Any
 
 from cdfsl_bench.records.base import suggest
 from cdfsl_bench.records.errors import InputError
-from cdfsl_bench.report.board import Leaderboard
-from cdfsl_bench.report.compact import CompactTable, compact_table
-from cdfsl_bench.report.latex import compact_to_latex, to_latex
-from cdfsl_bench.report.layout import panels, stored_rows
-from cdfsl_bench.report.notes import notes
-from cdfsl_bench.report.paper import LEGEND, Value, caption, stanzas
-from cdfsl_bench.report.verdict import verdict_paragraphs
+from cdfsl_bench.report.table.notes import notes
+from cdfsl_bench.report.table.panels import panels, stored_rows
+from cdfsl_bench.report.table.table import Table
+from cdfsl_bench.report.table.verdict import verdict_paragraphs
+from cdfsl_bench.report.writers.grid import LEGEND, Value, caption, stanzas
+from cdfsl_bench.report.writers.latex import compact_to_latex, to_latex
+from cdfsl_bench.report.writers.paper import CompactTable, compact_table
 
 
-def render(board: Leaderboard, format: str) -> str:
+def render(board: Table, format: str) -> str:
     """`format` is one of `FORMATS`."""
     if format not in _WRITERS:
         raise InputError(f'"{format}" is no export format. {suggest(format, FORMATS)}')
     return _WRITERS[format](board)
 
 
-def render_compact(board: Leaderboard, format: str, interval: str) -> str:
+def render_compact(board: Table, format: str, interval: str) -> str:
     """The layout that papers print. `format` is one of `COMPACT_FORMATS`, and `interval` of `INTERVALS`."""
     if not board.cells:
         raise InputError(f"{board.title} has no accuracies for a paper's table. Leave out --layout.")
     return _COMPACT_WRITERS[format](compact_table(board, interval))
 
 
-def records(board: Leaderboard) -> list[dict[str, Any]]:
+def records(board: Table) -> list[dict[str, Any]]:
     """A faithfulness sweep has no accuracies, so the rows of its tables stand in."""
     return board.records() or [
         {"table": each.name} | dict(zip(each.content["table"]["columns"], row, strict=True))
@@ -41,11 +41,11 @@ def records(board: Leaderboard) -> list[dict[str, Any]]:
     ]
 
 
-def _to_json(board: Leaderboard) -> str:
+def _to_json(board: Table) -> str:
     return json.dumps(records(board), indent=2) + "\n"
 
 
-def _to_csv(board: Leaderboard) -> str:
+def _to_csv(board: Table) -> str:
     rows, text = records(board), io.StringIO()
     names = list(dict.fromkeys(name for record in rows for name in record))
     if rows:
@@ -62,7 +62,7 @@ def csv_value(value: Any) -> Any:
     return f"'{value}" if isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value) else value
 
 
-def _to_markdown(board: Leaderboard) -> str:
+def _to_markdown(board: Table) -> str:
     blocks = []
     for panel in panels(board):
         rows = []
@@ -112,7 +112,7 @@ def _escape(text: str) -> str:
     return re.sub(r"^(\d+(?=[.)] )|(?=[-+] ))", r"\1\\", text)
 
 
-_WRITERS: dict[str, Callable[[Leaderboard], str]] = {
+_WRITERS: dict[str, Callable[[Table], str]] = {
     "json": _to_json,
     "csv": _to_csv,
     "markdown": _to_markdown,

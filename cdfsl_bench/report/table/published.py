@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from cdfsl_bench.data.standards import CHESTX, CROPDISEASES, EUROSAT, ISIC, Standard, recognise
-from cdfsl_bench.report.board import Cell, Column, Leaderboard
+from cdfsl_bench.report.table.table import Cell, Column, Table
 
 MODEL, IMAGE_SIZE, WAYS, QUERIES = "vit_small_patch16_224.dino", 224, 5, 15
 _TARGETS = (CHESTX, ISIC, EUROSAT, CROPDISEASES)
@@ -49,7 +49,7 @@ class Published:
     accuracy: float
 
 
-def published_rows(board: Leaderboard, column: Column) -> list[Published]:
+def published_rows(board: Table, column: Column) -> list[Published]:
     target, shots = _target_of(board, column), column.protocol.shots
     if target is None:
         return []
@@ -60,7 +60,7 @@ def published_rows(board: Leaderboard, column: Column) -> list[Published]:
     ]
 
 
-def differences(board: Leaderboard, column: Column) -> list[str]:
+def differences(board: Table, column: Column) -> list[str]:
     """Between this column's set-up and that of the rows that are quoted beside it."""
     target, protocol, found = _target_of(board, column), column.protocol, []
     if target is None or not published_rows(board, column):
@@ -85,7 +85,7 @@ def differences(board: Leaderboard, column: Column) -> list[str]:
     return found
 
 
-def _target_of(board: Leaderboard, column: Column) -> Standard | None:
+def _target_of(board: Table, column: Column) -> Standard | None:
     """A part of a target has all of its classes, or some of them and its name."""
     cells = _on_their_backbone(board, column)
     if not cells or column.protocol.ways != WAYS:
@@ -98,7 +98,7 @@ def _target_of(board: Leaderboard, column: Column) -> Standard | None:
     return None
 
 
-def _on_their_backbone(board: Leaderboard, column: Column) -> list[Cell]:
+def _on_their_backbone(board: Table, column: Column) -> list[Cell]:
     cells = filter(None, (board.cell(row, column) for row in board.rows))
     return [
         cell

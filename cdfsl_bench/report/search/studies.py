@@ -11,8 +11,8 @@ from cdfsl_bench.records.base import key_of, suggest
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.space import Numbers, Values
 from cdfsl_bench.records.text import trial_name
-from cdfsl_bench.report.params import by_head, one_value_each, searched_values
-from cdfsl_bench.report.trials import StoredSearch
+from cdfsl_bench.report.search.params import by_head, one_value_each, searched_values
+from cdfsl_bench.report.search.trials import StoredSearch
 from cdfsl_bench.store.browse import reference_of
 from cdfsl_bench.store.tables import TrialRow
 

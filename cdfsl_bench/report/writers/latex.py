@@ -3,14 +3,14 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from cdfsl_bench.report.board import Leaderboard
-from cdfsl_bench.report.compact import CompactTable
-from cdfsl_bench.report.curves import Curve
-from cdfsl_bench.report.layout import Panel, panels, stored_rows
-from cdfsl_bench.report.notes import notes
-from cdfsl_bench.report.paper import LEGEND, Value, caption, stanzas
-from cdfsl_bench.report.tex import count_lines, escape, folded, with_scripts
-from cdfsl_bench.report.verdict import verdict_paragraphs
+from cdfsl_bench.report.table.curves import Curve
+from cdfsl_bench.report.table.notes import notes
+from cdfsl_bench.report.table.panels import Panel, panels, stored_rows
+from cdfsl_bench.report.table.table import Table
+from cdfsl_bench.report.table.verdict import verdict_paragraphs
+from cdfsl_bench.report.writers.grid import LEGEND, Value, caption, stanzas
+from cdfsl_bench.report.writers.paper import CompactTable
+from cdfsl_bench.report.writers.tex import count_lines, escape, folded, with_scripts
 
 HEADER = r"% Needs \usepackage{booktabs}. With \usepackage{graphicx}, a wide table shrinks to fit the line."
 # A float cannot break across pages, so a larger table becomes several.
@@ -25,7 +25,7 @@ LONGEST_COMPACT_LABEL = 32
 _FIT_TO_LINE = r"\ifdefined\resizebox\ifdim\wd0>\linewidth\sbox0{\resizebox{\linewidth}{!}{\usebox0}}\fi\fi"
 
 
-def to_latex(board: Leaderboard) -> str:
+def to_latex(board: Table) -> str:
     blocks = [HEADER]
     for panel in panels(board):
         for start in range(0, len(panel.headings), COLUMNS_PER_TABLE):

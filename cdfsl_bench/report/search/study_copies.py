@@ -11,7 +11,7 @@ from optuna.storages import RDBStorage
 from sqlalchemy import NullPool, exc
 
 from cdfsl_bench.records.errors import InputError
-from cdfsl_bench.report.studies import ORIGIN
+from cdfsl_bench.report.search.studies import ORIGIN
 from cdfsl_bench.store.database import cause_of, engine_for
 from cdfsl_bench.store.sqlite import SqliteFile
 

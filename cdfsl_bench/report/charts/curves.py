@@ -7,8 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from cdfsl_bench.report.board import Column
-from cdfsl_bench.report.curves import Curve, Point, Scale, reference_point
+from cdfsl_bench.report.table.curves import Curve, Point, Scale, reference_point
+from cdfsl_bench.report.table.table import Column
 
 PANELS_ACROSS = 5
 BLUE, GREY = "#0072B2", "#777777"

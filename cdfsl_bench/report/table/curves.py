@@ -8,8 +8,8 @@ from typing import Any
 from cdfsl_bench.records.describing import options_of
 from cdfsl_bench.records.options import OPTIONS
 from cdfsl_bench.records.text import file_stems, flow, walk
-from cdfsl_bench.report.board import Cell, Column, Leaderboard
-from cdfsl_bench.report.ranking import compare
+from cdfsl_bench.report.query.ranking import compare
+from cdfsl_bench.report.table.table import Cell, Column, Table
 from cdfsl_bench.stats.intervals import Estimate
 
 # Values that span this factor, as learning rates do, get a logarithmic axis.
@@ -87,7 +87,7 @@ class Curve:
         )
 
 
-def curves(board: Leaderboard) -> list[Curve]:
+def curves(board: Table) -> list[Curve]:
     families = defaultdict(list)
     for cell in board.cells:
         if varied := cell.entry.varied:
@@ -99,7 +99,7 @@ def curves(board: Leaderboard) -> list[Curve]:
     ]
 
 
-def curve_files(board: Leaderboard) -> dict[str, Curve]:
+def curve_files(board: Table) -> dict[str, Curve]:
     """By file name, in ASCII so that any LaTeX can include it."""
     found = curves(board)
     stems = file_stems(f"curve-{each.name.encode('ascii', 'replace').decode()}" for each in found)
@@ -110,7 +110,7 @@ def reference_point(points: list[Point]) -> Point:
     return next(point for point in points if point.gap is None)
 
 
-def _curve(name: str, options: list[str], cells: list[Cell], board: Leaderboard) -> Curve:
+def _curve(name: str, options: list[str], cells: list[Cell], board: Table) -> Curve:
     def values(cell: Cell) -> tuple[Any, Any]:
         assert cell.entry.varied is not None
         first, *others = cell.entry.varied["values"].values()

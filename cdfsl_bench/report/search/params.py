@@ -7,7 +7,7 @@ from typing import Any
 
 from cdfsl_bench.records.options import OPTIONS
 from cdfsl_bench.records.space import Numbers, Space, Values, param_of
-from cdfsl_bench.report.labels import settings
+from cdfsl_bench.report.table.labels import settings
 
 Params = Mapping[str, Any]
 

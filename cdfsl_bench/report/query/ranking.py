@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from cdfsl_bench.report.board import Average, Cell, Column, Row
+from cdfsl_bench.report.table.table import Average, Cell, Column, Row
 from cdfsl_bench.stats.intervals import Estimate, average
 from cdfsl_bench.stats.seeds import Replicates, paired
 from cdfsl_bench.stats.ties import tie_groups

@@ -11,10 +11,10 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from cdfsl_bench.analysis.pictures import STYLE
-from cdfsl_bench.report.board import Cell, Column, Leaderboard, Row
-from cdfsl_bench.report.curve_figures import curve_figure
-from cdfsl_bench.report.curves import curve_files
-from cdfsl_bench.report.labels import tau_grid
+from cdfsl_bench.report.charts.curves import curve_figure
+from cdfsl_bench.report.table.curves import curve_files
+from cdfsl_bench.report.table.labels import tau_grid
+from cdfsl_bench.report.table.table import Cell, Column, Row, Table
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -23,7 +23,7 @@ GREY = "#777777"
 PANELS_ACROSS = 3
 
 
-def figure_files(board: Leaderboard) -> dict[str, bytes]:
+def figure_files(board: Table) -> dict[str, bytes]:
     """File names and their PDF. A figure for which the board has no data is left out."""
     files = {}
     with rc_context(STYLE), warnings.catch_warnings():
@@ -42,7 +42,7 @@ def figure_files(board: Leaderboard) -> dict[str, bytes]:
     return files
 
 
-def forest_plot(board: Leaderboard) -> Figure | None:
+def forest_plot(board: Table) -> Figure | None:
     cells = [cell for cell in board.cells if cell.compared]
     if not cells:
         return None
@@ -73,7 +73,7 @@ def forest_plot(board: Leaderboard) -> Figure | None:
     return figure
 
 
-def trade_off(board: Leaderboard) -> Figure | None:
+def trade_off(board: Table) -> Figure | None:
     """Each method on the source's held-out classes against the same method on a target."""
     points: dict[Column, list[tuple[Cell, Cell]]] = {}
     on_source = {
@@ -108,7 +108,7 @@ def trade_off(board: Leaderboard) -> Figure | None:
     return figure
 
 
-def tau_by_block(board: Leaderboard) -> Figure | None:
+def tau_by_block(board: Table) -> Figure | None:
     winners = {
         (cell.row.label, cell.column.dataset): cell.method
         for cell in board.cells

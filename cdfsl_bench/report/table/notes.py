@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from cdfsl_bench.records.result import Entry
-from cdfsl_bench.report.board import Cell, Leaderboard
-from cdfsl_bench.report.labels import backbone_name, settings
-from cdfsl_bench.report.published import HOW_SCORED, differences, published_rows
+from cdfsl_bench.report.table.labels import backbone_name, settings
+from cdfsl_bench.report.table.published import HOW_SCORED, differences, published_rows
+from cdfsl_bench.report.table.table import Cell, Table
 
 SELECTIONS = {
     "held-out-images": "uses target labels: tuned on one part of the target, scored on the other images",
@@ -32,7 +32,7 @@ def explain_selection(entry: Entry) -> str:
     return SELECTIONS.get(entry.selection or "") or f"tuned on {entry.tuned_on or 'other data'}"
 
 
-def notes(board: Leaderboard) -> list[str]:
+def notes(board: Table) -> list[str]:
     """Plain sentences, without the verdicts."""
     lines = list(_status(board))
     if board.cells:
@@ -40,7 +40,7 @@ def notes(board: Leaderboard) -> list[str]:
     return list(dict.fromkeys([*lines, *_imports(board)]))
 
 
-def short_notes(board: Leaderboard) -> list[str]:
+def short_notes(board: Table) -> list[str]:
     """The few that leave room for a verdict on the same screen."""
     reading = f"Δ is paired, against {board.baseline}. Intervals are 95%; ±data decides wins and ties."
     marked = [cell for cell in board.cells if cell.row.mark]
@@ -48,7 +48,7 @@ def short_notes(board: Leaderboard) -> list[str]:
     return [*_status(board), *[reading] * bool(board.cells), *marks, *dict.fromkeys(_unlike_published(board))]
 
 
-def footnotes(board: Leaderboard) -> list[str]:
+def footnotes(board: Table) -> list[str]:
     """What a paper's caption cannot leave out."""
     shown = [column for column in board.columns if column.role == "target"]
     altered = dict.fromkeys(
@@ -59,18 +59,18 @@ def footnotes(board: Leaderboard) -> list[str]:
     return list(dict.fromkeys([*lines, *_published(board), *_imports(board)]))
 
 
-def _status(board: Leaderboard) -> Iterator[str]:
+def _status(board: Table) -> Iterator[str]:
     if board.status != "finished" and board.scope == "sweep":
         yield f"This run's status is {board.status}, so rows may be missing."
 
 
-def _imports(board: Leaderboard) -> Iterator[str]:
+def _imports(board: Table) -> Iterator[str]:
     for file, cells in _by((cell.imported, cell) for cell in board.cells):
         rows = "every row" if len(cells) == len(board.cells) else _labels(cells)
         yield f"Imported from {file}, not scored here: {rows}."
 
 
-def _reading(board: Leaderboard) -> Iterator[str]:
+def _reading(board: Table) -> Iterator[str]:
     yield INTERVALS
     baselines = list(
         _by((cell.baseline.label, cell) for cell in board.cells if cell.baseline and cell.compared)
@@ -101,13 +101,13 @@ def _reading(board: Leaderboard) -> Iterator[str]:
             )
 
 
-def _shortened(board: Leaderboard) -> Iterator[str]:
+def _shortened(board: Table) -> Iterator[str]:
     shortened = (cell for cell in board.cells if cell.episodes < cell.column.protocol.episodes)
     for count, cells in _by((f"{cell.episodes:,}", cell) for cell in shortened):
         yield f"{_where(cells, board)}: scored on the first {count} episodes."
 
 
-def _rules(board: Leaderboard) -> Iterator[str]:
+def _rules(board: Table) -> Iterator[str]:
     selected = [cell for cell in board.cells if cell.entry.selection]
     for rule, cells in _by(
         (f"{cell.entry.selection} ({explain_selection(cell.entry)})", cell) for cell in selected
@@ -121,7 +121,7 @@ def _rules(board: Leaderboard) -> Iterator[str]:
         yield f"{_labels(unlabelled)}: learned from other images of the target, without their labels."
 
 
-def _selection(board: Leaderboard) -> Iterator[str]:
+def _selection(board: Table) -> Iterator[str]:
     yield from _rules(board)
     counted = [cell for cell in board.cells if cell.entry.labels and cell.column.role == "target"]
     for names, cells in _by(
@@ -137,7 +137,7 @@ def _selection(board: Leaderboard) -> Iterator[str]:
         yield f"The {subject.format(', '.join(pools))} been consulted {count}"
 
 
-def _settings(board: Leaderboard) -> Iterator[str]:
+def _settings(board: Table) -> Iterator[str]:
     def defined(cell: Cell) -> bool:
         in_sweep = cell.row.name in DEFINED_BY_SWEEP or cell.rung == "tuned+metric"
         repeated = bool(cell.entry.selection) and cell.column.role == "source"
@@ -149,7 +149,7 @@ def _settings(board: Leaderboard) -> Iterator[str]:
             yield f"Settings of {label} for {datasets}: {chosen}."
 
 
-def _assumptions(board: Leaderboard) -> Iterator[str]:
+def _assumptions(board: Table) -> Iterator[str]:
     backbones = list(_by((backbone_name(cell.method), cell) for cell in board.cells))
     for backbone, cells in backbones:
         yield f"Backbone{f' of {_labels(cells)}' if len(backbones) > 1 else ''}: {backbone}."
@@ -164,7 +164,7 @@ def _assumptions(board: Leaderboard) -> Iterator[str]:
     yield from _published(board)
 
 
-def _published(board: Leaderboard) -> Iterator[str]:
+def _published(board: Table) -> Iterator[str]:
     names: dict[str, dict[str, None]] = defaultdict(dict)
     for column in board.columns:
         for each in published_rows(board, column):
@@ -176,7 +176,7 @@ def _published(board: Leaderboard) -> Iterator[str]:
         yield HOW_SCORED
 
 
-def _unlike_published(board: Leaderboard) -> Iterator[str]:
+def _unlike_published(board: Table) -> Iterator[str]:
     for column in board.columns:
         if found := differences(board, column):
             yield f"{column.dataset} differs from the published rows' set-up: {'; '.join(found)}."
@@ -194,7 +194,7 @@ def _by(pairs: Iterable[tuple[str | None, Cell]]) -> Iterable[tuple[str, list[Ce
     return groups.items()
 
 
-def _where(cells: list[Cell], board: Leaderboard) -> str:
+def _where(cells: list[Cell], board: Table) -> str:
     """Whole rows by their names, or else the columns."""
     rows = {cell.row for cell in cells}
     if len(cells) == sum(cell.row in rows for cell in board.cells):

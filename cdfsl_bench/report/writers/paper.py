@@ -3,11 +3,11 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from cdfsl_bench.report.board import Average, Cell, Leaderboard, Row
-from cdfsl_bench.report.labels import short_backbone
-from cdfsl_bench.report.layout import POOL_DETAILS, Panel, panels
-from cdfsl_bench.report.notes import footnotes
-from cdfsl_bench.report.paper import Value
+from cdfsl_bench.report.table.labels import short_backbone
+from cdfsl_bench.report.table.notes import footnotes
+from cdfsl_bench.report.table.panels import POOL_DETAILS, Panel, panels
+from cdfsl_bench.report.table.table import Average, Cell, Row, Table
+from cdfsl_bench.report.writers.grid import Value
 
 INTERVALS = {
     "data": "± is the 95% interval over episodes and over which images are in the pool.",
@@ -27,7 +27,7 @@ class CompactTable:
     sections: dict[str, list[tuple[list[str], list[Value]]]]
 
 
-def compact_table(board: Leaderboard, interval: str) -> CompactTable:
+def compact_table(board: Table, interval: str) -> CompactTable:
     """The source's own classes are left out, as in the field's tables, unless there is nothing else."""
     shapes = list(panels(board))
     one_way = len({column.protocol.ways for column in board.columns}) == 1
@@ -88,7 +88,7 @@ def _value(found: Cell | Average | None, interval: str) -> Value:
     return Value(f"{found.accuracy.mean:.2f}", spread, isinstance(found, Cell) and found.best)
 
 
-def _caption(board: Leaderboard, shapes: list[Panel], cells: list[Cell], interval: str) -> str:
+def _caption(board: Table, shapes: list[Panel], cells: list[Cell], interval: str) -> str:
     ways = {f"{cell.column.protocol.ways}-way" for cell in cells}
     backbones = {short_backbone(cell.method) for cell in cells}
     pools = {", ".join(POOL_DETAILS[cell.column.pool]) for cell in cells}

@@ -1,7 +1,7 @@
 """The `evaluate` commands that score a stored method again."""
 
 from cdfsl_bench.records.protocol import Protocol, Sampling
-from cdfsl_bench.report.queries import Stored
+from cdfsl_bench.report.query.entries import StoredEntry
 
 
 def protocol_flags(protocol: Protocol, pool: str) -> dict[str, str]:
@@ -10,7 +10,7 @@ def protocol_flags(protocol: Protocol, pool: str) -> dict[str, str]:
     return flags | {"--pool": pool}
 
 
-def evaluate_command(method: Stored, episodes: Stored) -> list[str]:
+def evaluate_command(method: StoredEntry, episodes: StoredEntry) -> list[str]:
     """The words that score one result's method on another's episodes."""
     entry, data = episodes.entry, episodes.entry.data
     options = {
@@ -24,5 +24,5 @@ def evaluate_command(method: Stored, episodes: Stored) -> list[str]:
     return ["cdfsl-bench", "evaluate", data.data, *given, *["--skip-damaged"] * data.skip_damaged]
 
 
-def reproduce_command(stored: Stored) -> list[str]:
+def reproduce_command(stored: StoredEntry) -> list[str]:
     return [*evaluate_command(stored, stored), "--recompute"]

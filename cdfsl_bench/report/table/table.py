@@ -183,7 +183,7 @@ class Average:
 
 
 @dataclass(frozen=True, eq=False)
-class Leaderboard:
+class Table:
     # The label of the row that differences are against, or its name where several rows stand in.
     baseline: str
     # By league, then in the order of `methods` or of the store.

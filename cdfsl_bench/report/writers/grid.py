@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from cdfsl_bench.report.board import Cell, Leaderboard
-from cdfsl_bench.report.layout import Line, Panel
+from cdfsl_bench.report.table.panels import Line, Panel
+from cdfsl_bench.report.table.table import Cell, Table
 from cdfsl_bench.stats.intervals import Estimate
 
 LEGEND = "Accuracy in percent, ±data (±episodes). Bold is the best tie group."
@@ -20,7 +20,7 @@ class Value:
 Stanza = list[tuple[str, list[Value]]]
 
 
-def caption(board: Leaderboard, panel: Panel) -> str:
+def caption(board: Table, panel: Panel) -> str:
     return ", ".join([f"{board.title}: {panel.shape}", *panel.facts])
 
 

@@ -10,11 +10,11 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from cdfsl_bench.report.board import Average, Cell, Column, Leaderboard
-from cdfsl_bench.report.labels import pool_fact
-from cdfsl_bench.report.layout import Line, Panel, column_facts, panels, stored_rows
-from cdfsl_bench.report.notes import notes, short_notes
-from cdfsl_bench.report.verdict import headlines, verdicts
+from cdfsl_bench.report.table.labels import pool_fact
+from cdfsl_bench.report.table.notes import notes, short_notes
+from cdfsl_bench.report.table.panels import Line, Panel, column_facts, panels, stored_rows
+from cdfsl_bench.report.table.table import Average, Cell, Column, Table
+from cdfsl_bench.report.table.verdict import headlines, verdicts
 from cdfsl_bench.stats.intervals import Estimate
 
 # Text folds down to this width. Past that the table overflows the terminal, since a number is never cut.
@@ -22,12 +22,12 @@ NARROWEST_TEXT = 12
 WIDEST_PROSE = 110
 
 
-def print_table(board: Leaderboard, console: Console) -> None:
+def print_table(board: Table, console: Console) -> None:
     _print_figures(board, console)
     _print_notes(console, notes(board), verdicts(board))
 
 
-def print_finished(board: Leaderboard, console: Console, commands: Mapping[str, str]) -> None:
+def print_finished(board: Table, console: Console, commands: Mapping[str, str]) -> None:
     """As a sweep ends: notes, verdict and `commands`, each under its purpose, share the last screen."""
     _print_figures(board, console)
     ending = [line for purpose, command in commands.items() for line in (purpose, f"  {command}")]
@@ -44,7 +44,7 @@ def print_finished(board: Leaderboard, console: Console, commands: Mapping[str, 
         console.print(Text(_printable(line)), soft_wrap=True)
 
 
-def _print_figures(board: Leaderboard, console: Console) -> None:
+def _print_figures(board: Table, console: Console) -> None:
     _say(console, board.title, "bold")
     if not board.cells and not board.faithfulness:
         _say(console, "No results yet.")

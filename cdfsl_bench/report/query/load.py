@@ -11,13 +11,13 @@ from sqlalchemy.orm import Session
 from cdfsl_bench.records.base import suggest
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.method import Method
-from cdfsl_bench.report import queries
-from cdfsl_bench.report.board import Cell, Column, Leaderboard
-from cdfsl_bench.report.labels import column_labels
-from cdfsl_bench.report.ranking import average_targets, compare, rank
-from cdfsl_bench.report.slots import Slot, distinct_slots, joined_slots, named_slots
-from cdfsl_bench.report.testbeds import Testbed, list_testbeds
-from cdfsl_bench.report.verdict import RUNGS, rung_of
+from cdfsl_bench.report.query import entries as queries
+from cdfsl_bench.report.query.episode_sets import EpisodeSet, list_testbeds
+from cdfsl_bench.report.query.grouping import EntryGroup, distinct_slots, joined_slots, named_slots
+from cdfsl_bench.report.query.ranking import average_targets, compare, rank
+from cdfsl_bench.report.table.labels import column_labels
+from cdfsl_bench.report.table.table import Cell, Column, Table
+from cdfsl_bench.report.table.verdict import STEPS, rung_of
 from cdfsl_bench.stats.intervals import Estimate, estimate
 from cdfsl_bench.stats.seeds import Replicates, seed_differences
 from cdfsl_bench.store.sweeps import EVALUATE, find_sweep
@@ -33,7 +33,7 @@ def load_named(
     *,
     methods: Sequence[str] | None = None,
     against: str | None = None,
-) -> Leaderboard:
+) -> Table:
     """`reference` is as for `find_sweep`, or `ALL`."""
     if reference == ALL:
         return load_store(session, list_testbeds(session), methods=methods, against=against)
@@ -46,7 +46,7 @@ def load_several(
     *,
     methods: Sequence[str] | None = None,
     against: str | None = None,
-) -> Leaderboard:
+) -> Table:
     """One table from several sweeps. What they share is one row."""
     sweeps = list(dict.fromkeys(find_sweep(session, each) for each in references))
     if len(sweeps) == 1:
@@ -63,7 +63,7 @@ def load_leaderboard(
     methods: Sequence[str] | None = None,
     against: str | None = None,
     entry_ids: Sequence[int] | None = None,
-) -> Leaderboard:
+) -> Table:
     """`methods` and `entry_ids` limit what is shown; the baseline is looked up among all of the sweep's rows."""
     slots = named_slots(queries.of_sweep(session, sweep.id))
     _check_names(slots, methods, against, f'the sweep "{sweep.name}"')
@@ -71,15 +71,19 @@ def load_leaderboard(
 
 
 def _load_runs(
-    session: Session, sweeps: Sequence[SweepRow], slots: list[Slot], shown: list[Slot], against: str | None
-) -> Leaderboard:
+    session: Session,
+    sweeps: Sequence[SweepRow],
+    slots: list[EntryGroup],
+    shown: list[EntryGroup],
+    against: str | None,
+) -> Table:
     mixed = [sweep.name for sweep in sweeps] == [EVALUATE]
     base = _base(slots)
     rungs = {slot: rung_of(slot.entry, slot.first.method, base or slot.first.method) for slot in slots}
     default = "source-baseline" if "source-baseline" in rungs.values() and not mixed else "pretrained"
     on_episodes = _by_episodes(slots)
 
-    def on_rung(slot: Slot, rung: str) -> Slot | None:
+    def on_rung(slot: EntryGroup, rung: str) -> EntryGroup | None:
         """Under `evaluate`, a built-in row says something only about its own backbone."""
         digest = slot.first.method.backbone.digest
         found = [each for each in on_episodes[slot.first.episodes_key] if rungs[each] == rung]
@@ -92,8 +96,8 @@ def _load_runs(
     )
     ladders = {}
     for slot in shown:
-        if (rung := rungs[slot]) in RUNGS and slot.entry.role == "target":
-            rivals = [on_rung(slot, each) for each in RUNGS[rung][1]] + [baselines[slot]] * (rung == "tuned")
+        if (rung := rungs[slot]) in STEPS and slot.entry.role == "target":
+            rivals = [on_rung(slot, each) for each in STEPS[rung][1]] + [baselines[slot]] * (rung == "tuned")
             ladders[slot] = [rival for rival in rivals if rival and rival is not slot]
 
     places = {slot: (slot.entry.dataset, slot.first.episodes_key) for slot in shown}
@@ -110,13 +114,13 @@ def _load_runs(
 
 def load_store(
     session: Session,
-    testbeds: Sequence[Testbed],
+    testbeds: Sequence[EpisodeSet],
     *,
-    only: Testbed | None = None,
+    only: EpisodeSet | None = None,
     best: int | None = None,
     methods: Sequence[str] | None = None,
     against: str | None = None,
-) -> Leaderboard:
+) -> Table:
     """Every stored result once. By default, differences are to a testbed's oldest `pretrained`, or oldest row.
 
     `best` shows only so many rows of each league. Their tie groups do not depend on the rows below.
@@ -140,7 +144,9 @@ def load_store(
     return replace(board, rows_below=len(named) - len(shown))
 
 
-def _check_names(slots: list[Slot], methods: Sequence[str] | None, against: str | None, owner: str) -> None:
+def _check_names(
+    slots: list[EntryGroup], methods: Sequence[str] | None, against: str | None, owner: str
+) -> None:
     known = set().union(*(slot.addresses for slot in slots))
     for name in [*(methods or ()), *([] if against is None else [against])]:
         if name not in known:
@@ -149,7 +155,9 @@ def _check_names(slots: list[Slot], methods: Sequence[str] | None, against: str 
             raise InputError(f'{owner} has no row "{name}". {way_out}')
 
 
-def _shown(slots: list[Slot], methods: Sequence[str] | None, entry_ids: Sequence[int] | None) -> list[Slot]:
+def _shown(
+    slots: list[EntryGroup], methods: Sequence[str] | None, entry_ids: Sequence[int] | None
+) -> list[EntryGroup]:
     if entry_ids is not None:
         ids = set(entry_ids)
         slots = [slot for slot in slots if any(each.id in ids for each in slot.members)]
@@ -158,7 +166,7 @@ def _shown(slots: list[Slot], methods: Sequence[str] | None, entry_ids: Sequence
     return list(dict.fromkeys(slot for name in methods for slot in slots if name in slot.addresses))
 
 
-def _best(slots: list[Slot], count: int) -> list[Slot]:
+def _best(slots: list[EntryGroup], count: int) -> list[EntryGroup]:
     leagues = defaultdict(list)
     for slot in sorted(slots, key=lambda slot: -fmean([each.accuracy for each in slot.members])):
         leagues[slot.first.episodes_key, slot.row.league].append(slot)
@@ -166,7 +174,7 @@ def _best(slots: list[Slot], count: int) -> list[Slot]:
     return [slot for slot in slots if slot in kept]
 
 
-def _base(slots: list[Slot]) -> Method | None:
+def _base(slots: list[EntryGroup]) -> Method | None:
     """What the rows' options are told from."""
     first = {slot.row.name: slot.first.method for slot in reversed(slots)}
     return (
@@ -174,14 +182,16 @@ def _base(slots: list[Slot]) -> Method | None:
     )
 
 
-def _by_episodes(slots: Sequence[Slot]) -> dict[str, list[Slot]]:
+def _by_episodes(slots: Sequence[EntryGroup]) -> dict[str, list[EntryGroup]]:
     groups = defaultdict(list)
     for slot in slots:
         groups[slot.first.episodes_key].append(slot)
     return groups
 
 
-def _addressed(shown: list[Slot], slots: list[Slot], address: str) -> dict[Slot, Slot | None]:
+def _addressed(
+    shown: list[EntryGroup], slots: list[EntryGroup], address: str
+) -> dict[EntryGroup, EntryGroup | None]:
     """For each shown slot, the row that `address` picks on its episodes. `pretrained` may be several."""
     candidates = _by_episodes([slot for slot in slots if address in slot.addresses])
     for key in dict.fromkeys(slot.first.episodes_key for slot in shown):
@@ -192,8 +202,8 @@ def _addressed(shown: list[Slot], slots: list[Slot], address: str) -> dict[Slot,
     return {slot: _nearest(slot, candidates[slot.first.episodes_key]) for slot in shown}
 
 
-def _nearest(slot: Slot, candidates: list[Slot]) -> Slot | None:
-    def distance(other: Slot) -> tuple[bool, ...]:
+def _nearest(slot: EntryGroup, candidates: list[EntryGroup]) -> EntryGroup | None:
+    def distance(other: EntryGroup) -> tuple[bool, ...]:
         ours, theirs = slot.first.method, other.first.method
         return (
             other is not slot,
@@ -209,13 +219,13 @@ def _nearest(slot: Slot, candidates: list[Slot]) -> Slot | None:
 
 def _assemble(
     session: Session,
-    slots: list[Slot],
-    places: dict[Slot, tuple[str, str]],
-    baselines: Mapping[Slot, Slot | None],
-    ladders: Mapping[Slot, list[Slot]],
+    slots: list[EntryGroup],
+    places: dict[EntryGroup, tuple[str, str]],
+    baselines: Mapping[EntryGroup, EntryGroup | None],
+    ladders: Mapping[EntryGroup, list[EntryGroup]],
     baseline: str,
     flags: Mapping[str, tuple[str, ...]] | None = None,
-) -> Leaderboard:
+) -> Table:
     """`places` holds the shown slots, each with its data set's name and its episodes' key."""
     needed = {
         *places,
@@ -241,7 +251,7 @@ def _assemble(
 
     used = {cell.baseline.label for cell in cells if cell.baseline}
     used = used or {slot.row.label for slot in slots if baseline in slot.addresses}
-    return Leaderboard(
+    return Table(
         baseline=used.pop() if len(used) == 1 else baseline,
         rows=sorted(dict.fromkeys(cell.row for cell in cells), key=lambda row: row.precedence),
         offered=list({slot.row.key: slot.row for slot in slots}.values()),
@@ -251,7 +261,7 @@ def _assemble(
 
 
 def _columns(
-    session: Session, places: dict[Slot, tuple[str, str]], flags: Mapping[str, tuple[str, ...]]
+    session: Session, places: dict[EntryGroup, tuple[str, str]], flags: Mapping[str, tuple[str, ...]]
 ) -> dict[tuple[str, str], Column]:
     groups = defaultdict(list)
     for slot, place in places.items():
@@ -281,7 +291,9 @@ def _columns(
     }
 
 
-def _cell(slot: Slot, column: Column, runs: Replicates, details: Mapping[str, Any], base: Method) -> Cell:
+def _cell(
+    slot: EntryGroup, column: Column, runs: Replicates, details: Mapping[str, Any], base: Method
+) -> Cell:
     first, members = slot.first, slot.members
     per_class = [details[each.result_key][1] for each in members]
     stored = Estimate(first.accuracy, first.ci_episodes, first.ci_data)

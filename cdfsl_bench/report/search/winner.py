@@ -15,7 +15,7 @@ from cdfsl_bench.records.method import Method
 from cdfsl_bench.records.options import OPTIONS, READING_OPTIONS, TRAINING_OPTIONS
 from cdfsl_bench.records.plugins import Plugin
 from cdfsl_bench.records.text import file_stems, walk
-from cdfsl_bench.report.notes import SELECTIONS
+from cdfsl_bench.report.table.notes import SELECTIONS
 from cdfsl_bench.store.seen import load_seen
 from cdfsl_bench.store.tables import EntryRow, SweepRow
 

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from cdfsl_bench.records.describing import options_of
 from cdfsl_bench.records.method import Method
 from cdfsl_bench.records.result import Entry
-from cdfsl_bench.report.board import Cell, Leaderboard
+from cdfsl_bench.report.table.table import Cell, Table
 from cdfsl_bench.stats.intervals import Estimate
 
 BASELINES = ("pretrained", "source-baseline", "untuned")
 # Each rung's question, and the rungs that answer it.
-RUNGS = {
+STEPS = {
     "multi-block": ("Features", ("pretrained",)),
     "unlabelled-metric": ("Unlabelled images", ("multi-block", "pretrained")),
     "tuned": (
@@ -36,22 +36,22 @@ def rung_of(entry: Entry, method: Method, base: Method) -> str | None:
     return entry.name if entry.name in BASELINES else None
 
 
-def verdicts(board: Leaderboard) -> dict[str, list[str]]:
+def verdicts(board: Table) -> dict[str, list[str]]:
     """For each target and protocol, a sentence for each rung."""
     ladders = {}
     for column in board.columns:
         cells = [cell for cell in board.cells if cell.column is column and cell.comparisons]
-        cells.sort(key=lambda cell: list(RUNGS).index(cell.rung or ""))
+        cells.sort(key=lambda cell: list(STEPS).index(cell.rung or ""))
         if sentences := [*map(_step, cells), *_losses(cells)]:
             ladders[column.title] = sentences
     return ladders
 
 
-def verdict_paragraphs(board: Leaderboard) -> list[str]:
+def verdict_paragraphs(board: Table) -> list[str]:
     return [f"{place}. {' '.join(sentences)}" for place, sentences in verdicts(board).items()]
 
 
-def headlines(board: Leaderboard) -> list[str]:
+def headlines(board: Table) -> list[str]:
     """One sentence for each target and protocol: the search's hardest test, or else the best row's gain."""
     lines = []
     for column in board.columns:
@@ -68,7 +68,7 @@ def headlines(board: Leaderboard) -> list[str]:
 
 
 def _step(cell: Cell) -> str:
-    question = RUNGS[cell.rung or ""][0]
+    question = STEPS[cell.rung or ""][0]
     if cell.row.access == "leaked":
         return f"{question}: {cell.row.label} was scored on the images that it was tuned on, so no win is declared."
     outcomes = "; ".join(_outcome(rival, gap) for rival, gap in cell.comparisons.items())

@@ -7,9 +7,9 @@ from typing import Any
 
 from cdfsl_bench.records.method import Method
 from cdfsl_bench.records.result import ACCESSES, Access, Entry, Scores
-from cdfsl_bench.report.board import Kind, Row
-from cdfsl_bench.report.labels import method_facts, tell_apart
-from cdfsl_bench.report.queries import Stored
+from cdfsl_bench.report.query.entries import StoredEntry
+from cdfsl_bench.report.table.labels import method_facts, tell_apart
+from cdfsl_bench.report.table.table import Kind, Row
 from cdfsl_bench.stats.seeds import Replicates
 from cdfsl_bench.store.sweeps import EVALUATE
 
@@ -17,18 +17,18 @@ KEY_DIGITS = 12
 
 
 @dataclass(frozen=True, eq=False)
-class Slot:
+class EntryGroup:
     """A cell before its scores are read."""
 
     row: Row
     # One for each training seed. The first one speaks for the cell.
-    members: list[Stored]
+    members: list[StoredEntry]
     # Everything that picks the row in `--against` and `--methods`.
     addresses: frozenset[str]
     origins: tuple[str, ...]
 
     @property
-    def first(self) -> Stored:
+    def first(self) -> StoredEntry:
         return self.members[0]
 
     @property
@@ -39,28 +39,30 @@ class Slot:
         return Replicates({each.seed: details[each.result_key][0] for each in self.members})
 
 
-def named_slots(stored: Iterable[Stored]) -> list[Slot]:
+def named_slots(stored: Iterable[StoredEntry]) -> list[EntryGroup]:
     """A slot for each name that a sweep gives, however many names one result has."""
-    groups: dict[tuple[str, ...], list[Stored]] = defaultdict(list)
+    groups: dict[tuple[str, ...], list[StoredEntry]] = defaultdict(list)
     for each in stored:
         groups[each.origin, *_identity(each), each.entry.dataset, each.episodes_key].append(each)
     return _slots(list(groups.values()), qualified=False)
 
 
-def distinct_slots(stored: Iterable[Stored]) -> list[Slot]:
+def distinct_slots(stored: Iterable[StoredEntry]) -> list[EntryGroup]:
     """A slot for each method, with all of its training seeds, however many sweeps have named it."""
-    groups: dict[tuple[str, str], list[Stored]] = defaultdict(list)
+    groups: dict[tuple[str, str], list[StoredEntry]] = defaultdict(list)
     for each in stored:
         groups[each.episodes_key, each.recipe].append(each)
     return _slots(list(map(_home_first, groups.values())), qualified=True)
 
 
-def joined_slots(stored: Iterable[Stored]) -> list[Slot]:
+def joined_slots(stored: Iterable[StoredEntry]) -> list[EntryGroup]:
     """Several sweeps' slots. Namesakes are one row where they are one method, or one rule's winners."""
-    rows: dict[tuple[str, ...], dict[tuple[str, str], list[Stored]]] = defaultdict(lambda: defaultdict(list))
+    rows: dict[tuple[str, ...], dict[tuple[str, str], list[StoredEntry]]] = defaultdict(
+        lambda: defaultdict(list)
+    )
     for each in stored:
         rows[each.origin, *_identity(each)][each.entry.dataset, each.episodes_key].append(each)
-    joined: dict[tuple[str, ...], dict[tuple[str, str], list[Stored]]] = {}
+    joined: dict[tuple[str, ...], dict[tuple[str, str], list[StoredEntry]]] = {}
     for row, cells in rows.items():
         home = next((each for each in joined if each[1:] == row[1:] and _one_row(joined[each], cells)), row)
         for place, group in cells.items():
@@ -74,8 +76,8 @@ def joined_slots(stored: Iterable[Stored]) -> list[Slot]:
     ]
 
 
-def _one_row(ours: Mapping[Any, list[Stored]], theirs: Mapping[Any, list[Stored]]) -> bool:
-    def nature(cells: Mapping[Any, list[Stored]]) -> tuple[object, ...]:
+def _one_row(ours: Mapping[Any, list[StoredEntry]], theirs: Mapping[Any, list[StoredEntry]]) -> bool:
+    def nature(cells: Mapping[Any, list[StoredEntry]]) -> tuple[object, ...]:
         first = next(iter(cells.values()))[0]
         if first.entry.selection or first.method.metric:
             return first.entry.selection, first.method.backbone.key, _kind(first.method)
@@ -85,25 +87,25 @@ def _one_row(ours: Mapping[Any, list[Stored]], theirs: Mapping[Any, list[Stored]
     return nature(ours) == nature(theirs) and all(ours[at][0].recipe == theirs[at][0].recipe for at in shared)
 
 
-def _home_first(group: list[Stored]) -> list[Stored]:
+def _home_first(group: list[StoredEntry]) -> list[StoredEntry]:
     """A method that any entry reached with less information needs no more, as a winner that equals a baseline."""
 
-    def order(stored: Stored) -> tuple[int, bool, bool, int]:
+    def order(stored: StoredEntry) -> tuple[int, bool, bool, int]:
         entry = stored.entry
         return ACCESSES.index(entry.access), bool(entry.selection), bool(_identity(stored)[1]), stored.id
 
     return sorted(group, key=order)
 
 
-def _identity(stored: Stored) -> tuple[str, str]:
+def _identity(stored: StoredEntry) -> tuple[str, str]:
     """A name, and a method's key where the name says too little: under `evaluate`, or once it has moved on."""
     if not stored.current:
         return f"earlier {stored.entry.name}", stored.recipe
     return stored.entry.name, stored.method_key if stored.origin.startswith(f"{EVALUATE}@") else ""
 
 
-def _slots(groups: list[list[Stored]], qualified: bool) -> list[Slot]:
-    def address(stored: Stored) -> str:
+def _slots(groups: list[list[StoredEntry]], qualified: bool) -> list[EntryGroup]:
+    def address(stored: StoredEntry) -> str:
         name, key = _identity(stored)
         return f"{stored.origin}:" * qualified + (key[:KEY_DIGITS] or name)
 
@@ -123,12 +125,12 @@ def _slots(groups: list[list[Stored]], qualified: bool) -> list[Slot]:
         row = Row(
             name, labels[home.origin, name, key], address(home), _kind(home.method), accesses[_row_of(home)]
         )
-        members: dict[str, Stored] = {}
+        members: dict[str, StoredEntry] = {}
         for each in group:
             members.setdefault(each.result_key, each)
         addresses = frozenset({row.label, *map(address, group), *(_identity(each)[0] for each in group)})
         origins = tuple(dict.fromkeys(each.origin for each in group))
-        slots.append(Slot(row, list(members.values()), addresses, origins))
+        slots.append(EntryGroup(row, list(members.values()), addresses, origins))
     return slots
 
 
@@ -138,7 +140,7 @@ def _kind(method: Method) -> Kind:
     return "transductive" if method.transductive else "inductive"
 
 
-def _row_accesses(groups: list[list[Stored]]) -> dict[tuple[str, ...], Access]:
+def _row_accesses(groups: list[list[StoredEntry]]) -> dict[tuple[str, ...], Access]:
     """A sweep's row stands under one heading, that of the cell that saw the most."""
     found: dict[tuple[str, ...], list[Access]] = defaultdict(list)
     for group in groups:
@@ -146,7 +148,7 @@ def _row_accesses(groups: list[list[Stored]]) -> dict[tuple[str, ...], Access]:
     return {row: max(accesses, key=ACCESSES.index) for row, accesses in found.items()}
 
 
-def _row_of(stored: Stored) -> tuple[str, ...]:
+def _row_of(stored: StoredEntry) -> tuple[str, ...]:
     """Under `evaluate`, one method's results have nothing else in common, so each keeps its own mark."""
     name, key = _identity(stored)
     return stored.origin, name, key, stored.entry.access if key else ""

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from cdfsl_bench.report.board import Average, Cell, Column, Leaderboard, Row
-from cdfsl_bench.report.labels import protocol_facts, short_backbone
-from cdfsl_bench.report.published import published_rows
+from cdfsl_bench.report.table.labels import protocol_facts, short_backbone
+from cdfsl_bench.report.table.published import published_rows
+from cdfsl_bench.report.table.table import Average, Cell, Column, Row, Table
 
 POOL_DETAILS: dict[str, list[str]] = {
     "all": [],
@@ -62,7 +62,7 @@ class Panel:
         return [line for lines in self.sections.values() for line in lines]
 
 
-def panels(board: Leaderboard) -> Iterator[Panel]:
+def panels(board: Table) -> Iterator[Panel]:
     shapes: dict[tuple[int, int], list[Column]] = defaultdict(list)
     for column in board.columns:
         shapes[column.protocol.ways, column.protocol.shots].append(column)
@@ -89,7 +89,7 @@ def column_facts(column: Column) -> list[str]:
     return list(filter(None, protocol_facts(column.protocol, column.one_size)))
 
 
-def _panel(board: Leaderboard, ways: int, shots: int, columns: Sequence[Column]) -> Panel:
+def _panel(board: Table, ways: int, shots: int, columns: Sequence[Column]) -> Panel:
     facts = [column_facts(column) for column in columns]
     shared = [fact for fact in facts[0] if all(fact in each for each in facts)]
     headings = [_heading(column, shared) for column in columns]

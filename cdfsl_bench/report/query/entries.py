@@ -23,7 +23,7 @@ LARGEST_KEPT_BYTES = 64 * 1024
 _ENTRY_COLUMNS = [EntryRow.__table__.c[name] for name in Entry.model_fields]
 
 
-class Stored(NamedTuple):
+class StoredEntry(NamedTuple):
     """An entry, with its result's summary."""
 
     id: int
@@ -51,12 +51,12 @@ class Stored(NamedTuple):
         return self.method.training.seed if self.method.training else None
 
 
-def of_sweep(session: Session, sweep_id: int) -> list[Stored]:
+def of_sweep(session: Session, sweep_id: int) -> list[StoredEntry]:
     """The current entries, in the order of the sweep's table."""
     return _stored(session, (EntryRow.sweep_id == sweep_id) & EntryRow.current, EntryRow.position)
 
 
-def of_protocols(session: Session, protocol_keys: Collection[str]) -> list[Stored]:
+def of_protocols(session: Session, protocol_keys: Collection[str]) -> list[StoredEntry]:
     """From every sweep, replaced entries too, the oldest first."""
     return _stored(session, ResultRow.protocol_key.in_(protocol_keys))
 
@@ -105,9 +105,9 @@ def faithfulness(session: Session, sweep_id: int) -> list[Artifact]:
     return [Artifact("faithfulness", name, content) for name, content in rows if "table" in content]
 
 
-def _stored(session: Session, wanted: ColumnElement[bool], *order: Any) -> list[Stored]:
+def _stored(session: Session, wanted: ColumnElement[bool], *order: Any) -> list[StoredEntry]:
     fields = [cast(column, Text) if _is_json(column) else column for column in _ENTRY_COLUMNS]
-    summary = [ResultRow.__table__.c[name] for name in Stored._fields[-6:]]
+    summary = [ResultRow.__table__.c[name] for name in StoredEntry._fields[-6:]]
     query = select(
         *(EntryRow.id, SweepRow.name, SweepRow.run, EntryRow.current, ResultRow.key),
         *(
@@ -125,7 +125,7 @@ def _stored(session: Session, wanted: ColumnElement[bool], *order: Any) -> list[
         number, sweep, run, current, key, method_key, method, protocol_key, protocol, *rest = row
         entry = _entry(*rest[len(summary) :])
         what = (method_key, *_method(method), protocol_key, *_protocol(protocol))
-        found.append(Stored(number, f"{sweep}@{run}", current, entry, key, *what, *rest[: len(summary)]))
+        found.append(StoredEntry(number, f"{sweep}@{run}", current, entry, key, *what, *rest[: len(summary)]))
     return found
 
 

@@ -8,14 +8,14 @@ from sqlalchemy.orm import Session
 
 from cdfsl_bench.records.describing import options_of
 from cdfsl_bench.records.protocol import Protocol
-from cdfsl_bench.report import queries
-from cdfsl_bench.report.commands import evaluate_command, protocol_flags
-from cdfsl_bench.report.labels import column_labels, settings
-from cdfsl_bench.report.slots import named_slots
+from cdfsl_bench.report.query import entries as queries
+from cdfsl_bench.report.query.commands import evaluate_command, protocol_flags
+from cdfsl_bench.report.query.grouping import named_slots
+from cdfsl_bench.report.table.labels import column_labels, settings
 
 
 @dataclass(frozen=True)
-class Testbed:
+class EpisodeSet:
     """`dataset` is the first name that the data was given as a target."""
 
     key: str
@@ -28,11 +28,11 @@ class Testbed:
     results: int
     newest: int
 
-    def neighbours(self, testbeds: Sequence["Testbed"]) -> list["Testbed"]:
+    def neighbours(self, testbeds: Sequence["EpisodeSet"]) -> list["EpisodeSet"]:
         """Those with the same images, ways and shots, whose results a reader would expect here."""
         return [each for each in testbeds if each is not self and each._task == self._task]
 
-    def flags_to_join(self, testbeds: Sequence["Testbed"]) -> tuple[str, ...]:
+    def flags_to_join(self, testbeds: Sequence["EpisodeSet"]) -> tuple[str, ...]:
         """The flags of `evaluate` in which the neighbours differ from this testbed."""
         theirs = [protocol_flags(each.protocol, each.pool) for each in self.neighbours(testbeds)]
         ours = protocol_flags(self.protocol, self.pool).items()
@@ -43,7 +43,7 @@ class Testbed:
         return self.protocol.fingerprint, self.protocol.ways, self.protocol.shots
 
 
-def list_testbeds(session: Session) -> list[Testbed]:
+def list_testbeds(session: Session) -> list[EpisodeSet]:
     """The oldest first."""
     groups = defaultdict(list)
     for use in queries.protocol_uses(session):
@@ -52,7 +52,7 @@ def list_testbeds(session: Session) -> list[Testbed]:
     for key, uses in groups.items():
         first = min(uses, key=lambda use: use.role == "source")
         testbeds.append(
-            Testbed(
+            EpisodeSet(
                 key=key,
                 dataset=first.dataset,
                 role=first.role,
@@ -66,7 +66,7 @@ def list_testbeds(session: Session) -> list[Testbed]:
     return testbeds
 
 
-def busiest(testbeds: Sequence[Testbed]) -> Testbed:
+def busiest(testbeds: Sequence[EpisodeSet]) -> EpisodeSet:
     """On the target that was last scored, the testbed with the most results; 5-shot where there is a choice."""
     latest = max(testbeds, key=lambda each: (each.role == "target", each.newest)).protocol.fingerprint
     return max(
@@ -75,7 +75,7 @@ def busiest(testbeds: Sequence[Testbed]) -> Testbed:
     )
 
 
-def titles(testbeds: Sequence[Testbed]) -> dict[str, str]:
+def titles(testbeds: Sequence[EpisodeSet]) -> dict[str, str]:
     """By key, in alphabetical order of their data sets."""
     labels = column_labels({(each.dataset, each.key): (each.protocol, each.pool) for each in testbeds})
     return {
@@ -85,7 +85,7 @@ def titles(testbeds: Sequence[Testbed]) -> dict[str, str]:
 
 
 def strays(
-    session: Session, testbed: Testbed, testbeds: Sequence[Testbed], most: int
+    session: Session, testbed: EpisodeSet, testbeds: Sequence[EpisodeSet], most: int
 ) -> dict[str, list[str]]:
     """The newest methods that only a neighbour has, by name, each with the command that scores it here.
 

@@ -1,0 +1,1 @@
+"""The table that every view shows, and the words under it."""

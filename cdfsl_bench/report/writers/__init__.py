@@ -1,0 +1,1 @@
+"""A thin writer for each format."""
