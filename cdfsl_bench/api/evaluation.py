@@ -8,7 +8,7 @@ import numpy as np
 from sqlalchemy.orm import Session
 
 from cdfsl_bench.api.method import Choice, choose_method
-from cdfsl_bench.api.places import find_places
+from cdfsl_bench.api.places import check_store, find_places
 from cdfsl_bench.cache import Workdir
 from cdfsl_bench.data import ImageSet, locate, open_data
 from cdfsl_bench.data.pools import report_pool
@@ -25,11 +25,12 @@ from cdfsl_bench.records.data import Data
 from cdfsl_bench.records.describing import options_of
 from cdfsl_bench.records.errors import InputError, WorkError
 from cdfsl_bench.records.protocol import REPORT_POOLS, Groups, Pool, Protocol, Sampling
-from cdfsl_bench.records.result import Entry, Result, result_key
+from cdfsl_bench.records.result import UNNAMED, Entry, Result, result_key
 from cdfsl_bench.records.seen import NOTHING, Seen
-from cdfsl_bench.report import Table, load_leaderboard
+from cdfsl_bench.report import Table, View, load_table
 from cdfsl_bench.stats.intervals import estimate
 from cdfsl_bench.store import results, sweeps
+from cdfsl_bench.store.browse import reference_of
 from cdfsl_bench.store.database import Database
 from cdfsl_bench.store.seen import save_seen
 from cdfsl_bench.store.tables import ResultRow
@@ -124,6 +125,7 @@ def run_evaluation(
         if value not in choices:
             raise InputError(f'--{flag} must be {" or ".join(choices)}, not "{value}".')
     folder, db = find_places(workdir, db)
+    check_store(keywords.get("from_sweep"), folder.root, db)
     database = Database(folder.root, db)
     with progress_bars(quiet=quiet) as bars:
         images = open_data(wanted, folder, bars.counter("checking images"))
@@ -142,7 +144,7 @@ def run_evaluation(
         key = result_key(choice.method, protocol)
         entry = Entry.checked(
             {
-                "name": choice.row or ("pretrained" if plain else "custom"),
+                "name": choice.row or ("pretrained" if plain else UNNAMED),
                 "dataset": scored.name,
                 "data": wanted,
             }
@@ -167,7 +169,7 @@ def run_evaluation(
         save_seen(session, avoided)
         run = sweeps.open_run(session, sweeps.EVALUATE, sweeps.EVALUATE, spec={}, status="finished")
         ids = results.link_results(session, run.id, [(entry, key)], replace=False)
-        return load_leaderboard(session, run, entry_ids=ids)
+        return load_table(session, View([reference_of(run)], entry_ids=ids))
 
     return database.write(store)
 

@@ -6,8 +6,7 @@ from typing import Any
 
 from cdfsl_bench.api.places import find_places
 from cdfsl_bench.records.errors import InputError
-from cdfsl_bench.report import ALL, load_named
-from cdfsl_bench.report.writers.formats import records
+from cdfsl_bench.report import ALL, View, load_table, records
 from cdfsl_bench.store.database import Database
 
 
@@ -25,4 +24,7 @@ def load_results(
         raise InputError("all=True covers every sweep. Leave out the sweep's name.")
     folder, db = find_places(workdir, db)
     with Database(folder.root, db).read() as session:
-        return records(load_named(session, ALL if all else sweep, methods=methods, against=against))
+        named = ALL if all else sweep
+        return records(
+            load_table(session, View([named] if named else (), methods=methods or (), against=against))
+        )

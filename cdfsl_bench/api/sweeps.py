@@ -8,8 +8,8 @@ from cdfsl_bench.api.places import find_places
 from cdfsl_bench.cache import Workdir
 from cdfsl_bench.progress import progress_bars
 from cdfsl_bench.records.errors import WorkError
-from cdfsl_bench.report import Table, load_leaderboard
-from cdfsl_bench.report.writers.formats import records
+from cdfsl_bench.report import Table, View, load_table, records
+from cdfsl_bench.store.browse import reference_of
 from cdfsl_bench.store.database import Database
 from cdfsl_bench.store.sweeps import has_finished
 from cdfsl_bench.store.tables import SweepRow
@@ -35,10 +35,10 @@ def run_sweep(
     """
     targets = [targets] if isinstance(targets, str | Path) else targets
     sweep = read_sweep(file, targets, [settings] if isinstance(settings, str) else settings)
-    board, failure = sweep_leaderboard(sweep, address, *find_places(workdir, db), quiet=quiet)
+    table, failure = sweep_leaderboard(sweep, address, *find_places(workdir, db), quiet=quiet)
     if failure:
         raise failure
-    return records(board)
+    return records(table)
 
 
 def sweep_leaderboard(
@@ -52,7 +52,9 @@ def sweep_leaderboard(
             cluster.prepare()
         plan = Plan(file, workdir, bars.counter("checking images"))
         sweep_id, failures = run_plan(plan, database, cluster, bars)
-    board = database.write(lambda session: load_leaderboard(session, session.get_one(SweepRow, sweep_id)))
+    table = database.write(
+        lambda session: load_table(session, View([reference_of(session.get_one(SweepRow, sweep_id))]))
+    )
     lines = [f"{name} failed: {cause}" for name, cause in failures.items()]
     way_out = "The other results are stored. Running this again retries what failed."
-    return board, WorkError("\n".join([*lines, way_out])) if failures else None
+    return table, WorkError("\n".join([*lines, way_out])) if failures else None

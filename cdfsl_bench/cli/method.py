@@ -51,8 +51,10 @@ def with_method(command: Callable[..., None]) -> Callable[..., None]:
         given = {
             name: _parse(name, value) for name in flags if (value := arguments.pop(name)) not in (None, [])
         }
+        from cdfsl_bench.api.places import check_store
         from cdfsl_bench.encoder.hardware import prepare_process
 
+        check_store(given.get("from_sweep"), arguments["workdir"], arguments.get("db"))
         prepare_process()
         command(**{target: given}, **arguments)
 

@@ -81,7 +81,7 @@ def _print_json(records: Iterable[dict[str, Any]]) -> None:
 
 
 def _print_csv(records: Iterable[dict[str, Any]]) -> None:
-    from cdfsl_bench.report.writers.formats import csv_value
+    from cdfsl_bench.report.writers.records import csv_value
 
     csv.writer(sys.stdout, lineterminator="\n").writerows(map(csv_value, row) for row in _rows(records))
 

@@ -60,9 +60,9 @@ def results(
 ) -> None:
     """Print or export a stored leaderboard."""
     from cdfsl_bench.records.errors import InputError
-    from cdfsl_bench.report import ALL, load_named, load_several
+    from cdfsl_bench.report import ALL, View, load_table
     from cdfsl_bench.report.search.winner import winner_files
-    from cdfsl_bench.report.writers.formats import render_compact
+    from cdfsl_bench.report.writers.formats import render_for_paper
     from cdfsl_bench.store.database import Database
     from cdfsl_bench.store.sweeps import find_sweep
 
@@ -75,24 +75,23 @@ def results(
         raise InputError("--all covers every sweep. Leave out the sweep's name and --winner, or --all.")
     names = [name.strip() for name in (methods or "").split(",") if name.strip()]
     with Database(workdir, db).read() as session:
-        if sweeps and others:
-            board = load_several(session, sweeps, methods=names, against=against)
-        else:
-            board = load_named(session, ALL if everything else sweep, methods=names, against=against)
+        table = load_table(
+            session, View([ALL] if everything else sweeps or (), methods=names, against=against)
+        )
         files = winner_files(session, find_sweep(session, sweep), winner) if winner else {}
-    compact = render_compact(board, format, interval or "data") if layout == "paper" else None
+    compact = render_for_paper(table, format, interval or "data") if layout == "paper" else None
     if figures:
         from cdfsl_bench.report.charts.figures import figure_files
         from cdfsl_bench.report.table.curves import curve_files
         from cdfsl_bench.report.writers.latex import to_page
 
-        drawn = figure_files(board)
+        drawn = figure_files(table)
         if not drawn:
             raise InputError(
-                f"{board.title} has nothing to draw. --figures needs a row that can be compared with {board.baseline}."
+                f"{table.title} has nothing to draw. --figures needs a row that can be compared with {table.baseline}."
             )
         if compact and format == "latex":
-            drawn["page.tex"] = to_page(compact, curve_files(board)).encode()
+            drawn["page.tex"] = to_page(compact, curve_files(table)).encode()
         files |= {figures / name: content for name, content in drawn.items()}
     for path, content in files.items():
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -101,13 +100,13 @@ def results(
     if compact:
         sys.stdout.buffer.write(compact.encode())
     else:
-        show(board, format)
+        show(table, format)
 
 
 def _check_choices(format: str, layout: str, interval: str | None) -> None:
     from cdfsl_bench.records.base import suggest
     from cdfsl_bench.records.errors import InputError
-    from cdfsl_bench.report.writers.formats import COMPACT_FORMATS, FORMATS
+    from cdfsl_bench.report.writers.formats import FORMATS, PAPER_FORMATS
     from cdfsl_bench.report.writers.paper import INTERVALS
 
     for flag, value, choices in (
@@ -117,19 +116,17 @@ def _check_choices(format: str, layout: str, interval: str | None) -> None:
     ):
         if value not in choices:
             raise InputError(f'--{flag} cannot be "{value}". {suggest(value, choices)}')
-    if layout == "paper" and format not in COMPACT_FORMATS:
-        raise InputError(
-            f"--layout paper has no {format} format. Use --format {' or '.join(COMPACT_FORMATS)}."
-        )
+    if layout == "paper" and format not in PAPER_FORMATS:
+        raise InputError(f"--layout paper has no {format} format. Use --format {' or '.join(PAPER_FORMATS)}.")
     if interval and layout != "paper":
         raise InputError("--interval picks the one that a paper's table prints. Add --layout paper.")
 
 
-def show(board: "Table", format: str) -> None:
+def show(table: "Table", format: str) -> None:
     from cdfsl_bench.cli.console import out
     from cdfsl_bench.report import print_table, render
 
     if format == "table":
-        print_table(board, out)
+        print_table(table, out)
     else:
-        sys.stdout.buffer.write(render(board, format).encode())
+        sys.stdout.buffer.write(render(table, format).encode())

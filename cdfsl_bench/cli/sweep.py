@@ -62,30 +62,30 @@ def sweep(
             from cdfsl_bench.api.sweeps import sweep_leaderboard
             from cdfsl_bench.cli.results import show
 
-            board, failure = sweep_leaderboard(sweep_file, address, folder, db)
+            table, failure = sweep_leaderboard(sweep_file, address, folder, db)
     except KeyboardInterrupt:
         print("Stopped. Finished work is kept: run the same command again to resume.", file=sys.stderr)
         raise typer.Exit(130) from None
     if as_json:
-        show(board, "json")
+        show(table, "json")
     else:
-        _show_ending(board, workdir, db)
+        _show_ending(table, workdir, db)
     if failure:
         raise failure
 
 
-def _show_ending(board: "Table", workdir: Path, db: str | None) -> None:
+def _show_ending(table: "Table", workdir: Path, db: str | None) -> None:
     from cdfsl_bench.cli.console import out
     from cdfsl_bench.report.writers.terminal import print_finished
 
     steps: dict[str, list[str]] = {"Next, every note and each step of the verdict:": []}
-    if board.cells:
+    if table.cells:
         steps["Or a table and figures for a paper:"] = ["--layout", "paper", "--figures", "figures"]
     commands = {
-        purpose: next_command(["results", board.title, *flags], workdir, db)
+        purpose: next_command(["results", table.title, *flags], workdir, db)
         for purpose, flags in steps.items()
     }
-    print_finished(board, out, commands)
+    print_finished(table, out, commands)
 
 
 def init(

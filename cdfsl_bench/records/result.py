@@ -11,6 +11,8 @@ from cdfsl_bench.records.method import Method
 from cdfsl_bench.records.protocol import Protocol
 from cdfsl_bench.records.seen import Use
 
+# What `evaluate` calls a method that is no stored row and not the untouched backbone.
+UNNAMED = "custom"
 # An entry's `selection`, beside the rules: scored on images that it has seen, or chosen on other sets than this.
 LEAKED, OTHER_DATA = "not-held-out", "other-data"
 # What a row saw of its target besides the supports: nothing, other images, their labels too, or the scored images.

@@ -1,11 +1,13 @@
-"""Table rows and their exports."""
+"""One query gives one `Table`, and a thin writer sets it in each format."""
 
-from cdfsl_bench.report.query.load import ALL, load_leaderboard, load_named, load_several
+from cdfsl_bench.report.query.load import load_table
+from cdfsl_bench.report.query.view import ALL, View
 from cdfsl_bench.report.table.notes import notes
 from cdfsl_bench.report.table.published import Published, published_rows
 from cdfsl_bench.report.table.table import Average, Cell, Column, Row, Table
 from cdfsl_bench.report.table.verdict import verdicts
 from cdfsl_bench.report.writers.formats import FORMATS, render
+from cdfsl_bench.report.writers.records import records
 from cdfsl_bench.report.writers.terminal import print_table
 
 __all__ = [
@@ -17,12 +19,12 @@ __all__ = [
     "Published",
     "Row",
     "Table",
-    "load_leaderboard",
-    "load_named",
-    "load_several",
+    "View",
+    "load_table",
     "notes",
     "print_table",
     "published_rows",
+    "records",
     "render",
     "verdicts",
 ]

@@ -12,7 +12,6 @@ from cdfsl_bench.store.sweeps import EVALUATE
 from cdfsl_bench.store.tables import (
     ArtifactRow,
     EntryRow,
-    ProtocolRow,
     ResultRow,
     SweepRow,
     TrainingRow,
@@ -181,11 +180,3 @@ def varied_entries(session: Session, sweep_id: int) -> Sequence[int]:
     """The ids of the current entries that a `vary` made."""
     query = select(EntryRow.id).filter_by(sweep_id=sweep_id, current=True)
     return session.scalars(query.where(cast(EntryRow.varied, Text) != "null")).all()
-
-
-def outline_entries(session: Session, sweep_id: int) -> Sequence[Any]:
-    """The id, name, data set, ways and shots of each current entry: what a leaderboard can be filtered by."""
-    shape = (ProtocolRow.definition[name].as_integer().label(name) for name in ("ways", "shots"))
-    query = select(EntryRow.id, EntryRow.name, EntryRow.dataset, *shape).join(EntryRow.result)
-    query = query.join(ResultRow.protocol).where(EntryRow.sweep_id == sweep_id, EntryRow.current)
-    return session.execute(query.order_by(EntryRow.id)).all()

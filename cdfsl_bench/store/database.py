@@ -37,6 +37,8 @@ class Database:
         self.engine = self._writer = engine_for(
             url or URL.create("sqlite", database=str(workdir.resolve() / SQLITE_FILE))
         )
+        # What another command needs to find this work folder. A database's URL may hold a password, so it is not said.
+        self.flags = ["--workdir", str(workdir.resolve())]
         self._name = self.engine.url.set(query={}).render_as_string(hide_password=True)
         name = self.engine.url.database if self.engine.dialect.name == "sqlite" else None
         self._file = SqliteFile(Path(name)) if name and name != ":memory:" else None

@@ -13,8 +13,7 @@ from sqlalchemy.orm import Session
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.result import Epoch
 from cdfsl_bench.records.text import trial_name
-from cdfsl_bench.report import ALL, load_named
-from cdfsl_bench.report.writers.formats import records
+from cdfsl_bench.report import ALL, View, load_table, records
 from cdfsl_bench.store import browse
 from cdfsl_bench.store.sweeps import find_sweep
 from cdfsl_bench.store.tables import SweepRow
@@ -139,7 +138,7 @@ def results(
     """A sweep's leaderboard: a record for each method, data set and protocol. `sweep=@all` is the whole store."""
     run = None if sweep == ALL else _named(session, sweep)
     reference = browse.reference_of(run) if run else ALL
-    found = records(load_named(session, reference, against=against))
+    found = records(load_table(session, View([reference], against=against)))
     return page.answer(found[page.offset : page.offset + page.limit], len(found), sweep=reference)
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from sqlalchemy.orm import Session
 
-from cdfsl_bench.report import load_leaderboard
+from cdfsl_bench.report import View, load_table
 from cdfsl_bench.report.table.curves import Curve, Point, Scale, curves, reference_point
 from cdfsl_bench.store import browse
 from cdfsl_bench.store.tables import SweepRow
@@ -23,7 +23,7 @@ class Frame:
 
 def load_curves(session: Session, sweep: SweepRow) -> list[Curve]:
     ids = browse.varied_entries(session, sweep.id)
-    return curves(load_leaderboard(session, sweep, entry_ids=ids)) if ids else []
+    return curves(load_table(session, View([browse.reference_of(sweep)], entry_ids=ids))) if ids else []
 
 
 def frame_of(points: list[Point], scale: Scale) -> Frame:

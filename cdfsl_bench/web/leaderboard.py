@@ -1,6 +1,8 @@
 """The leaderboard's page and its downloads. Every choice of the reader's is in the address."""
 
-from collections.abc import Sequence
+from collections import Counter
+from contextlib import suppress
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 from urllib.parse import quote, urlencode
 
@@ -9,22 +11,21 @@ from fastapi.responses import HTMLResponse
 from pydantic import BaseModel
 from sqlalchemy.orm import Session
 
-from cdfsl_bench.records.base import suggest
 from cdfsl_bench.records.errors import InputError
-from cdfsl_bench.report import ALL, Table, load_leaderboard, notes, render, verdicts
-from cdfsl_bench.report.query.episode_sets import EpisodeSet, busiest, list_testbeds, strays, titles
-from cdfsl_bench.report.query.load import load_store
+from cdfsl_bench.report import ALL, Table, View, load_table, notes, render, verdicts
+from cdfsl_bench.report.query.episode_sets import EpisodeSet, busiest, incomparable, list_episode_sets, titles
+from cdfsl_bench.report.query.view import USUAL
+from cdfsl_bench.report.table.panels import panels
 from cdfsl_bench.store import browse
 from cdfsl_bench.store.sweeps import find_sweep
-from cdfsl_bench.store.tables import SweepRow
 from cdfsl_bench.web.pages import Store, found, render_page
-from cdfsl_bench.web.table import arrange
+from cdfsl_bench.web.plots import differences_axis, source_against_target
 
 # Of one sweep. Each result costs about a millisecond to read, pair and draw. Downloads have no limit.
 MAX_RESULTS = 400
-# Of each league on the whole store's board, until the reader asks for all.
+# Of each heading on the whole store's table, until the reader asks for all.
 BEST_ROWS = 20
-MAX_STRAYS = 5
+MAX_INCOMPARABLE = 8
 # The label, file suffix and media type of each export format.
 DOWNLOADS = {
     "csv": ("CSV", "csv", "text/csv"),
@@ -38,7 +39,7 @@ router = APIRouter()
 
 class Filters(BaseModel):
     sweep: str | None = None
-    # For the whole store: a testbed's key.
+    # For the whole store: a set of episodes's key.
     episodes: str | None = None
     rows: Literal["best", "all"] = "best"
     # For a sweep: ways and shots, such as 5x1.
@@ -49,110 +50,93 @@ class Filters(BaseModel):
     sort: str | None = None
     order: Literal["descending", "ascending"] = "descending"
 
+    # A baseline that was chosen on other episodes, and may have no result on these.
+    keep: str | None = None
+
     def query(self, **changes: Any) -> str:
         return urlencode(self.model_copy(update=changes).model_dump(exclude_defaults=True), doseq=True)
 
+    def view(self) -> View:
+        """The same for the page and for its downloads."""
+        return View(
+            sweeps=[self.sweep] if self.sweep else (),
+            episodes=self.episodes or None,
+            shape=self.shape or None,
+            methods=self.methods,
+            datasets=self.datasets,
+            against=self.against or None,
+            sort=self.sort or USUAL,
+            ascending=self.order == "ascending",
+        )
+
 
 @router.get("/")
-def leaderboard_page(request: Request, session: Store, view: Annotated[Filters, Query()]) -> HTMLResponse:
+def leaderboard_page(request: Request, session: Store, filters: Annotated[Filters, Query()]) -> HTMLResponse:
     """An address with filters but no sweep is about the sweep that last changed."""
     sweeps = browse.sweeps_with_results(session)
-    whole_store = view.sweep == ALL or bool(view.episodes) or view == Filters()
-    if not sweeps and (whole_store or not view.sweep):
+    whole_store = filters.view().whole_store or filters == Filters()
+    if not sweeps and (whole_store or not filters.sweep):
         return render_page(request, "empty.html", sweep=session.scalar(browse.sweeps_query().limit(1)))
     if whole_store:
-        board, parts = _of_store(session, view)
+        table, parts = _of_store(session, filters)
     else:
-        sweep = find_sweep(session, view.sweep) if view.sweep else sweeps[0]
-        if not (entries := browse.outline_entries(session, sweep.id)):
+        sweep = find_sweep(session, filters.sweep) if filters.sweep else sweeps[0]
+        if sweep not in sweeps:
             return render_page(request, "empty.html", sweep=sweep)
-        board, parts = _of_sweep(session, view, sweep, entries)
+        filters.sweep = browse.reference_of(sweep)
+        table = load_table(session, replace(filters.view(), shape=filters.shape or USUAL, newest=MAX_RESULTS))
+        filters.shape, parts = table.offer.shape, {"sweep": sweep}
+    panel = next(panels(table), None)
     return render_page(
         request,
         "leaderboard.html",
-        view=view,
+        view=filters,
         sweeps=sweeps,
         everything=ALL,
-        board=board,
-        table=arrange(board, view.sort, view.order == "ascending") if board.cells else None,
-        notes=notes(board),
-        verdicts=verdicts(board),
+        table=table,
+        panel=panel,
+        differences=differences_axis(table),
+        trade=source_against_target(panel) if panel else None,
+        notes=notes(table),
+        verdicts=verdicts(table),
         downloads=DOWNLOADS,
         **parts,
     )
 
 
 @router.get("/download/{format}")
-def download(session: Store, format: str, view: Annotated[Filters, Query()]) -> Response:
+def download(session: Store, format: str, filters: Annotated[Filters, Query()]) -> Response:
     _, suffix, media_type = found(DOWNLOADS.get(format), f'the format "{format}"')
-    chosen: dict[str, Any] = {"methods": view.methods, "against": view.against or None}
-    if view.sweep == ALL:
-        testbeds = list_testbeds(session)
-        board, stem = load_store(session, testbeds, only=_testbed(testbeds, view), **chosen), "all-results"
-    else:
-        sweep = find_sweep(session, view.sweep or None)
-        ids = [each.id for each in _filtered(browse.outline_entries(session, sweep.id), view)]
-        board, stem = load_leaderboard(session, sweep, entry_ids=ids, **chosen), f"{sweep.name}-{sweep.run}"
+    if filters.episodes:
+        _episode_set(list_episode_sets(session), filters.episodes)
+    table = load_table(session, filters.view())
+    stem = "all-results" if table.scope == "store" else table.title.replace("@", "-")
     return Response(
-        render(board, format),
+        render(table, format),
         media_type=media_type,
         headers={"Content-Disposition": f"attachment; filename*=utf-8''{quote(f'{stem}.{suffix}', safe='')}"},
     )
 
 
-def _of_store(session: Session, view: Filters) -> tuple[Table, dict[str, Any]]:
-    testbeds = list_testbeds(session)
-    testbed = _testbed(testbeds, view) or busiest(testbeds)
-    view.sweep, view.episodes = ALL, testbed.key
-    best = BEST_ROWS if view.rows == "best" else None
-    board = load_store(
-        session, testbeds, only=testbed, best=best, methods=view.methods, against=view.against or None
-    )
-    return board, {
+def _of_store(session: Session, filters: Filters) -> tuple[Table, dict[str, Any]]:
+    episode_sets = list_episode_sets(session)
+    here = _episode_set(episode_sets, filters.episodes) if filters.episodes else busiest(episode_sets)
+    filters.sweep, filters.episodes, filters.shape = ALL, here.key, None
+    view = replace(filters.view(), best=BEST_ROWS if filters.rows == "best" else None)
+    table, lost, filters.keep = None, filters.keep, None
+    if lost:
+        with suppress(InputError):
+            table = load_table(session, replace(view, against=lost), episode_sets)
+            filters.against, lost = lost, None
+    others = incomparable(session, here, episode_sets)
+    return table or load_table(session, view, episode_sets), {
         "sweep": None,
-        "testbeds": titles(testbeds),
-        "names": list(dict.fromkeys([*(row.name for row in board.offered), *view.methods])),
-        "strays": strays(session, testbed, testbeds, MAX_STRAYS),
+        "episode_sets": titles(episode_sets),
+        "lost_baseline": lost,
+        "incomparable": others[:MAX_INCOMPARABLE],
+        "more_incomparable": Counter(each.episodes_key for each in others[MAX_INCOMPARABLE:]),
     }
 
 
-def _testbed(testbeds: Sequence[EpisodeSet], view: Filters) -> EpisodeSet | None:
-    if not view.episodes:
-        return None
-    return found(next((each for each in testbeds if each.key == view.episodes), None), "That protocol")
-
-
-def _of_sweep(
-    session: Session, view: Filters, sweep: SweepRow, entries: Sequence[Any]
-) -> tuple[Table, dict[str, Any]]:
-    view.sweep = browse.reference_of(sweep)
-    shapes = {f"{ways}x{shots}": (ways, shots) for ways, shots in sorted({each[-2:] for each in entries})}
-    view.shape = view.shape or ("5x5" if "5x5" in shapes else next(iter(shapes)))
-    if view.shape not in shapes:
-        raise InputError(
-            f'{view.sweep} has no results of shape "{view.shape}". {suggest(view.shape, shapes)}'
-        )
-    ids = [each.id for each in _filtered(entries, view) if each[-2:] == shapes[view.shape]]
-    board = load_leaderboard(session, sweep, against=view.against or None, entry_ids=ids[-MAX_RESULTS:])
-    return board, {
-        "sweep": sweep,
-        "shapes": shapes,
-        "names": list(dict.fromkeys(each.name for each in entries)),
-        "datasets": list(dict.fromkeys(each.dataset for each in entries)),
-        "left_out": max(0, len(ids) - MAX_RESULTS),
-    }
-
-
-def _filtered(entries: Sequence[Any], view: Filters) -> list[Any]:
-    methods = _chosen(view.methods, [each.name for each in entries], "row")
-    datasets = _chosen(view.datasets, [each.dataset for each in entries], "data set")
-    return [each for each in entries if each.name in methods and each.dataset in datasets]
-
-
-def _chosen(wanted: list[str], stored: list[str], what: str) -> set[str]:
-    """Choosing none is choosing all."""
-    known = dict.fromkeys(stored)
-    for name in wanted:
-        if name not in known:
-            raise InputError(f'this sweep has no {what} "{name}". {suggest(name, known)}')
-    return set(wanted or known)
+def _episode_set(episode_sets: list[EpisodeSet], key: str) -> EpisodeSet:
+    return found(next((each for each in episode_sets if each.key == key), None), "That protocol")

@@ -80,6 +80,7 @@ _templates = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
+_templates.globals["zip"] = zip
 _templates.filters |= {
     "plain": plain,
     "signed": lambda value: f"{value:+z.2f}".replace("-", "−"),

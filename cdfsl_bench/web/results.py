@@ -8,13 +8,16 @@ from fastapi.responses import HTMLResponse
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from cdfsl_bench.records.describing import options_of
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.protocol import Protocol
-from cdfsl_bench.report.query import entries as queries
+from cdfsl_bench.records.result import UNNAMED
+from cdfsl_bench.report.query import entries
 from cdfsl_bench.report.query.commands import reproduce_command
 from cdfsl_bench.report.query.entries import StoredEntry
-from cdfsl_bench.report.query.grouping import EntryGroup, named_slots
+from cdfsl_bench.report.query.grouping import EntryGroup, Merge, group_entries
 from cdfsl_bench.report.query.ranking import compare
+from cdfsl_bench.report.table.labels import settings
 from cdfsl_bench.stats.intervals import Estimate, difference, estimate
 from cdfsl_bench.store.tables import EntryRow, ProtocolRow
 from cdfsl_bench.web.charts import Axis, axis_over
@@ -28,12 +31,12 @@ router = APIRouter()
 class Contender:
     """One training seed of a row."""
 
-    slot: EntryGroup
+    group: EntryGroup
     stored: StoredEntry
 
     @property
     def name(self) -> str:
-        return self.slot.row.label + (f", seed {self.stored.seed}" if len(self.slot.members) > 1 else "")
+        return self.group.row.label + (f", seed {self.stored.seed}" if len(self.group.members) > 1 else "")
 
 
 @dataclass(frozen=True)
@@ -77,7 +80,8 @@ def result_page(
         own=own,
         method=own.stored.method,
         protocol=own.stored.protocol,
-        command=reproduce_command(own.stored),
+        settings=settings(options_of(own.stored.method)) if entry.name == UNNAMED else "",
+        command=[*reproduce_command(own.stored), *request.app.state.database.flags],
         per_class=dict(sorted(entry.result.per_class.items(), key=lambda item: item[1])),
         confusion=entry.result.confusion and lay_out_confusion(entry.result.confusion),
         others=others,
@@ -91,14 +95,14 @@ def _on_same_episodes(session: Session, protocol: Protocol) -> dict[int, Contend
     rows = session.scalars(select(ProtocolRow).filter_by(pool=protocol.pool))
     wanted = protocol.episodes_key
     keys = [row.key for row in rows if Protocol.model_validate(row.definition).episodes_key == wanted]
-    slots = named_slots(queries.of_protocols(session, keys))
-    return {each.id: Contender(slot, each) for slot in slots for each in slot.members}
+    groups = group_entries(entries.of_protocols(session, keys), Merge.NOTHING)
+    return {each.id: Contender(group, each) for group in groups for each in group.members}
 
 
 def _distance(own: Contender, other: Contender) -> tuple[bool, ...]:
     """The default comparison is with the sweep's own baseline, trained with the same seed."""
     return (
-        other.slot is own.slot,
+        other.group is own.group,
         other.stored.origin != own.stored.origin,
         other.stored.entry.name != "source-baseline",
         other.stored.entry.name != "pretrained",
@@ -108,8 +112,8 @@ def _distance(own: Contender, other: Contender) -> tuple[bool, ...]:
 
 
 def _compare(session: Session, own: Contender, other: Contender) -> Comparison:
-    ours, theirs = own.slot, other.slot
-    details = queries.details(session, {each.result_key for each in ours.members + theirs.members})
+    ours, theirs = own.group, other.group
+    details = entries.details(session, {each.result_key for each in ours.members + theirs.members})
     gaps = difference(details[own.stored.result_key][0], details[other.stored.result_key][0])
     overall = compare(ours.row, ours.replicates(details), theirs.row, theirs.replicates(details))
     single = estimate(gaps)

@@ -10,6 +10,20 @@ document.addEventListener("keydown", ({ target, key }) => {
 for (const kind of ["keyup", "pointerdown"]) document.addEventListener(kind, () => (browsing = false));
 document.addEventListener("change", ({ target }) => browsing || target.form?.requestSubmit());
 
+// A choice opens a new page, on which the same control gets the focus back.
+const controlsLike = ({ name, value }) =>
+  [...document.getElementsByName(name)].filter((each) => each.type !== "hidden" && (each.type !== "checkbox" || each.value === value));
+document.addEventListener("submit", () => {
+  const { name, value } = document.activeElement;
+  sessionStorage.setItem("focus", JSON.stringify({ name, value }));
+});
+const focused = JSON.parse(sessionStorage.getItem("focus"));
+sessionStorage.removeItem("focus");
+for (const control of focused?.name ? controlsLike(focused) : []) {
+  control.closest("details")?.toggleAttribute("open", true);
+  control.focus();
+}
+
 // After Back, a browser restores the choice that led away, above this page's figures.
 window.addEventListener("pageshow", () => document.querySelectorAll("form").forEach((form) => form.reset()));
 

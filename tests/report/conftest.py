@@ -1,8 +1,7 @@
 import pytest
 
-from cdfsl_bench.report import load_leaderboard
+from cdfsl_bench.report import View, load_table
 from cdfsl_bench.store.database import Database
-from cdfsl_bench.store.sweeps import find_sweep
 
 
 @pytest.fixture
@@ -14,6 +13,6 @@ def database(workdir):
 def load(database):
     def load(name=None, **options):
         with database.read() as session:
-            return load_leaderboard(session, find_sweep(session, name), **options)
+            return load_table(session, View([name] if name else (), **options))
 
     return load

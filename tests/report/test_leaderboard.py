@@ -6,7 +6,7 @@ from sqlalchemy import event
 
 from cdfsl_bench.records.data import Data
 from cdfsl_bench.records.errors import InputError
-from cdfsl_bench.report import load_leaderboard, notes, published_rows, render
+from cdfsl_bench.report import View, load_table, notes, published_rows, render
 from cdfsl_bench.store.sweeps import find_sweep, list_trials
 from tests.report.scoring import scored
 from tests.stored import make_protocol, make_training, store_results, store_sweep
@@ -120,7 +120,7 @@ def test_past_winners_and_other_sweeps_count_as_looks_at_the_pool(database, load
     later = scored("tuned", 80, make_protocol("eurosat", "report"), dataset="eurosat", entry=marks)
     store_results(database, "first", [later], key=first.key, replace=True)
     assert len(load("first").cells) == 1
-    looks = {column.dataset: column.consulted for column in load("second").columns}
+    looks = {column.dataset: column.looks for column in load("second").columns}
     assert looks == {"eurosat": 3, "isic": 1, "glyphs": 0}
 
 
@@ -197,6 +197,6 @@ def test_more_rows_need_no_more_queries(database):
         with database.read() as session:
             sweep = find_sweep(session, name)
             statements.clear()
-            load_leaderboard(session, sweep)
+            load_table(session, View([f"{sweep.name}@{sweep.run}"]))
             counts.append(len(statements))
     assert counts[0] == counts[1]

@@ -83,7 +83,7 @@ def test_only_a_new_winner_is_a_new_look(database, load):
     sweep = store_sweep(database, targets=("eurosat",), shots=(5,), source=None, episodes=10)
     protocol, marks = make_protocol("eurosat", "report"), {"selection": "held-out-images", "pool": "report"}
     store_results(database, "evaluate", [scored("tuned", 70, protocol, dataset="eurosat", entry=marks)])
-    assert load("demo").columns[0].consulted == 1
+    assert load("demo").columns[0].looks == 1
     with database.read() as session:
         trials = list_trials(session, sweep.id)[:2]
     classes = {"selection": "held-out-classes", "pool": "report-classes"}
@@ -92,7 +92,7 @@ def test_only_a_new_winner_is_a_new_look(database, load):
         store_results(
             database, f"run {trial.id}", [scored(name, 70, entry=marks) for name in ("tuned", "tuned+metric")]
         )
-    assert load().columns[0].consulted == 2
+    assert load().columns[0].looks == 2
 
 
 def test_rows_pair_on_the_same_episodes_at_any_image_size(database, load):

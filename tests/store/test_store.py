@@ -12,7 +12,7 @@ from alembic.migration import MigrationContext
 from fastapi.testclient import TestClient
 
 from cdfsl_bench.records.errors import InputError
-from cdfsl_bench.report import load_leaderboard
+from cdfsl_bench.report import View, load_table
 from cdfsl_bench.store import results, sweeps
 from cdfsl_bench.store.database import VERSION_TABLE, Database
 from cdfsl_bench.store.lock import driver_lock
@@ -31,7 +31,7 @@ def url(request, tmp_path):
 
 def board_of(database, name="demo"):
     with database.read() as session:
-        return load_leaderboard(session, sweeps.find_sweep(session, name))
+        return load_table(session, View([name] if name else ()))
 
 
 def python(code, *arguments):

@@ -7,14 +7,13 @@ import httpx
 import pytest
 from sqlalchemy import text
 
-from cdfsl_bench.report import load_leaderboard, render
-from cdfsl_bench.store.sweeps import find_sweep
+from cdfsl_bench.report import View, load_table, render
 from tests.stored import store_faithfulness, store_sweep
 
 
 def test_results_are_the_exported_records(demo, demo_database):
     with demo_database.read() as session:
-        board = load_leaderboard(session, find_sweep(session, "demo"), against="paper")
+        board = load_table(session, View(["demo"], against="paper"))
     answer = demo.get("/api/v1/results?sweep=demo@1&against=paper")
     assert answer.json() == json.loads(render(board, "json"))
     assert answer.headers["X-Total-Count"] == "40"

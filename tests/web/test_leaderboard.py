@@ -1,8 +1,8 @@
 import pytest
 
 from cdfsl_bench.records.method import Readout
-from cdfsl_bench.report import FORMATS, load_leaderboard, render
-from cdfsl_bench.store.sweeps import find_sweep, list_trials
+from cdfsl_bench.report import FORMATS, View, load_table, render
+from cdfsl_bench.store.sweeps import list_trials
 from tests.stored import (
     make_entry,
     make_method,
@@ -80,8 +80,9 @@ def test_a_bad_address_gets_a_page_that_names_the_cause(demo, path, status, caus
 @pytest.mark.parametrize("format", FORMATS)
 def test_a_download_is_the_export_under_the_same_filters(demo, demo_database, format):
     with demo_database.read() as session:
-        sweep = find_sweep(session, "demo")
-        board = load_leaderboard(session, sweep, methods=["pretrained", "paper"], against="tim")
+        board = load_table(
+            session, View(["demo"], methods=["pretrained", "paper"], against="tim", sort="usual")
+        )
     answer = demo.get(f"/download/{format}?sweep=demo&methods=pretrained&methods=paper&against=tim")
     assert answer.text == render(board, format)
 

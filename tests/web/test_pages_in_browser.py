@@ -168,8 +168,8 @@ def test_a_link_outlives_a_later_evaluate_and_every_baseline_answers(page, store
         for value in page.locator("[name=against] option").evaluate_all("all => all.map(each => each.value)"):
             assert page.request.get(re.sub("against=[^&]*", f"against={value}", link)).ok
     page.goto(links[0])
-    expect(page.locator("#strays")).to_contain_text(f"--from evaluate@1:{later[1][1].method.key}")
-    expect(page.locator("#strays")).to_contain_text("--episodes 400")
+    expect(page.locator("#incomparable")).to_contain_text(f"--from evaluate@1:{later[1][1].method.key}")
+    expect(page.locator("#incomparable")).to_contain_text("--episodes 400")
     choose(page, page.locator("tr", has_text="logistic").locator("a.score").click)
     cosine = page.locator("option", has_text="cosine").get_attribute("value")
     choose(page, lambda: page.get_by_label("Against a result").select_option(cosine))

@@ -19,7 +19,7 @@ PANEL_WIDTH, PANEL_HEIGHT, CELL_WIDTH, CELL_HEIGHT = 1.4, 0.95, 0.42, 0.2
 def curve_figure(curve: Curve) -> Figure:
     grid = _grid(list(curve.points))
     across = max(map(len, grid))
-    width, height = PANEL_WIDTH, PANEL_HEIGHT + 0.35 * (not curve.across.continuous)
+    width, height = PANEL_WIDTH, PANEL_HEIGHT if curve.across.continuous else PANEL_HEIGHT + 0.35
     if curve.down:
         width = max(width, 0.5 + CELL_WIDTH * len(curve.across.places))
         height = 0.6 + CELL_HEIGHT * len(curve.down.places)
@@ -27,7 +27,7 @@ def curve_figure(curve: Curve) -> Figure:
     for row, columns in enumerate(grid):
         for place, column in enumerate(columns):
             axes = figure.add_subplot(len(grid), across, row * across + place + 1)
-            name = textwrap.fill(column.label + " (source)" * (column.role == "source"), 22)
+            name = textwrap.fill(f"{column.label} (source)" if column.role == "source" else column.label, 22)
             axes.set_title(f"{name}, {column.protocol.shots}-shot", fontsize=7, pad=3)
             axes.tick_params(labelsize=6.5, length=2, pad=1.5)
             if curve.down:
@@ -75,7 +75,7 @@ def _heat_map(axes: Axes, points: list[Point], across: Scale, down: Scale) -> No
     for point in points:
         x, y = columns.index(point.across), rows.index(point.down)
         gaps[y][x] = point.gap.mean if point.gap else 0
-        star = "*" * bool(point.gap and point.gap.sign)
+        star = "*" if point.gap and point.gap.sign else ""
         axes.text(x, y, f"{point.accuracy:.1f}{star}", ha="center", va="center", fontsize=6.5)
         if point.gap is None:
             axes.add_patch(Rectangle((x - 0.5, y - 0.5), 1, 1, fill=False, linewidth=0.9, clip_on=False))

@@ -23,16 +23,16 @@ GREY = "#777777"
 PANELS_ACROSS = 3
 
 
-def figure_files(board: Table) -> dict[str, bytes]:
-    """File names and their PDF. A figure for which the board has no data is left out."""
+def figure_files(table: Table) -> dict[str, bytes]:
+    """File names and their PDF. A figure for which the table has no data is left out."""
     files = {}
     with rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
         figures = {
-            "differences.pdf": forest_plot(board),
-            "source-target.pdf": trade_off(board),
-            "tau.pdf": tau_by_block(board),
-            **{name: curve_figure(curve) for name, curve in curve_files(board).items()},
+            "differences.pdf": forest_plot(table),
+            "source-target.pdf": trade_off(table),
+            "tau.pdf": tau_by_block(table),
+            **{name: curve_figure(curve) for name, curve in curve_files(table).items()},
         }
         for name, figure in figures.items():
             if figure:
@@ -42,21 +42,21 @@ def figure_files(board: Table) -> dict[str, bytes]:
     return files
 
 
-def forest_plot(board: Table) -> Figure | None:
-    cells = [cell for cell in board.cells if cell.compared]
+def forest_plot(table: Table) -> Figure | None:
+    cells = [cell for cell in table.cells if cell.compared]
     if not cells:
         return None
-    columns = [column for column in board.columns if any(cell.column is column for cell in cells)]
-    rows = [row for row in board.rows if any(cell.row == row for cell in cells)]
+    columns = [column for column in table.columns if any(cell.column is column for cell in cells)]
+    rows = [row for row in table.rows if any(cell.row == row for cell in cells)]
     labels = [_label(row) for row in rows]
     height = 0.8 + len(rows) * 0.13 * (1 + max(len(label.splitlines()) for label in labels))
     figure, panels = _panels(len(columns), height, margin=1.2, sharey=True)
     for axes, column in zip(panels, columns, strict=True):
         axes.axvline(0, color="black", linewidth=0.6)
         for place, row in enumerate(rows):
-            if place and row.league != rows[place - 1].league:
+            if place and row.ranked_among != rows[place - 1].ranked_among:
                 axes.axhline(place - 0.5, color=GREY, linewidth=0.4, linestyle=":")
-            cell = board.cell(row, column)
+            cell = table.cell(row, column)
             if cell and cell.delta and cell.compared:
                 gap = cell.delta
                 colour = {1: COLOURS[0], -1: COLOURS[1], 0: GREY}[gap.sign]
@@ -69,19 +69,19 @@ def forest_plot(board: Table) -> Figure | None:
     lines = [Line2D([], [], color=GREY, linewidth=thickness) for thickness in (0.9, 3)]
     lines += [Line2D([], [], color=colour, linewidth=3) for colour in COLOURS[:2]]
     figure.legend(lines, ["95% ±data", "95% ±episodes", "gain", "loss"], loc="outside upper center", ncols=4)
-    figure.supxlabel(f"Paired difference to {board.baseline} (points)", fontsize=8)
+    figure.supxlabel(f"Paired difference to {table.baseline} (points)", fontsize=8)
     return figure
 
 
-def trade_off(board: Table) -> Figure | None:
+def trade_off(table: Table) -> Figure | None:
     """Each method on the source's held-out classes against the same method on a target."""
     points: dict[Column, list[tuple[Cell, Cell]]] = {}
     on_source = {
         (cell.method.key, cell.column.protocol.shots): cell
-        for cell in board.cells
+        for cell in table.cells
         if cell.column.role == "source"
     }
-    for cell in board.cells:
+    for cell in table.cells:
         twin = on_source.get((cell.method.key, cell.column.protocol.shots))
         if twin and cell.column.role == "target":
             points.setdefault(cell.column, []).append((twin, cell))
@@ -91,7 +91,7 @@ def trade_off(board: Table) -> Figure | None:
     handles = {}
     for axes, (column, pairs) in zip(panels, points.items(), strict=True):
         for source, target in pairs:
-            place = board.rows.index(target.row)
+            place = table.rows.index(target.row)
             handles[_label(target.row)] = axes.errorbar(
                 source.accuracy.mean,
                 target.accuracy.mean,
@@ -108,11 +108,11 @@ def trade_off(board: Table) -> Figure | None:
     return figure
 
 
-def tau_by_block(board: Table) -> Figure | None:
+def tau_by_block(table: Table) -> Figure | None:
     winners = {
         (cell.row.label, cell.column.dataset): cell.method
-        for cell in board.cells
-        if (cell.rung == "tuned" and cell.column.role == "target")
+        for cell in table.cells
+        if (cell.step == "tuned" and cell.column.role == "target")
         or (not cell.entry.selection and tau_grid(cell.method.adjustment.tau))
     }
     if not winners:

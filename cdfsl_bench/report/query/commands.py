@@ -21,7 +21,9 @@ def evaluate_command(method: StoredEntry, episodes: StoredEntry) -> list[str]:
         "--reroot": data.reroot,
     }
     given = [word for flag, value in options.items() if value is not None for word in (flag, value)]
-    return ["cdfsl-bench", "evaluate", data.data, *given, *["--skip-damaged"] * data.skip_damaged]
+    if data.skip_damaged:
+        given.append("--skip-damaged")
+    return ["cdfsl-bench", "evaluate", data.data, *given]
 
 
 def reproduce_command(stored: StoredEntry) -> list[str]:

@@ -82,7 +82,7 @@ def details(session: Session, result_keys: Collection[str]) -> dict[str, tuple[S
     return found
 
 
-def consultations(session: Session, pools: Collection[str]) -> dict[str, int]:
+def count_looks(session: Session, pools: Collection[str]) -> dict[str, int]:
     """For each report pool, the winning trials scored on it, past ones and other sweeps' included."""
     counts = session.execute(
         select(ProtocolRow.pool, func.count(EntryRow.trial_id.distinct()))

@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any, NamedTuple
 
 from cdfsl_bench.records.method import Method
-from cdfsl_bench.records.result import ACCESSES, Access, Entry, Scores
+from cdfsl_bench.records.result import ACCESSES, UNNAMED, Access, Entry, Scores
 from cdfsl_bench.report.query.entries import StoredEntry
 from cdfsl_bench.report.table.labels import method_facts, tell_apart
 from cdfsl_bench.report.table.table import Kind, Row
@@ -14,11 +15,29 @@ from cdfsl_bench.stats.seeds import Replicates
 from cdfsl_bench.store.sweeps import EVALUATE
 
 KEY_DIGITS = 12
+# A data set or a method, and the key of some episodes.
+Place = tuple[str, str]
+Cells = dict[Place, list[StoredEntry]]
+
+
+class RowIdentity(NamedTuple):
+    """The one thing that tells a row from every other, in any table."""
+
+    # The run, as name@number.
+    origin: str
+    name: str
+    # A method's key where the name says too little: under `evaluate`, or once the name has moved on.
+    method: str
+
+    def key(self, merge: "Merge") -> str:
+        """For an address. Within one sweep it needs no run."""
+        own = self.method[:KEY_DIGITS] or self.name
+        return own if merge is Merge.NOTHING else f"{self.origin}:{own}"
 
 
 @dataclass(frozen=True, eq=False)
 class EntryGroup:
-    """A cell before its scores are read."""
+    """The entries of one cell, before their scores are read."""
 
     row: Row
     # One for each training seed. The first one speaks for the cell.
@@ -26,6 +45,8 @@ class EntryGroup:
     # Everything that picks the row in `--against` and `--methods`.
     addresses: frozenset[str]
     origins: tuple[str, ...]
+    # The other names that sweeps have given this very method.
+    aliases: tuple[str, ...]
 
     @property
     def first(self) -> StoredEntry:
@@ -39,41 +60,40 @@ class EntryGroup:
         return Replicates({each.seed: details[each.result_key][0] for each in self.members})
 
 
-def named_slots(stored: Iterable[StoredEntry]) -> list[EntryGroup]:
-    """A slot for each name that a sweep gives, however many names one result has."""
-    groups: dict[tuple[str, ...], list[StoredEntry]] = defaultdict(list)
+class Merge(Enum):
+    """Which of several sweeps' rows are one."""
+
+    # Each name that a sweep gives is a row, however many names one result has.
+    NOTHING = auto()
+    # Rows of one name, where they are one method, or one rule's winners.
+    NAMESAKES = auto()
+    # Every method is one row, with all of its training seeds, however it was named.
+    METHODS = auto()
+
+
+def group_entries(stored: Iterable[StoredEntry], merge: Merge) -> list[EntryGroup]:
+    """Each group's first entry names its row, which `identify` tells from all others."""
+    if merge is Merge.METHODS:
+        by_method: dict[Place, list[StoredEntry]] = defaultdict(list)
+        for each in stored:
+            by_method[each.recipe, each.episodes_key].append(each)
+        groups = list(map(_home_first, by_method.values()))
+        return _name_rows([(identify(group[0]), group) for group in groups], merge)
+    rows: dict[RowIdentity, Cells] = defaultdict(lambda: defaultdict(list))
+    cells: dict[tuple[RowIdentity, Place], None] = {}
     for each in stored:
-        groups[each.origin, *_identity(each), each.entry.dataset, each.episodes_key].append(each)
-    return _slots(list(groups.values()), qualified=False)
-
-
-def distinct_slots(stored: Iterable[StoredEntry]) -> list[EntryGroup]:
-    """A slot for each method, with all of its training seeds, however many sweeps have named it."""
-    groups: dict[tuple[str, str], list[StoredEntry]] = defaultdict(list)
-    for each in stored:
-        groups[each.episodes_key, each.recipe].append(each)
-    return _slots(list(map(_home_first, groups.values())), qualified=True)
-
-
-def joined_slots(stored: Iterable[StoredEntry]) -> list[EntryGroup]:
-    """Several sweeps' slots. Namesakes are one row where they are one method, or one rule's winners."""
-    rows: dict[tuple[str, ...], dict[tuple[str, str], list[StoredEntry]]] = defaultdict(
-        lambda: defaultdict(list)
-    )
-    for each in stored:
-        rows[each.origin, *_identity(each)][each.entry.dataset, each.episodes_key].append(each)
-    joined: dict[tuple[str, ...], dict[tuple[str, str], list[StoredEntry]]] = {}
-    for row, cells in rows.items():
-        home = next((each for each in joined if each[1:] == row[1:] and _one_row(joined[each], cells)), row)
-        for place, group in cells.items():
+        place = each.entry.dataset, each.episodes_key
+        rows[identify(each)][place].append(each)
+        cells[identify(each), place] = None
+    if merge is Merge.NOTHING:
+        return _name_rows([(row, rows[row][place]) for row, place in cells], merge)
+    joined: dict[RowIdentity, Cells] = {}
+    for row, own in rows.items():
+        namesakes = (each for each in joined if (each.name, each.method) == (row.name, row.method))
+        home = next((each for each in namesakes if _one_row(joined[each], own)), row)
+        for place, group in own.items():
             joined.setdefault(home, {}).setdefault(place, []).extend(group)
-    groups = [(home[0], group) for home, cells in joined.items() for group in cells.values()]
-    # The first of a group names its row, so it stands under the sweep that the row first came from.
-    slots = _slots([[group[0]._replace(origin=home), *group] for home, group in groups], qualified=True)
-    return [
-        replace(slot, origins=tuple(dict.fromkeys(each.origin for each in group)))
-        for slot, (_, group) in zip(slots, groups, strict=True)
-    ]
+    return _name_rows([(row, group) for row, own in joined.items() for group in own.values()], merge)
 
 
 def _one_row(ours: Mapping[Any, list[StoredEntry]], theirs: Mapping[Any, list[StoredEntry]]) -> bool:
@@ -92,63 +112,55 @@ def _home_first(group: list[StoredEntry]) -> list[StoredEntry]:
 
     def order(stored: StoredEntry) -> tuple[int, bool, bool, int]:
         entry = stored.entry
-        return ACCESSES.index(entry.access), bool(entry.selection), bool(_identity(stored)[1]), stored.id
+        return ACCESSES.index(entry.access), bool(entry.selection), bool(identify(stored).method), stored.id
 
     return sorted(group, key=order)
 
 
-def _identity(stored: StoredEntry) -> tuple[str, str]:
-    """A name, and a method's key where the name says too little: under `evaluate`, or once it has moved on."""
+def identify(stored: StoredEntry) -> RowIdentity:
     if not stored.current:
-        return f"earlier {stored.entry.name}", stored.recipe
-    return stored.entry.name, stored.method_key if stored.origin.startswith(f"{EVALUATE}@") else ""
+        return RowIdentity(stored.origin, f"earlier {stored.entry.name}", stored.recipe)
+    by_hand = stored.origin.startswith(f"{EVALUATE}@")
+    return RowIdentity(stored.origin, stored.entry.name, stored.method_key if by_hand else "")
 
 
-def _slots(groups: list[list[StoredEntry]], qualified: bool) -> list[EntryGroup]:
-    def address(stored: StoredEntry) -> str:
-        name, key = _identity(stored)
-        return f"{stored.origin}:" * qualified + (key[:KEY_DIGITS] or name)
-
-    rows = {(group[0].origin, *_identity(group[0])): group[0].method for group in groups}
+def _name_rows(groups: list[tuple[RowIdentity, list[StoredEntry]]], merge: Merge) -> list[EntryGroup]:
+    methods = {row: group[0].method for row, group in groups}
     labels = tell_apart(
         {
-            row: (row[1], row[0], method_facts(method) if row[2] else (), row[2])
-            for row, method in rows.items()
+            row: (row.name, row.origin, method_facts(each) if row.method else (), row.method)
+            for row, each in methods.items()
         }
     )
-    labels = tell_apart({row: (label, None, [row[0]], row[2]) for row, label in labels.items()})
-    accesses = _row_accesses(groups)
-    slots = []
-    for group in groups:
-        home = group[0]
-        name, key = _identity(home)
-        row = Row(
-            name, labels[home.origin, name, key], address(home), _kind(home.method), accesses[_row_of(home)]
-        )
+    labels = tell_apart({row: (label, None, [row.origin], row.method) for row, label in labels.items()})
+    # A sweep's row stands under one heading, that of the cell that saw the most.
+    accesses: dict[RowIdentity, list[Access]] = defaultdict(list)
+    for row, group in groups:
+        accesses[row].append(group[0].entry.access)
+    named = []
+    for row, group in groups:
+        # Under `evaluate`, one method's results have nothing else in common, so each keeps its own mark.
+        access = group[0].entry.access if row.method else max(accesses[row], key=ACCESSES.index)
         members: dict[str, StoredEntry] = {}
         for each in group:
             members.setdefault(each.result_key, each)
-        addresses = frozenset({row.label, *map(address, group), *(_identity(each)[0] for each in group)})
-        origins = tuple(dict.fromkeys(each.origin for each in group))
-        slots.append(EntryGroup(row, list(members.values()), addresses, origins))
-    return slots
+        identities = [row, *map(identify, group)]
+        names = dict.fromkeys(each.entry.name for each in group if each.current)
+        named.append(
+            EntryGroup(
+                Row(row.name, labels[row], row.key(merge), _kind(group[0].method), access),
+                list(members.values()),
+                frozenset(
+                    {labels[row], *(text for each in identities for text in (each.key(merge), each.name))}
+                ),
+                origins=tuple(dict.fromkeys(each.origin for each in group)),
+                aliases=tuple(name for name in names if name not in (row.name, UNNAMED)),
+            )
+        )
+    return named
 
 
 def _kind(method: Method) -> Kind:
     if method.finetune:
         return "fine-tuned"
     return "transductive" if method.transductive else "inductive"
-
-
-def _row_accesses(groups: list[list[StoredEntry]]) -> dict[tuple[str, ...], Access]:
-    """A sweep's row stands under one heading, that of the cell that saw the most."""
-    found: dict[tuple[str, ...], list[Access]] = defaultdict(list)
-    for group in groups:
-        found[_row_of(group[0])].append(group[0].entry.access)
-    return {row: max(accesses, key=ACCESSES.index) for row, accesses in found.items()}
-
-
-def _row_of(stored: StoredEntry) -> tuple[str, ...]:
-    """Under `evaluate`, one method's results have nothing else in common, so each keeps its own mark."""
-    name, key = _identity(stored)
-    return stored.origin, name, key, stored.entry.access if key else ""

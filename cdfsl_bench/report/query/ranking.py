@@ -17,15 +17,15 @@ def compare(row: Row, runs: Replicates, rival: Row, rival_runs: Replicates) -> E
 
 
 def rank(cells: Sequence[Cell]) -> None:
-    """Set `group` and `best`, with each league ranked apart."""
-    leagues: dict[tuple[Column, str], list[Cell]] = defaultdict(list)
+    """Set `group` and `best`, with each heading ranked apart."""
+    rankings: dict[tuple[Column, str], list[Cell]] = defaultdict(list)
     for cell in cells:
-        leagues[cell.column, cell.row.league].append(cell)
-    for league in leagues.values():
-        _rank_league(league)
+        rankings[cell.column, cell.row.ranked_among].append(cell)
+    for ranking in rankings.values():
+        _rank_together(ranking)
 
 
-def _rank_league(cells: Sequence[Cell]) -> None:
+def _rank_together(cells: Sequence[Cell]) -> None:
     groups = tie_groups(
         [cell.accuracy.mean for cell in cells],
         lambda a, b: compare(cells[a].row, cells[a].runs, cells[b].row, cells[b].runs),

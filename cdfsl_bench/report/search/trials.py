@@ -13,7 +13,7 @@ from sqlalchemy.orm import Session
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.text import trial_name
 from cdfsl_bench.report.search.params import by_head, describe_params, one_value_each
-from cdfsl_bench.report.writers.formats import csv_value
+from cdfsl_bench.report.writers.records import csv_value
 from cdfsl_bench.report.writers.terminal import print_grid
 from cdfsl_bench.store.browse import list_winners, reference_of
 from cdfsl_bench.store.sweeps import find_sweep, list_trainings, list_trials

@@ -29,7 +29,8 @@ class Scale:
     def ticks(self) -> dict[float, str]:
         """The labels that have room."""
         ticks: dict[float, str] = {}
-        room = (max(self.places.values()) - min(self.places.values())) / MOST_LABELS * self.continuous
+        span = max(self.places.values()) - min(self.places.values())
+        room = span / MOST_LABELS if self.continuous else 0
         for label, place in self.places.items():
             if not ticks or place - max(ticks) >= room:
                 ticks[place] = label
@@ -82,26 +83,26 @@ class Curve:
             "so one that misses the dashed line is a gain or a loss."
         )
         gaps = [point.gap for points in self.points.values() for point in points if point.gap]
-        return legend + " A point without a bar has no such interval." * any(
-            gap.ci_data is None for gap in gaps
-        )
+        if any(gap.ci_data is None for gap in gaps):
+            legend += " A point without a bar has no such interval."
+        return legend
 
 
-def curves(board: Table) -> list[Curve]:
+def curves(table: Table) -> list[Curve]:
     families = defaultdict(list)
-    for cell in board.cells:
+    for cell in table.cells:
         if varied := cell.entry.varied:
             families[cell.origins[0], varied["method"], *varied["values"]].append(cell)
     names = [name for _, name, *_ in families]
     return [
-        _curve(name if names.count(name) == 1 else f"{name} ({origin})", options, cells, board)
+        _curve(name if names.count(name) == 1 else f"{name} ({origin})", options, cells, table)
         for (origin, name, *options), cells in families.items()
     ]
 
 
-def curve_files(board: Table) -> dict[str, Curve]:
+def curve_files(table: Table) -> dict[str, Curve]:
     """By file name, in ASCII so that any LaTeX can include it."""
-    found = curves(board)
+    found = curves(table)
     stems = file_stems(f"curve-{each.name.encode('ascii', 'replace').decode()}" for each in found)
     return {f"{stem}.pdf": each for stem, each in zip(stems, found, strict=True)}
 
@@ -110,7 +111,7 @@ def reference_point(points: list[Point]) -> Point:
     return next(point for point in points if point.gap is None)
 
 
-def _curve(name: str, options: list[str], cells: list[Cell], board: Table) -> Curve:
+def _curve(name: str, options: list[str], cells: list[Cell], table: Table) -> Curve:
     def values(cell: Cell) -> tuple[Any, Any]:
         assert cell.entry.varied is not None
         first, *others = cell.entry.varied["values"].values()
@@ -119,7 +120,7 @@ def _curve(name: str, options: list[str], cells: list[Cell], board: Table) -> Cu
     across = _scale(options[:1], [values(cell)[0] for cell in cells])
     down = _scale(options[1:], [values(cell)[1] for cell in cells]) if options[1:] else None
     points = {}
-    for column in board.columns:
+    for column in table.columns:
         if here := [cell for cell in cells if cell.column is column]:
             plain = min(here, key=_changes)
             found = []

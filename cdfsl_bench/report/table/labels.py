@@ -20,8 +20,8 @@ def protocol_facts(protocol: Protocol, size: bool = False) -> list[str]:
         f"{protocol.queries} queries" + (" (Dirichlet)" if protocol.query_shares == "dirichlet" else ""),
         f"{protocol.episodes:,} episodes",
         f"seed {protocol.seed}",
-        "groups apart" * (protocol.groups == "apart"),
-        pixels * size,
+        "groups apart" if protocol.groups == "apart" else "",
+        pixels if size else "",
     ]
 
 

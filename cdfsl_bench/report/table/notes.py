@@ -32,68 +32,71 @@ def explain_selection(entry: Entry) -> str:
     return SELECTIONS.get(entry.selection or "") or f"tuned on {entry.tuned_on or 'other data'}"
 
 
-def notes(board: Table) -> list[str]:
+def notes(table: Table) -> list[str]:
     """Plain sentences, without the verdicts."""
-    lines = list(_status(board))
-    if board.cells:
-        lines += [*_reading(board), *_selection(board), *_settings(board), *_assumptions(board)]
-    return list(dict.fromkeys([*lines, *_imports(board)]))
+    lines = list(_status(table))
+    if table.cells:
+        lines += [*_reading(table), *_selection(table), *_settings(table), *_assumptions(table)]
+    return list(dict.fromkeys([*lines, *_imports(table)]))
 
 
-def short_notes(board: Table) -> list[str]:
+def short_notes(table: Table) -> list[str]:
     """The few that leave room for a verdict on the same screen."""
-    reading = f"Δ is paired, against {board.baseline}. Intervals are 95%; ±data decides wins and ties."
-    marked = [cell for cell in board.cells if cell.row.mark]
+    reading = f"Δ is paired, against {table.baseline}. Intervals are 95%; ±data decides wins and ties."
+    marked = [cell for cell in table.cells if cell.row.mark]
     marks = [f"{mark} {MARKS[mark]}" for mark, _ in _by((cell.row.mark, cell) for cell in marked)]
-    return [*_status(board), *[reading] * bool(board.cells), *marks, *dict.fromkeys(_unlike_published(board))]
+    if not table.cells:
+        return list(_status(table))
+    return [*_status(table), reading, *marks, *dict.fromkeys(_unlike_published(table))]
 
 
-def footnotes(board: Table) -> list[str]:
+def footnotes(table: Table) -> list[str]:
     """What a paper's caption cannot leave out."""
-    shown = [column for column in board.columns if column.role == "target"]
+    shown = [column for column in table.columns if column.role == "target"]
     altered = dict.fromkeys(
         column.dataset for column in shown if any("non-standard" in note for note in column.data_notes)
     )
-    lines = [*_status(board), *_rules(board), *_shortened(board)]
-    lines += [f"Not the standard copy: {', '.join(altered)}."] * bool(altered)
-    return list(dict.fromkeys([*lines, *_published(board), *_imports(board)]))
+    lines = [*_status(table), *_rules(table), *_shortened(table)]
+    if altered:
+        lines.append(f"Not the standard copy: {', '.join(altered)}.")
+    return list(dict.fromkeys([*lines, *_published(table), *_imports(table)]))
 
 
-def _status(board: Table) -> Iterator[str]:
-    if board.status != "finished" and board.scope == "sweep":
-        yield f"This run's status is {board.status}, so rows may be missing."
+def _status(table: Table) -> Iterator[str]:
+    if table.status != "finished" and table.scope == "sweep":
+        yield f"This run's status is {table.status}, so rows may be missing."
 
 
-def _imports(board: Table) -> Iterator[str]:
-    for file, cells in _by((cell.imported, cell) for cell in board.cells):
-        rows = "every row" if len(cells) == len(board.cells) else _labels(cells)
+def _imports(table: Table) -> Iterator[str]:
+    for file, cells in _by((cell.imported, cell) for cell in table.cells):
+        rows = "every row" if len(cells) == len(table.cells) else _labels(cells)
         yield f"Imported from {file}, not scored here: {rows}."
 
 
-def _reading(board: Table) -> Iterator[str]:
+def _reading(table: Table) -> Iterator[str]:
     yield INTERVALS
     baselines = list(
-        _by((cell.baseline.label, cell) for cell in board.cells if cell.baseline and cell.compared)
+        _by((cell.baseline.label, cell) for cell in table.cells if cell.baseline and cell.compared)
     )
     for label, cells in baselines:
-        subject = f"Δ of {_where(cells, board)}" if len(baselines) > 1 else "Δ"
+        subject = f"Δ of {_where(cells, table)}" if len(baselines) > 1 else "Δ"
         yield f"{subject} is the paired difference to {label}, in points, on the same episodes."
-    if unpaired := [cell for cell in board.cells if cell.delta is None]:
-        yield f"No Δ for {_where(unpaired, board)}: no comparable result of {board.baseline} is stored."
-    if len(board.rows) > 1:
-        apart = len({row.league for row in board.rows}) > 1
+    if unpaired := [cell for cell in table.cells if cell.delta is None]:
+        yield f"No Δ for {_where(unpaired, table)}: no comparable result of {table.baseline} is stored."
+    if len(table.rows) > 1:
+        apart = len({row.ranked_among for row in table.rows}) > 1
         yield "A tie group ends above the first row that its best beats beyond the paired ±data." + (
             " Rows under different headings had different information, and are ranked apart." if apart else ""
         )
-    if seeds := sorted({len(cell.entry_ids) for cell in board.cells} - {1}):
+    if seeds := sorted({len(cell.entry_ids) for cell in table.cells} - {1}):
         yield (
             f"Rows with an sd are the mean of {' or '.join(map(str, seeds))} training seeds. The sd is between "
             "seeds; the ±data of a Δ allows for it, and so do ties and wins."
         )
-    for reason, cells in _by((cell.no_halves_reason, cell) for cell in board.cells):
-        yield f"No ±data for {_where(cells, board)}: {_sentence(reason)}"
-    yield from _shortened(board)
-    for column in board.columns:
+    for reason, cells in _by((cell.no_halves_reason, cell) for cell in table.cells):
+        yield f"No ±data for {_where(cells, table)}: {_sentence(reason)}"
+    yield from _shortened(table)
+    for column in table.columns:
         if column.flags_to_join:
             yield (
                 f"{column.title}: other results on these images have other episodes, so they do not compare. "
@@ -101,84 +104,84 @@ def _reading(board: Table) -> Iterator[str]:
             )
 
 
-def _shortened(board: Table) -> Iterator[str]:
-    shortened = (cell for cell in board.cells if cell.episodes < cell.column.protocol.episodes)
+def _shortened(table: Table) -> Iterator[str]:
+    shortened = (cell for cell in table.cells if cell.episodes < cell.column.protocol.episodes)
     for count, cells in _by((f"{cell.episodes:,}", cell) for cell in shortened):
-        yield f"{_where(cells, board)}: scored on the first {count} episodes."
+        yield f"{_where(cells, table)}: scored on the first {count} episodes."
 
 
-def _rules(board: Table) -> Iterator[str]:
-    selected = [cell for cell in board.cells if cell.entry.selection]
+def _rules(table: Table) -> Iterator[str]:
+    selected = [cell for cell in table.cells if cell.entry.selection]
     for rule, cells in _by(
         (f"{cell.entry.selection} ({explain_selection(cell.entry)})", cell) for cell in selected
     ):
         yield f"{cells[0].row.mark} Selection for {_labels(cells)}: {rule}.".lstrip()
     if trained := [
-        cell for cell in board.cells if cell.entry.access == "labels" and not cell.entry.selection
+        cell for cell in table.cells if cell.entry.access == "labels" and not cell.entry.selection
     ]:
         yield f"† {_labels(trained)}: trained on other labelled images of the target."
-    if unlabelled := [cell for cell in board.cells if cell.entry.access == "images"]:
+    if unlabelled := [cell for cell in table.cells if cell.entry.access == "images"]:
         yield f"{_labels(unlabelled)}: learned from other images of the target, without their labels."
 
 
-def _selection(board: Table) -> Iterator[str]:
-    yield from _rules(board)
-    counted = [cell for cell in board.cells if cell.entry.labels and cell.column.role == "target"]
+def _selection(table: Table) -> Iterator[str]:
+    yield from _rules(table)
+    counted = [cell for cell in table.cells if cell.entry.labels and cell.column.role == "target"]
     for names, cells in _by(
         (_labels(cells), cells[0])
         for _, cells in _by((f"{cell.entry.labels} {cell.column.dataset}", cell) for cell in counted)
     ):
         counts = ", ".join(f"{cell.entry.labels:,} of {cell.column.dataset}" for cell in cells)
         yield f"Labelled images used by {names}, besides the supports: {counts}."
-    for times in sorted({column.consulted for column in board.columns} - {0}):
-        pools = dict.fromkeys(column.dataset for column in board.columns if column.consulted == times)
+    for times in sorted({column.looks for column in table.columns} - {0}):
+        pools = dict.fromkeys(column.dataset for column in table.columns if column.looks == times)
         subject = "report pool of {} has" if len(pools) == 1 else "report pools of {} have each"
         count = "once." if times == 1 else f"{times} times. Picking the best of those looks flatters it."
         yield f"The {subject.format(', '.join(pools))} been consulted {count}"
 
 
-def _settings(board: Table) -> Iterator[str]:
+def _settings(table: Table) -> Iterator[str]:
     def defined(cell: Cell) -> bool:
-        in_sweep = cell.row.name in DEFINED_BY_SWEEP or cell.rung == "tuned+metric"
+        in_sweep = cell.row.name in DEFINED_BY_SWEEP or cell.step == "tuned+metric"
         repeated = bool(cell.entry.selection) and cell.column.role == "source"
-        return cell.rung in DEFINED or (board.scope == "sweep" and (in_sweep or repeated))
+        return cell.step in DEFINED or (table.scope == "sweep" and (in_sweep or repeated))
 
-    for label, cells in _by((cell.row.label, cell) for cell in board.cells if not defined(cell)):
+    for label, cells in _by((cell.row.label, cell) for cell in table.cells if not defined(cell)):
         for chosen, same in _by((settings(cell.options) or "the untouched backbone", cell) for cell in cells):
             datasets = ", ".join(dict.fromkeys(cell.column.dataset for cell in same))
             yield f"Settings of {label} for {datasets}: {chosen}."
 
 
-def _assumptions(board: Table) -> Iterator[str]:
-    backbones = list(_by((backbone_name(cell.method), cell) for cell in board.cells))
+def _assumptions(table: Table) -> Iterator[str]:
+    backbones = list(_by((backbone_name(cell.method), cell) for cell in table.cells))
     for backbone, cells in backbones:
         yield f"Backbone{f' of {_labels(cells)}' if len(backbones) > 1 else ''}: {backbone}."
-    if board.scope == "store":
-        for origin, cells in _by((origin, cell) for cell in board.cells for origin in cell.origins):
+    if table.scope == "store":
+        for origin, cells in _by((origin, cell) for cell in table.cells for origin in cell.origins):
             yield f"From {origin}: {_labels(cells)}."
-    for note, cells in _by((cell.entry.note, cell) for cell in board.cells):
+    for note, cells in _by((cell.entry.note, cell) for cell in table.cells):
         yield f"{_labels(cells)}: {_sentence(note)}"
-    for column in board.columns:
+    for column in table.columns:
         for note in column.data_notes:
             yield f"{column.dataset}: {_sentence(note)}"
-    yield from _published(board)
+    yield from _published(table)
 
 
-def _published(board: Table) -> Iterator[str]:
+def _published(table: Table) -> Iterator[str]:
     names: dict[str, dict[str, None]] = defaultdict(dict)
-    for column in board.columns:
-        for each in published_rows(board, column):
+    for column in table.columns:
+        for each in published_rows(table, column):
             names[each.source][each.name] = None
     for source, quoted in names.items():
         yield f"{'; '.join(quoted)}: published, not rerun here. Source: {source}."
-    yield from _unlike_published(board)
+    yield from _unlike_published(table)
     if names:
         yield HOW_SCORED
 
 
-def _unlike_published(board: Table) -> Iterator[str]:
-    for column in board.columns:
-        if found := differences(board, column):
+def _unlike_published(table: Table) -> Iterator[str]:
+    for column in table.columns:
+        if found := differences(table, column):
             yield f"{column.dataset} differs from the published rows' set-up: {'; '.join(found)}."
 
 
@@ -194,10 +197,10 @@ def _by(pairs: Iterable[tuple[str | None, Cell]]) -> Iterable[tuple[str, list[Ce
     return groups.items()
 
 
-def _where(cells: list[Cell], board: Table) -> str:
+def _where(cells: list[Cell], table: Table) -> str:
     """Whole rows by their names, or else the columns."""
     rows = {cell.row for cell in cells}
-    if len(cells) == sum(cell.row in rows for cell in board.cells):
+    if len(cells) == sum(cell.row in rows for cell in table.cells):
         return _labels(cells)
     return ", ".join(
         dict.fromkeys(f"{cell.column.label} {cell.column.protocol.shots}-shot" for cell in cells)

@@ -1,8 +1,9 @@
 """The one layout that the terminal, the page, Markdown and LaTeX write: methods down, data sets across."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from cdfsl_bench.report.table.labels import protocol_facts, short_backbone
@@ -36,8 +37,16 @@ class Line:
     row: Row
     # One for each heading.
     values: list[Cell | Average | None]
-    # Its backbone where rows differ in theirs, on the store's board where it comes from, and `imported`.
+    # Its backbone where rows differ in theirs, on the store's table where it comes from, and `imported`.
     facts: list[str]
+
+    @property
+    def name(self) -> str:
+        """As every format prints it: with any other names of its method, and its mark."""
+        aliases = [
+            alias for alias in self.cells[0].aliases if all(alias in cell.aliases for cell in self.cells)
+        ]
+        return " = ".join([self.row.label, *aliases]) + self.row.mark
 
     @property
     def cells(self) -> list[Cell]:
@@ -52,22 +61,47 @@ class Panel:
     # What every column's protocol has in common.
     facts: list[str]
     headings: list[Heading]
-    # By league.
+    # By heading.
     sections: dict[str, list[Line]]
     # By name and source, an accuracy for each heading.
     published: dict[tuple[str, str], list[float | None]]
+    # `method`, or the key of the heading that its lines are sorted by.
+    sort: str | None
 
     @property
     def lines(self) -> list[Line]:
         return [line for lines in self.sections.values() for line in lines]
 
 
-def panels(board: Table) -> Iterator[Panel]:
+def panels(table: Table) -> Iterator[Panel]:
+    """In the whole store each column stands alone, since its rows have little to do with the next one's."""
     shapes: dict[tuple[int, int], list[Column]] = defaultdict(list)
-    for column in board.columns:
+    for column in table.columns:
         shapes[column.protocol.ways, column.protocol.shots].append(column)
     for (ways, shots), columns in sorted(shapes.items()):
-        yield _panel(board, ways, shots, columns)
+        for together in [[column] for column in columns] if table.scope == "store" else [columns]:
+            yield _sorted(_panel(table, ways, shots, together), table.sort, table.ascending)
+
+
+def _sorted(panel: Panel, sort: str | None, ascending: bool) -> Panel:
+    """A sort that this panel lacks gives way to the average, or else the first column."""
+    if sort is None:
+        return panel
+    keys = [heading.key for heading in panel.headings]
+    if sort not in ("method", *keys):
+        sort = "average" if "average" in keys else keys[0]
+
+    def order(line: Line) -> str | float:
+        if sort == "method":
+            return line.row.label.casefold()
+        if value := line.values[keys.index(sort)]:
+            return value.accuracy.mean
+        return math.inf if ascending else -math.inf  # A row without this column comes last either way.
+
+    sections = {
+        title: sorted(lines, key=order, reverse=not ascending) for title, lines in panel.sections.items()
+    }
+    return replace(panel, sections=sections, sort=sort)
 
 
 def stored_rows(table: dict[str, Any]) -> list[list[str]]:
@@ -89,36 +123,40 @@ def column_facts(column: Column) -> list[str]:
     return list(filter(None, protocol_facts(column.protocol, column.one_size)))
 
 
-def _panel(board: Table, ways: int, shots: int, columns: Sequence[Column]) -> Panel:
+def _panel(table: Table, ways: int, shots: int, columns: Sequence[Column]) -> Panel:
     facts = [column_facts(column) for column in columns]
     shared = [fact for fact in facts[0] if all(fact in each for each in facts)]
     headings = [_heading(column, shared) for column in columns]
-    if any(each.shots == shots for each in board.averages):
+    if any(each.shots == shots for each in table.averages):
         targets = sum(column.role == "target" for column in columns)
         headings.insert(targets, Heading("average", "Average", [f"{targets} targets"], None))
 
     sections: dict[str, list[Line]] = defaultdict(list)
-    some_local = not all(cell.imported for cell in board.cells)
-    whole_store = board.scope == "store"
-    backbones = whole_store or len({short_backbone(cell.method) for cell in board.cells}) > 1
-    for row in board.rows:
-        found = [board.cell(row, at.column) if at.column else board.average(row, shots) for at in headings]
+    some_local = not all(cell.imported for cell in table.cells)
+    whole_store = table.scope == "store"
+    backbones = whole_store or len({short_backbone(cell.method) for cell in table.cells}) > 1
+    for row in table.rows:
+        found = [table.cell(row, at.column) if at.column else table.average(row, shots) for at in headings]
         if cells := [each for each in found if isinstance(each, Cell)]:
             origins = ", ".join(dict.fromkeys(origin for cell in cells for origin in cell.origins))
-            unsaid = whole_store and not row.label.endswith(f"({origins})")
-            about = [short_backbone(cells[0].method)] * backbones + [origins] * unsaid
+            about = [short_backbone(cells[0].method)] if backbones else []
+            if whole_store and not row.label.endswith(f"({origins})"):
+                about.append(origins)
             # A table that is all imported says so once, in its notes.
-            about += ["imported"] * (some_local and any(cell.imported for cell in cells))
-            sections[row.league].append(Line(row, found, about))
+            if some_local and any(cell.imported for cell in cells):
+                about.append("imported")
+            sections[row.ranked_among].append(Line(row, found, about))
     published: dict[tuple[str, str], list[float | None]] = defaultdict(lambda: [None] * len(headings))
     for index, heading in enumerate(headings):
-        for each in published_rows(board, heading.column) if heading.column else ():
+        for each in published_rows(table, heading.column) if heading.column else ():
             published[each.name, each.source][index] = each.accuracy
-    return Panel(f"{ways}-way {shots}-shot", shared, headings, dict(sections), dict(published))
+    return Panel(f"{ways}-way {shots}-shot", shared, headings, dict(sections), dict(published), sort=None)
 
 
 def _heading(column: Column, shared: list[str]) -> Heading:
     said = column.label.removeprefix(column.dataset)
     details = [fact for fact in column_facts(column) if fact not in shared and fact not in said]
-    details += ["source"] * (column.role == "source") + POOL_DETAILS[column.pool]
+    if column.role == "source":
+        details.append("source")
+    details += POOL_DETAILS[column.pool]
     return Heading(f"data:{column.label}", column.label, details, column)

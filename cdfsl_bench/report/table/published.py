@@ -49,8 +49,8 @@ class Published:
     accuracy: float
 
 
-def published_rows(board: Table, column: Column) -> list[Published]:
-    target, shots = _target_of(board, column), column.protocol.shots
+def published_rows(table: Table, column: Column) -> list[Published]:
+    target, shots = _target_of(table, column), column.protocol.shots
     if target is None:
         return []
     return [
@@ -60,12 +60,12 @@ def published_rows(board: Table, column: Column) -> list[Published]:
     ]
 
 
-def differences(board: Table, column: Column) -> list[str]:
+def differences(table: Table, column: Column) -> list[str]:
     """Between this column's set-up and that of the rows that are quoted beside it."""
-    target, protocol, found = _target_of(board, column), column.protocol, []
-    if target is None or not published_rows(board, column):
+    target, protocol, found = _target_of(table, column), column.protocol, []
+    if target is None or not published_rows(table, column):
         return []
-    cells = _on_their_backbone(board, column)
+    cells = _on_their_backbone(table, column)
     if not column.standard or column.pool != "all" or any(cell.entry.left_out for cell in cells):
         found.append(
             f"{protocol.images:,} images of {len(_classes(cells))} classes, "
@@ -85,9 +85,9 @@ def differences(board: Table, column: Column) -> list[str]:
     return found
 
 
-def _target_of(board: Table, column: Column) -> Standard | None:
+def _target_of(table: Table, column: Column) -> Standard | None:
     """A part of a target has all of its classes, or some of them and its name."""
-    cells = _on_their_backbone(board, column)
+    cells = _on_their_backbone(table, column)
     if not cells or column.protocol.ways != WAYS:
         return None
     classes = _classes(cells)
@@ -98,8 +98,8 @@ def _target_of(board: Table, column: Column) -> Standard | None:
     return None
 
 
-def _on_their_backbone(board: Table, column: Column) -> list[Cell]:
-    cells = filter(None, (board.cell(row, column) for row in board.rows))
+def _on_their_backbone(table: Table, column: Column) -> list[Cell]:
+    cells = filter(None, (table.cell(row, column) for row in table.rows))
     return [
         cell
         for cell in cells

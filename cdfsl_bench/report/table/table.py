@@ -14,6 +14,7 @@ from cdfsl_bench.stats.intervals import Estimate
 from cdfsl_bench.stats.seeds import Replicates
 
 Kind = Literal["inductive", "transductive", "fine-tuned"]
+Scope = Literal["sweep", "evaluate", "store"]
 KINDS: tuple[Kind, ...] = ("inductive", "transductive", "fine-tuned")
 
 
@@ -31,7 +32,7 @@ class Row:
     access: Access
 
     @property
-    def league(self) -> str:
+    def ranked_among(self) -> str:
         """Rows are ranked only against those that had the same information."""
         extra = {
             "none": "",
@@ -65,7 +66,7 @@ class Column:
     standard: str | None
     data_notes: tuple[str, ...]
     # How many winners of searches that used target labels, in any sweep, were scored on this pool.
-    consulted: int
+    looks: int
     # The flags of `evaluate` that bring a result from these images' other episodes to this column.
     flags_to_join: tuple[str, ...]
 
@@ -87,9 +88,11 @@ class Cell:
     # What `options` are told from.
     base: Method
     # Its place in the verdict's ladder, if it has one.
-    rung: str | None
+    step: str | None
     # The runs that have stored it.
     origins: tuple[str, ...]
+    # Other names that sweeps have given this very method.
+    aliases: tuple[str, ...]
     runs: Replicates
     accuracy: Estimate
     protocol_key: str
@@ -103,13 +106,14 @@ class Cell:
     imported: str | None
     # The row that `delta` is against; None where these episodes have no such row.
     baseline: Row | None = None
+    baseline_entry_id: int | None = None
     # Whether that is another row. The baseline's own `delta` is zero.
     compared: bool = False
     delta: Estimate | None = None
     seed_deltas: list[float] | None = None
     # The paired differences to the rows that the verdict names, by label.
     comparisons: dict[str, Estimate] = field(default_factory=dict)
-    # The tie group, from 1, among the column's shown rows of the same league.
+    # The tie group, from 1, among the column's shown rows of the same heading.
     group: int = 1
     # In group 1, with a rival to be compared with and an interval to compare by.
     best: bool = False
@@ -129,6 +133,7 @@ class Cell:
     def record(self) -> dict[str, Any]:
         protocol, delta = self.column.protocol, self.delta
         return {
+            "label": self.row.label,
             "method": self.row.name,
             "dataset": self.column.dataset,
             "ways": protocol.ways,
@@ -157,8 +162,9 @@ class Cell:
             "per_class": self.per_class,
             "row": self.row.key,
             "origins": list(self.origins),
+            "also_named": list(self.aliases),
             "episodes_key": self.column.episodes_key,
-            "ranked_among": self.row.league,
+            "ranked_among": self.row.ranked_among,
             "uses_target_labels": self.row.access in ("labels", "leaked"),
             "labels": self.entry.labels,
             "tuned_on": self.entry.tuned_on,
@@ -182,24 +188,42 @@ class Average:
     delta: Estimate | None
 
 
+@dataclass(frozen=True)
+class Offer:
+    """What a reader can filter by, and what the view's limits have left out."""
+
+    # Shown or not.
+    rows: list[Row]
+    # The keys of the rows that the view names.
+    chosen: frozenset[str]
+    datasets: list[str]
+    # By key, such as 5x1, each one's title.
+    shapes: dict[str, str]
+    shape: str | None
+    rows_below: int
+    older_results: int
+
+
 @dataclass(frozen=True, eq=False)
 class Table:
+    """What every view of results shows. `panels` lays it out, and each format only writes that down."""
+
+    title: str
+    scope: Scope
+    status: str
     # The label of the row that differences are against, or its name where several rows stand in.
     baseline: str
-    # By league, then in the order of `methods` or of the store.
+    # By heading, then in the order of `methods` or of the store.
     rows: list[Row]
-    # What differences can be against, shown or not.
-    offered: list[Row]
     # Targets, then the source.
     columns: list[Column]
     cells: list[Cell]
-    title: str = "All results"
-    scope: Literal["sweep", "evaluate", "store"] = "store"
-    status: str = "finished"
-    # How many rows were left out at the foot of their leagues.
-    rows_below: int = 0
-    averages: list[Average] = field(default_factory=list)
-    faithfulness: list[Artifact] = field(default_factory=list)
+    offer: Offer
+    # As in a `View`.
+    sort: str | None
+    ascending: bool
+    averages: list[Average]
+    faithfulness: list[Artifact]
 
     def cell(self, row: Row, column: Column) -> Cell | None:
         return self._places.get((row, column))

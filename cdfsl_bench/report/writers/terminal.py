@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from rich import box
 from rich.cells import cell_len
 from rich.console import Console
-from rich.table import Table
+from rich.table import Table as RichTable
 from rich.text import Text
 
 from cdfsl_bench.report.table.labels import pool_fact
@@ -22,21 +22,21 @@ NARROWEST_TEXT = 12
 WIDEST_PROSE = 110
 
 
-def print_table(board: Table, console: Console) -> None:
-    _print_figures(board, console)
-    _print_notes(console, notes(board), verdicts(board))
+def print_table(table: Table, console: Console) -> None:
+    _print_figures(table, console)
+    _print_notes(console, notes(table), verdicts(table))
 
 
-def print_finished(board: Table, console: Console, commands: Mapping[str, str]) -> None:
+def print_finished(table: Table, console: Console, commands: Mapping[str, str]) -> None:
     """As a sweep ends: notes, verdict and `commands`, each under its purpose, share the last screen."""
-    _print_figures(board, console)
+    _print_figures(table, console)
     ending = [line for purpose, command in commands.items() for line in (purpose, f"  {command}")]
-    sentences, ladders = short_notes(board), verdicts(board)
+    sentences, ladders = short_notes(table), verdicts(table)
     lines = [*sentences, *ending, *(step for steps in ladders.values() for step in steps)]
     height = sum(len(_wrap(console, line)) for line in lines) + 2 * len(ladders) + 3
-    searched = any(cell.rung == "tuned" for cell in board.cells)
+    searched = any(cell.step == "tuned" for cell in table.cells)
     if not searched or height > console.height:
-        ladders = {board.title: headlines(board)} if headlines(board) else {}
+        ladders = {table.title: headlines(table)} if headlines(table) else {}
     _print_notes(console, sentences, ladders)
     console.print()
     for line in ending:
@@ -44,17 +44,19 @@ def print_finished(board: Table, console: Console, commands: Mapping[str, str]) 
         console.print(Text(_printable(line)), soft_wrap=True)
 
 
-def _print_figures(board: Table, console: Console) -> None:
-    _say(console, board.title, "bold")
-    if not board.cells and not board.faithfulness:
+def _print_figures(table: Table, console: Console) -> None:
+    _say(console, table.title, "bold")
+    if not table.cells and not table.faithfulness:
         _say(console, "No results yet.")
-    for panel in panels(board):
+    for panel in panels(table):
         for place, heading in sorted(enumerate(panel.headings), key=lambda each: each[1].column is None):
-            _print_column(console, panel, place, heading.column, best_first=board.scope == "store")
-    for artifact in board.faithfulness:
-        table = artifact.content["table"]
-        texts = {index for row in table["rows"] for index, value in enumerate(row) if isinstance(value, str)}
-        print_grid(console, artifact.name, table["columns"], [(row, "") for row in stored_rows(table)], texts)
+            _print_column(console, panel, place, heading.column)
+    for artifact in table.faithfulness:
+        stored = artifact.content["table"]
+        texts = {index for row in stored["rows"] for index, value in enumerate(row) if isinstance(value, str)}
+        print_grid(
+            console, artifact.name, stored["columns"], [(row, "") for row in stored_rows(stored)], texts
+        )
         _say(console, artifact.content.get("caption", ""))
 
 
@@ -70,17 +72,13 @@ def _print_notes(console: Console, sentences: list[str], ladders: Mapping[str, l
             _say(console, step)
 
 
-def _print_column(
-    console: Console, panel: Panel, place: int, column: Column | None, best_first: bool
-) -> None:
+def _print_column(console: Console, panel: Panel, place: int, column: Column | None) -> None:
     if column:
         facts = ", ".join([pool_fact(column.protocol, column.pool), *column_facts(column)])
         title = f"{column.title}\n{facts}"
     else:
         title = f"Average over {panel.headings[place].details[0]}, {panel.shape.split()[1]}"
     results = [(line, value) for line in panel.lines if (value := line.values[place])]
-    if best_first:
-        results.sort(key=lambda each: (each[0].row.precedence, -each[1].accuracy.mean))
     _print_rows(console, title, results)
     for (name, _), values in panel.published.items():
         if values[place] is not None:
@@ -89,23 +87,26 @@ def _print_column(
 
 def _print_rows(console: Console, title: str, results: Sequence[tuple[Line, Cell | Average]]) -> None:
     headings = ["method", "accuracy", "±data", "±episodes", "Δ", "±data", "±episodes", "sd", "labels", "tie"]
-    rows, league = [], "inductive"
+    rows, ranked_among = [], "inductive"
     for line, each in results:
-        if each.row.league != league:
-            league = each.row.league
-            rows.append(([f"{league}:"] + [""] * (len(headings) - 1), "italic"))
+        if each.row.ranked_among != ranked_among:
+            ranked_among = each.row.ranked_among
+            rows.append(([f"{ranked_among}:"] + [""] * (len(headings) - 1), "italic"))
         cells = each.cells if isinstance(each, Average) else [each]
         delta = each.delta if cells[0].compared else None
-        texts = [each.row.label + each.row.mark, *_numbers(each.accuracy), *_numbers(delta, "+"), "", "", ""]
-        if isinstance(each, Cell):
-            texts[-3] = "" if each.seed_sd is None else f"{each.seed_sd:.2f}"
-            texts[-2] = f"{each.entry.labels:,}" if each.entry.labels else ""
-            texts[-1] = str(each.group) if len(results) > 1 and each.row.access != "leaked" else ""
+        texts = [line.name, *_numbers(each.accuracy), *_numbers(delta, "+")]
+        texts += _extras(each, ranked=len(results) > 1) if isinstance(each, Cell) else ["", "", ""]
         rows.append((texts, "bold" if isinstance(each, Cell) and each.best else ""))
         rows += [([f"  {fact}"] + [""] * (len(headings) - 1), "dim") for fact in line.facts]
     used = [index for index in range(len(headings)) if any(texts[index] for texts, _ in rows)]
     rows = [([texts[index] for index in used], style) for texts, style in rows]
     print_grid(console, title, [headings[index] for index in used], rows, {0})
+
+
+def _extras(cell: Cell, ranked: bool) -> list[str]:
+    sd = "" if cell.seed_sd is None else f"{cell.seed_sd:.2f}"
+    labels = f"{cell.entry.labels:,}" if cell.entry.labels else ""
+    return [sd, labels, str(cell.group) if ranked and cell.row.access != "leaked" else ""]
 
 
 def _numbers(estimate: Estimate | None, sign: str = "") -> list[str]:
@@ -134,7 +135,7 @@ def print_grid(
             break
         widths[widest] -= 1
     padding = int(sum(widths) + 2 * gaps <= console.width)
-    table = Table(
+    grid = RichTable(
         box=box.SIMPLE_HEAD,
         show_edge=False,
         pad_edge=False,
@@ -142,18 +143,18 @@ def print_grid(
         width=sum(widths) + (1 + padding) * gaps,
     )
     for index, heading in enumerate(headings):
-        table.add_column(
+        grid.add_column(
             Text(_printable(heading)),
             justify="left" if index in text_columns else "right",
             overflow="fold",
             width=widths[index],
         )
     for texts, style in rows:
-        table.add_row(*(Text(_printable(text)) for text in texts), style=style)
+        grid.add_row(*(Text(_printable(text)) for text in texts), style=style)
     console.print()
     for index, line in enumerate(title.split("\n")):
         _say(console, line, "" if index else "bold")
-    console.print(table, crop=False)
+    console.print(grid, crop=False)
 
 
 def _widest(texts: Iterable[str]) -> int:
