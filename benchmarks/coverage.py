@@ -13,7 +13,7 @@ import torch
 from cdfsl_bench.data import ImageSet
 from cdfsl_bench.fewshot.episodes import Episodes, draw_episodes
 from cdfsl_bench.fewshot.heads import prototype
-from cdfsl_bench.fewshot.scoring import judge, stream_half_pools
+from cdfsl_bench.fewshot.scoring import correct_queries, stream_half_pools
 from cdfsl_bench.fewshot.tally import percent
 from cdfsl_bench.records.protocol import Sampling
 from cdfsl_bench.records.result import Scores
@@ -83,7 +83,7 @@ def main() -> None:
     population = make_population(POPULATION_FACTOR * size, random)
     sampling = Sampling(shots=options.shots, episodes=TRUTH_EPISODES, seed=options.pools)
     everywhere = draw_episodes(make_pool(POPULATION_FACTOR * size).labels, sampling)
-    truth = 100 * judge(population[0].flatten(0, 1), everywhere, prototype).mean()
+    truth = 100 * correct_queries(population[0].flatten(0, 1), everywhere, prototype).mean()
 
     pool, pairs = make_pool(size), []
     for seed in range(options.pools):
@@ -95,8 +95,8 @@ def main() -> None:
         )
         first, second = (
             Scores(
-                percent(judge(features, whole, prototype)),
-                percent(judge(features, halves, prototype)).reshape(HALVES, -1),
+                percent(correct_queries(features, whole, prototype)),
+                percent(correct_queries(features, halves, prototype)).reshape(HALVES, -1),
             )
             for features in population[:, np.arange(CLASSES)[:, None], members].flatten(1, 2)
         )

@@ -53,8 +53,8 @@ def main() -> None:
                 np.sort(random.choice(np.flatnonzero(~known), arguments.images, replace=False))
             )
             for pixels in load_pixels(others, labeller.fitted.header.preprocessing, workdir.cache):
-                evidence, luck = find_evidence(labeller, pixels), random.random((GRID, GRID))
-                orders = evidence.values, centre_first((1, GRID, GRID))[0] + luck / 100, luck
+                evidence, random_map = find_evidence(labeller, pixels), random.random((GRID, GRID))
+                orders = evidence.values, centre_first((1, GRID, GRID))[0] + random_map / 100, random_map
                 rows.append([faithfulness(labeller, pixels, evidence.label, each) for each in orders])
     ours, centre, chance = np.transpose(rows)
     for name, values in {

@@ -1,6 +1,6 @@
 """What `predict` costs: its speed on 12-megapixel JPEGs against another checkout's, and memory at 1,000 classes.
 
-Run as `python -m benchmarks.predict_cost CHECKOUT`, where the folder holds the first release's source.
+Run as `python -m benchmarks.predict_cost CHECKOUT`, where the folder holds the source to compare with.
 """
 
 import argparse

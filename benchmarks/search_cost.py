@@ -5,9 +5,9 @@ import time
 from cdfsl_bench.cache import Workdir
 from cdfsl_bench.progress import progress_bars
 from cdfsl_bench.store.database import Database
-from cdfsl_bench.sweep.books import open_books
 from cdfsl_bench.sweep.planning.file import read_sweep
 from cdfsl_bench.sweep.planning.plan import Plan
+from cdfsl_bench.sweep.run_log import open_run_log
 from cdfsl_bench.sweep.running.cluster import Cluster
 from cdfsl_bench.sweep.running.jobs import Job, Jobs
 from cdfsl_bench.sweep.running.joining import join_cluster
@@ -21,14 +21,14 @@ def run_search(plan: Plan) -> tuple[float, Search]:
     """The search alone. Starting Ray and its first worker is left out, since `start` measures that."""
     with (
         progress_bars(quiet=True) as bars,
-        open_books(plan, Database(plan.workdir.root), bars) as books,
+        open_run_log(plan, Database(plan.workdir.root), bars) as run_log,
         Cluster(plan.workdir.root) as cluster,
-        Jobs(plan.workdir, books) as jobs,
+        Jobs(plan.workdir, run_log) as jobs,
     ):
         plan.settle_precision(None)
-        search, moments = Search(plan, books, jobs, Trainings(plan, books, jobs)), []
+        search, moments = Search(plan, run_log, jobs, Trainings(plan, run_log, jobs)), []
         fits = len(plan.studies) if plan.spec.search.sampler == "gradient" else 0
-        placement = place(plan.spec.resources, join_cluster(plan, books, cluster), 0, fits)
+        placement = place(plan.spec.resources, join_cluster(plan, run_log, cluster), 0, fits)
 
         def begin(_: object) -> None:
             moments.append(time.perf_counter())
@@ -41,7 +41,7 @@ def run_search(plan: Plan) -> tuple[float, Search]:
                 search.add_trial(placement.concurrent_trials)
 
         jobs.add(Job("start", "start", "evaluate", (None, []), begin))
-        run_jobs(plan.spec, jobs, books, placement, refill, [])
+        run_jobs(plan.spec, jobs, run_log, placement, refill, [])
     return moments[1] - moments[0], search
 
 

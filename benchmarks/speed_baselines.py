@@ -91,7 +91,7 @@ def loop_over_episodes(
     sampling: Sampling,
 ) -> float:
     """Mean accuracy. Draws as easyfsl's `TaskSampler` does, which itself no longer runs on current PyTorch."""
-    luck, shots = random.Random(0), sampling.shots
+    generator, shots = random.Random(0), sampling.shots
     members = [np.flatnonzero(labels == label).tolist() for label in np.unique(labels)]
     ways = torch.arange(sampling.ways, device=features.device)
     support_labels, query_labels = ways.repeat_interleave(shots), ways.repeat_interleave(sampling.queries)
@@ -99,7 +99,8 @@ def loop_over_episodes(
     with torch.no_grad():
         for _ in range(sampling.episodes):
             drawn = [
-                luck.sample(each, sampling.images_needed) for each in luck.sample(members, sampling.ways)
+                generator.sample(each, sampling.images_needed)
+                for each in generator.sample(members, sampling.ways)
             ]
             episode = features[torch.tensor(drawn)]
             scores = classify(

@@ -9,7 +9,7 @@ import torch
 from benchmarks.speed_baselines import seconds_of
 from cdfsl_bench.fewshot.episodes import Episodes, draw_episodes
 from cdfsl_bench.fewshot.heads import HEADS, Head
-from cdfsl_bench.fewshot.scoring import Judge
+from cdfsl_bench.fewshot.scoring import EpisodeScorer
 from cdfsl_bench.records.protocol import Sampling
 from cdfsl_bench.stats.intervals import EPISODES_PER_HALF, HALVES
 
@@ -38,9 +38,11 @@ def head_costs(device: torch.device) -> Iterator[tuple[str, Cost]]:
         episodes = draw_episodes(labels, Sampling(episodes=TIM_EPISODES if name == "tim" else EPISODES))
         checked = episodes[:CHECKED_EPISODES]
         plain = head(wide[checked.support], wide[checked.query]).argmax(dim=-1).cpu().numpy()
-        same = Judge(wide, head, episodes.query.size).guesses(checked) == plain
+        same = EpisodeScorer(wide, head, episodes.query.size).guesses(checked) == plain
         yield name, Cost(_seconds(narrow, head, episodes), _seconds(wide, head, episodes), 100 * same.mean())
 
 
 def _seconds(features: torch.Tensor, head: Head, episodes: Episodes) -> float:
-    return min(seconds_of(lambda: Judge(features, head, episodes.query.size)(episodes)) for _ in range(2))
+    return min(
+        seconds_of(lambda: EpisodeScorer(features, head, episodes.query.size)(episodes)) for _ in range(2)
+    )

@@ -21,7 +21,7 @@ from cdfsl_bench.encoder.hardware import DTYPES, prepare_process
 from cdfsl_bench.fewshot.episodes import draw_episodes, episodes_digest
 from cdfsl_bench.fewshot.evaluator import Evaluator
 from cdfsl_bench.fewshot.heads import HEADS
-from cdfsl_bench.fewshot.scoring import judge, score
+from cdfsl_bench.fewshot.scoring import correct_queries, score
 from cdfsl_bench.records.method import Adjustment, Method, Training
 from cdfsl_bench.records.options import defaults_of
 from cdfsl_bench.records.protocol import Sampling
@@ -93,7 +93,7 @@ def trial(
 def episodes(head: str, features: np.ndarray, labels: np.ndarray, sampling: Sampling) -> tuple[float, float]:
     """Drawing is timed too."""
     points, start = torch.tensor(features, device=_evaluator.device), time.perf_counter()
-    accuracy = 100 * judge(points, draw_episodes(labels, sampling), HEADS[head]).mean()
+    accuracy = 100 * correct_queries(points, draw_episodes(labels, sampling), HEADS[head]).mean()
     return time.perf_counter() - start, float(accuracy)
 
 

@@ -46,8 +46,8 @@ def report_faithfulness(
         f"{name} rollout ({each.fusion} fusion, discard ratio {each.discard_ratio:.3g})": scored[each]
         for name, each in rollouts.items()
     }
-    scores["centre first"] = queries.faithfulness(centre_first(queries.luck.shape))
-    scores["random order"] = random = queries.faithfulness(queries.luck)
+    scores["centre first"] = queries.faithfulness(centre_first(queries.random_map.shape))
+    scores["random order"] = random = queries.faithfulness(queries.random_map)
     rows = [
         [name, *_with_interval(each), *([None, None] if each is random else _with_interval(each - random))]
         for name, each in scores.items()
@@ -79,7 +79,7 @@ class Queries:
         self.prototypes = means[torch.from_numpy(classes)]  # (images, ways, dim), the true class first
         self.pixels = load_pixels(pool.subset(chosen), preprocessing, evaluator.workdir.cache)
         grid = self.extractor.vit.net.patch_embed.grid_size
-        self.luck = _luck((len(chosen), *grid), "patches", sampling.seed)
+        self.random_map = _random_keys((len(chosen), *grid), "patches", sampling.seed)
 
     def rollout(self, readout: Readout) -> np.ndarray:
         return rollout_maps(self.extractor, self.pixels, self.method.adjustment, readout)
@@ -93,7 +93,7 @@ class Queries:
         for first in range(0, len(self.pixels), at_once):
             images = []
             for index in range(first, min(first + at_once, len(self.pixels))):
-                order = np.lexsort((-self.luck[index].ravel(), -importance[index].ravel()))
+                order = np.lexsort((-self.random_map[index].ravel(), -importance[index].ravel()))
                 images.append(
                     partial_images(self.pixels[index], order.argsort().reshape(importance[index].shape), fill)
                 )
@@ -121,10 +121,10 @@ def draw_queries(
             f"{pool.name} has too few separate patients, lesions or images to keep prototypes apart from "
             f"queries in {sampling.ways} classes. Lower protocol.ways, or add images."
         )
-    chosen = np.sort(others[_luck((len(others),), "queries", sampling.seed).argsort()[:images]])
-    luck = _luck((len(chosen), len(known)), "classes", sampling.seed)
-    luck[known == pool.labels[chosen, None]] = -1
-    return support, chosen, known[luck.argsort(axis=1)[:, : sampling.ways]]
+    chosen = np.sort(others[_random_keys((len(others),), "queries", sampling.seed).argsort()[:images]])
+    sort_keys = _random_keys((len(chosen), len(known)), "classes", sampling.seed)
+    sort_keys[known == pool.labels[chosen, None]] = -1
+    return support, chosen, known[sort_keys.argsort(axis=1)[:, : sampling.ways]]
 
 
 def partial_images(pixels: np.ndarray, ranks: np.ndarray, fill: np.ndarray) -> np.ndarray:
@@ -149,7 +149,7 @@ def centre_first(shape: tuple[int, ...]) -> np.ndarray:
     return np.broadcast_to(-(down[:, None] ** 2 + across**2), shape)
 
 
-def _luck(shape: tuple[int, ...], purpose: str, seed: int) -> np.ndarray:
+def _random_keys(shape: tuple[int, ...], purpose: str, seed: int) -> np.ndarray:
     """Uniform in [0, 1), from the raw stream that NumPy promises never to change."""
     return (np.random.PCG64(seed_of("faithfulness", purpose, seed)).random_raw(shape) >> 11) / 2**53
 

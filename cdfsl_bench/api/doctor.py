@@ -44,7 +44,8 @@ def run_checks(model: str, image_size: int, workdir: Workdir, db: str | None) ->
     working = []
     for device in present_devices():
         check = _check(f"device {device}", partial(_device, device))
-        working += [device] * check.ok
+        if check.ok:
+            working.append(device)
         yield check
     if _driver_lists_a_gpu() and not any(device.type == "cuda" for device in working):
         yield Check("GPU", False, f"nvidia-smi lists a GPU, but {cuda_fault() or BUSY}")

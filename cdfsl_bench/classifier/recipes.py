@@ -47,7 +47,7 @@ class Recipe(NamedTuple):
         if method.adjustment != given.adjustment:
             taus = [_spelled(method.adjustment.at(block)[0]) for block in range(method.backbone.depth)]
             usual = Counter(taus).most_common(1)[0][0]
-            settings = [f"all={usual}"] * (usual != "1" or bool(given.adjustment.tau))
+            settings = [f"all={usual}"] if usual != "1" or given.adjustment.tau else []
             # A block that the command already names would win over `all`.
             settings += [
                 f"{block}={tau}"

@@ -39,8 +39,11 @@ DeviceOption = Annotated[str, typer.Option(metavar="auto|cpu|cuda|mps", help="au
 
 def next_command(words: list[str], workdir: Path, db: str | None) -> str:
     """A command to suggest, on the same store. A database's URL may hold a password, so it is not repeated."""
-    store = ["--workdir", str(workdir)] * (workdir != workdir_path(None))
-    store += ["--db", "URL"] * (bool(db) and db != os.environ.get("CDFSL_DB"))
+    store = []
+    if workdir != workdir_path(None):
+        store += ["--workdir", str(workdir)]
+    if db and db != os.environ.get("CDFSL_DB"):
+        store += ["--db", "URL"]
     return shlex.join(["cdfsl-bench", *words, *store])
 
 

@@ -61,7 +61,7 @@ def pick(images: ImageSet, wanted: np.ndarray, seed: int) -> np.ndarray:
         images.groups, return_index=True, return_inverse=True, return_counts=True
     )
     # A bit generator's raw stream is the one that NumPy promises never to change.
-    luck = np.random.PCG64(seed).random_raw(len(images))[first]
+    sort_keys = np.random.PCG64(seed).random_raw(len(images))[first]
     chosen = np.zeros(len(sizes), bool)
     missing = np.array(wanted, dtype=np.int64)
 
@@ -71,20 +71,20 @@ def pick(images: ImageSet, wanted: np.ndarray, seed: int) -> np.ndarray:
     owed = [0.0] * len(missing)
     labels = images.labels[by_group].tolist()
     shared = np.flatnonzero(sizes > 1)
-    for group in shared[np.argsort(luck[shared])].tolist():
+    for group in shared[np.argsort(sort_keys[shared])].tolist():
         members = Counter(labels[ends[group] - sizes[group] : ends[group]]).items()
         for label, count in members:
             owed[label] += count * share[label]
         # Taking the group must bring its classes closer to their share than leaving it does.
         gain = sum(count * (2 * owed[label] - count) for label, count in members)
-        if gain > 0 or (gain == 0 and luck[group] & 1):
+        if gain > 0 or (gain == 0 and sort_keys[group] & 1):
             chosen[group] = True
             for label, count in members:
                 owed[label] -= count
     missing -= np.bincount(images.labels[chosen[group_of]], minlength=len(missing))
 
     single = np.flatnonzero(sizes == 1)
-    single = single[np.lexsort((luck[single], images.labels[first[single]]))]
+    single = single[np.lexsort((sort_keys[single], images.labels[first[single]]))]
     single_labels = images.labels[first[single]]
     rank = np.arange(len(single)) - np.searchsorted(single_labels, single_labels)
     chosen[single[rank < missing[single_labels]]] = True

@@ -22,19 +22,19 @@ def augment(
     pixels: (batch, height, width, 3) uint8; returns: (batch, size, size, 3) fp32, from 0 to 255
     The generator is a CPU one, so that every device sees the same crops.
     """
-    luck = to_device(torch.rand(8, len(pixels), generator=generator), pixels.device)
-    area = min_area + (1 - min_area) * luck[0]
-    aspect = ((2 * luck[1] - 1) * math.log(4 / 3)).exp()
+    uniform = to_device(torch.rand(8, len(pixels), generator=generator), pixels.device)
+    area = min_area + (1 - min_area) * uniform[0]
+    aspect = ((2 * uniform[1] - 1) * math.log(4 / 3)).exp()
     width, height = (area * aspect).sqrt().clamp(max=1), (area / aspect).sqrt().clamp(max=1)
-    left, top = (2 * luck[2] - 1) * (1 - width), (2 * luck[3] - 1) * (1 - height)
+    left, top = (2 * uniform[2] - 1) * (1 - width), (2 * uniform[3] - 1) * (1 - height)
     if flips:
-        width = torch.where(luck[4] < 0.5, -width, width)
+        width = torch.where(uniform[4] < 0.5, -width, width)
     zero = torch.zeros_like(width)
     crops = torch.stack([width, zero, left, zero, height, top], dim=1).view(-1, 2, 3)
     grid = functional.affine_grid(crops, [len(pixels), 3, size, size], align_corners=False)
     images = _sample(pixels.permute(0, 3, 1, 2).float(), grid)
 
-    brightness, contrast, saturation = (1 + JITTER * (2 * luck[5:] - 1))[..., None, None, None]
+    brightness, contrast, saturation = (1 + JITTER * (2 * uniform[5:] - 1))[..., None, None, None]
     images = (images * brightness).clamp_(0, 255)
     images = _grey(images).mean(dim=(2, 3), keepdim=True).lerp(images, contrast).clamp_(0, 255)
     return _grey(images).lerp(images, saturation).clamp_(0, 255).permute(0, 2, 3, 1)

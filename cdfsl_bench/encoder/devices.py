@@ -23,7 +23,9 @@ BUSY = (
 
 def present_devices() -> list[torch.device]:
     gpus = range(torch.cuda.device_count()) if torch.cuda.is_available() else ()
-    names = ["cpu", *(f"cuda:{index}" for index in gpus), *["mps"] * torch.backends.mps.is_available()]
+    names = ["cpu", *(f"cuda:{index}" for index in gpus)]
+    if torch.backends.mps.is_available():
+        names.append("mps")
     return list(map(torch.device, names))
 
 

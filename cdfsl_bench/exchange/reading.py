@@ -90,8 +90,8 @@ def _read(file: Path, archive: zipfile.ZipFile, scratch: Path) -> Parcel:
     names = {
         name for name in archive.namelist() if not name.startswith(("scores/", "pictures/", "seen/"))
     } - {MANIFEST}
-    if strays := names - manifest.weights().keys():
-        raise ValueError(f"no row needs {min(strays)!r:.80}")
+    if unneeded := names - manifest.weights().keys():
+        raise ValueError(f"no row needs {min(unneeded)!r:.80}")
     if sum(archive.getinfo(name).file_size for name in names) > file.stat().st_size:
         raise ValueError("its weights are larger than the file")
     keys = {use.members for use in manifest.uses() if use.members}

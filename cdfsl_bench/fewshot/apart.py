@@ -53,14 +53,14 @@ def _draw_apart(
         part = slice(start, start + step)
         classes, numbers = labels[picked[part, :, 0]], episodes[part, None, None]
         images, free = members[classes], real[classes]
-        group_of, luck = groups[images], _luck(seed, numbers, images)
+        group_of, sort_keys = groups[images], _random_keys(seed, numbers, images)
         kept = np.take_along_axis(
-            group_of, _luck(seed + 1, numbers, group_of).argmin(axis=2)[..., None], axis=2
+            group_of, _random_keys(seed + 1, numbers, group_of).argmin(axis=2)[..., None], axis=2
         )
-        supports = _take(luck, free & ~shares_a_group(group_of, kept), free, shots)
+        supports = _take(sort_keys, free & ~shares_a_group(group_of, kept), free, shots)
         np.put_along_axis(free, supports, False, axis=2)
         apart = free & ~shares_a_group(group_of, np.take_along_axis(group_of, supports, axis=2))
-        queries = _take(luck, apart, free, picked.shape[2] - shots)
+        queries = _take(sort_keys, apart, free, picked.shape[2] - shots)
         drawn.append(np.take_along_axis(images, np.concatenate([supports, queries], axis=2), axis=2))
     return np.concatenate(drawn)
 
@@ -77,16 +77,16 @@ def shares_a_group(groups: np.ndarray, others: np.ndarray) -> np.ndarray:
     )
 
 
-def _take(luck: np.ndarray, wanted: np.ndarray, allowed: np.ndarray, count: int) -> np.ndarray:
-    """The places of the `count` luckiest wanted images of each class, or of allowed ones where none is wanted."""
+def _take(sort_keys: np.ndarray, wanted: np.ndarray, allowed: np.ndarray, count: int) -> np.ndarray:
+    """The places of the first `count` wanted images of each class by key, or of allowed ones where none is wanted."""
     wanted = np.where(wanted.any(axis=2, keepdims=True), wanted, allowed)
-    luck = np.where(wanted, luck, np.iinfo(np.uint64).max)
-    best = np.argpartition(luck, count - 1, axis=2)[..., :count]
-    best = np.take_along_axis(best, np.take_along_axis(luck, best, axis=2).argsort(axis=2), axis=2)
+    sort_keys = np.where(wanted, sort_keys, np.iinfo(np.uint64).max)
+    best = np.argpartition(sort_keys, count - 1, axis=2)[..., :count]
+    best = np.take_along_axis(best, np.take_along_axis(sort_keys, best, axis=2).argsort(axis=2), axis=2)
     return np.take_along_axis(best, np.arange(count) % wanted.sum(axis=2, keepdims=True), axis=2)
 
 
-def _luck(seed: int, episodes: np.ndarray, things: np.ndarray) -> np.ndarray:
+def _random_keys(seed: int, episodes: np.ndarray, things: np.ndarray) -> np.ndarray:
     """64 random bits for each thing in each episode, whatever else is drawn: the mixer of SplitMix64."""
     bits = (episodes.astype(np.uint64) << 32 | things.astype(np.uint64)) * np.uint64(
         0x9E3779B97F4A7C15

@@ -85,7 +85,8 @@ def check_pool(
         count = half_of.counts[half_of.classes.index(name)]
         need += f". Half are set aside for tuning, which leaves {smallest}"
         # Otherwise it is a large group that made the halves uneven.
-        need += f", so each class needs {2 * needed}" * bool(count < 2 * needed)
+        if count < 2 * needed:
+            need += f", so each class needs {2 * needed}"
     queries = fitting_queries(smallest, sampling)
     way_out = f"Lower {flag}queries to {queries}" if queries else f"Lower {flag}shots and {flag}queries"
     raise InputError(
@@ -124,9 +125,9 @@ def stream_episodes(
     for first in range(0, sampling.episodes, step):
         size = min(step, sampling.episodes - first)
         # For each way: one number for its class, two for its share of the queries, one for each image.
-        luck = (bits.random_raw((size, ways, 3 + taken)) >> 32).transpose(2, 0, 1)
-        classes = _distinct(luck[0].T, np.full(size, len(counts))).T
-        picked = members[_distinct(luck[3:], counts[classes]) + starts[classes]].transpose(1, 2, 0)
+        random_bits = (bits.random_raw((size, ways, 3 + taken)) >> 32).transpose(2, 0, 1)
+        classes = _distinct(random_bits[0].T, np.full(size, len(counts))).T
+        picked = members[_distinct(random_bits[3:], counts[classes]) + starts[classes]].transpose(1, 2, 0)
         if sampling.groups == "apart":
             assert groups is not None
             picked = keep_apart(picked, shots, labels, groups, seed, first)
@@ -136,20 +137,23 @@ def stream_episodes(
                 np.tile(np.arange(ways, dtype=np.int16).repeat(queries), size),
             )
         else:
-            asked = np.arange(taken - shots) < _dirichlet_counts(luck[1], luck[2], ways * queries)[..., None]
+            asked = (
+                np.arange(taken - shots)
+                < _dirichlet_counts(random_bits[1], random_bits[2], ways * queries)[..., None]
+            )
             query, answers = picked[..., shots:][asked], asked.nonzero()[1].astype(np.int16)
         yield Episodes(
             np.ascontiguousarray(picked[..., :shots]), query.reshape(size, -1), answers.reshape(size, -1)
         )
 
 
-def _distinct(luck: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+def _distinct(random_bits: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     """Ordered draws without replacement, at a cost that does not grow with the class.
 
-    luck: (draws, ...) of 32 random bits; sizes: (...); returns: (draws, ...), each below its size
+    random_bits: (draws, ...) of 32 random bits; sizes: (...); returns: (draws, ...), each below its size
     """
-    left = sizes - np.arange(len(luck)).reshape(-1, *[1] * sizes.ndim)
-    drawn = ((luck * left.astype(np.uint64)) >> 32).astype(np.int32, order="C")
+    left = sizes - np.arange(len(random_bits)).reshape(-1, *[1] * sizes.ndim)
+    drawn = ((random_bits * left.astype(np.uint64)) >> 32).astype(np.int32, order="C")
     # Draw i counts among the items that earlier draws left, so it moves up past each of them.
     for earlier in range(len(drawn) - 2, -1, -1):
         drawn[earlier + 1 :] += drawn[earlier + 1 :] >= drawn[earlier]

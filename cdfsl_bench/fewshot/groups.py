@@ -45,7 +45,8 @@ def group_notes(pool: ImageSet, sampling: Sampling) -> tuple[str, ...]:
         shared += shares_a_group(marks[episodes.query], marks[episodes.support]).sum()
         repeated += (np.diff(np.sort(episodes.query, axis=1), axis=1) == 0).sum()
         asked += episodes.query.size
-    shots, notes = f"at {sampling.shots} shot{'s' * (sampling.shots > 1)}", []
+    shots = "at 1 shot" if sampling.shots == 1 else f"at {sampling.shots} shots"
+    notes = []
     if shared:
         notes.append(
             f"{shots}, {_percent(shared / asked)} of the queries share a patient, lesion or photo with a support of "

@@ -35,7 +35,7 @@ ALL_QUERIES_AT_ONCE = (HEADS["centered"], HEADS["soft-kmeans"])
 SPAN_FACTOR = 6
 
 
-class Judge:
+class EpisodeScorer:
     """One head on one pool's features. `queries` is how many it will be asked in all.
 
     `advance` hears of every chunk of episodes that is done.
@@ -149,8 +149,8 @@ class Judge:
         return torch.baddbmm(bias[..., None], shares, products[..., ways * shots :]).mT
 
 
-def judge(features: Tensor, episodes: Episodes, head: Head) -> np.ndarray:
-    return Judge(features, head, episodes.query.size)(episodes)
+def correct_queries(features: Tensor, episodes: Episodes, head: Head) -> np.ndarray:
+    return EpisodeScorer(features, head, episodes.query.size)(episodes)
 
 
 def score(
@@ -162,7 +162,7 @@ def score(
 ) -> tuple[Scores, Tally]:
     """Each episode's accuracy on the pool and on its halves, and its errors. All methods meet the same episodes."""
     queries = (sampling.episodes + HALVES * EPISODES_PER_HALF) * sampling.ways * sampling.queries
-    is_right, tally = Judge(features, head, queries, advance), Tally(pool)
+    is_right, tally = EpisodeScorer(features, head, queries, advance), Tally(pool)
     for episodes in stream_episodes(pool.labels, sampling, groups=pool.groups):
         tally.add(episodes, is_right.guesses(episodes))
     on_halves = [percent(is_right(episodes)) for episodes in stream_half_pools(pool, sampling)]

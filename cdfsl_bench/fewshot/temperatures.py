@@ -126,9 +126,9 @@ def _loss_and_slope(
 
 
 def _batch(pool: ImageSet, seed: int, step: int) -> np.ndarray:
-    luck = np.random.PCG64(seed_of("gradient", seed, step)).random_raw(len(pool) + len(pool.classes))
-    order = luck[: len(pool)].argsort()
-    classes = luck[len(pool) :].argsort()[:CLASSES]
+    sort_keys = np.random.PCG64(seed_of("gradient", seed, step)).random_raw(len(pool) + len(pool.classes))
+    order = sort_keys[: len(pool)].argsort()
+    classes = sort_keys[len(pool) :].argsort()[:CLASSES]
     shots = BATCH // len(classes)
     return np.sort(np.concatenate([order[pool.labels[order] == label][:shots] for label in classes]))
 

@@ -98,6 +98,11 @@ class TrialRow(Base):
     seconds: Mapped[float | None]
     created: Mapped[datetime] = mapped_column(default=now)
 
+    @property
+    def fits_by_gradient(self) -> bool:
+        """Such a trial is stored with an empty curve when it is proposed."""
+        return self.curve is not None
+
 
 class TrainingRow(Base):
     """One checkpoint that a run needs, for its trials or its rows."""

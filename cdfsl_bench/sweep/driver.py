@@ -2,9 +2,9 @@
 
 from cdfsl_bench.progress import Bars
 from cdfsl_bench.store.database import Database
-from cdfsl_bench.sweep.books import open_books
 from cdfsl_bench.sweep.planning.plan import Plan
 from cdfsl_bench.sweep.reporting import Reports
+from cdfsl_bench.sweep.run_log import open_run_log
 from cdfsl_bench.sweep.running.cluster import Cluster
 from cdfsl_bench.sweep.running.jobs import Jobs
 from cdfsl_bench.sweep.running.joining import common_precision, join_cluster
@@ -20,22 +20,22 @@ def run_plan(plan: Plan, database: Database, cluster: Cluster, bars: Bars) -> tu
     Each job starts once what it needs exists, so trainings, baselines, trials and reports overlap.
     """
     spec = plan.spec
-    with open_books(plan, database, bars) as books, Jobs(plan.workdir, books) as jobs:
-        precision, nodes = books.run.precision, None
+    with open_run_log(plan, database, bars) as run_log, Jobs(plan.workdir, run_log) as jobs:
+        precision, nodes = run_log.run.precision, None
         if not precision and spec.backbone.precision == "auto" and cluster.address:
-            nodes = join_cluster(plan, books, cluster)
+            nodes = join_cluster(plan, run_log, cluster)
             precision = common_precision(nodes)
         plan.settle_precision(precision)
-        books.table = plan.fixed_evaluations(books.searches_behind)
-        trainings = Trainings(plan, books, jobs)
-        search, reports = Search(plan, books, jobs, trainings), Reports(plan, books, jobs, trainings)
-        books.update(precision=plan.builder.precision, trials=search.total)
+        run_log.table = plan.fixed_evaluations(run_log.searches_behind)
+        trainings = Trainings(plan, run_log, jobs)
+        search, reports = Search(plan, run_log, jobs, trainings), Reports(plan, run_log, jobs, trainings)
+        run_log.update(precision=plan.builder.precision, trials=search.total)
 
         def report_winners() -> None:
             for study, winner in search.new_winners():
                 reports.add_winner(study, winner)
 
-        reports.add_evaluations("baselines", books.missing(books.table))
+        reports.add_evaluations("baselines", run_log.missing(run_log.table))
         report_winners()
         if jobs.waiting or not search.done:
             cluster.prepare()
@@ -45,7 +45,7 @@ def run_plan(plan: Plan, database: Database, cluster: Cluster, bars: Bars) -> tu
 
                 callbacks = load_callbacks(spec, plan.folder)
                 search.start()
-            nodes = nodes or join_cluster(plan, books, cluster)
+            nodes = nodes or join_cluster(plan, run_log, cluster)
             fits = len(plan.studies) if spec.search and spec.search.sampler == "gradient" else 0
             placement = place(spec.resources, nodes, trainings.expected(searching=not search.done), fits)
 
@@ -53,6 +53,6 @@ def run_plan(plan: Plan, database: Database, cluster: Cluster, bars: Bars) -> tu
                 search.add_trial(placement.concurrent_trials)
                 report_winners()
 
-            run_jobs(spec, jobs, books, placement, refill, callbacks)
-        books.save_results([])
-    return books.run.id, books.failures
+            run_jobs(spec, jobs, run_log, placement, refill, callbacks)
+        run_log.save_results([])
+    return run_log.run.id, run_log.failures

@@ -11,9 +11,9 @@ import numpy as np
 
 from cdfsl_bench.fewshot.tally import CHUNK_EPISODES, count_episodes, finetuned_result
 from cdfsl_bench.store.tables import TrialRow
-from cdfsl_bench.sweep.books import Books
 from cdfsl_bench.sweep.planning.plan import Evaluation, Plan
 from cdfsl_bench.sweep.planning.selection import Study
+from cdfsl_bench.sweep.run_log import RunLog
 from cdfsl_bench.sweep.running.jobs import Job, Jobs, pixels_of
 from cdfsl_bench.sweep.running.messages import Reply
 from cdfsl_bench.sweep.trainings import Trainings
@@ -22,8 +22,8 @@ CHUNKS = "finetuned"
 
 
 class Reports:
-    def __init__(self, plan: Plan, books: Books, jobs: Jobs, trainings: Trainings) -> None:
-        self._plan, self._books, self._jobs, self._trainings = plan, books, jobs, trainings
+    def __init__(self, plan: Plan, run_log: RunLog, jobs: Jobs, trainings: Trainings) -> None:
+        self._plan, self._run_log, self._jobs, self._trainings = plan, run_log, jobs, trainings
 
     def add_evaluations(self, phase: str, wanted: Sequence[Evaluation]) -> None:
         """Those that one pass can serve go to one worker, the largest pools first."""
@@ -49,7 +49,7 @@ class Reports:
                 f"evaluate {first.entry.name} on {first.entry.dataset}{suffix}",
                 "evaluate",
                 (first.pool, pairs),
-                lambda reply: self._books.save_results(reply.value),
+                lambda reply: self._run_log.save_results(reply.value),
                 pixels_of([first.method], [first.pool]),
                 self._trainings.require([first.method]),
                 split if len({each.method.key for each in group}) > 1 else None,
@@ -76,7 +76,7 @@ class Reports:
             if len(chunks) < len(names):
                 return
             guesses = np.concatenate([chunks[first][0] for first in names])
-            self._books.save_results([finetuned_result(method, pool, protocol, guesses, chunks[0][1])])
+            self._run_log.save_results([finetuned_result(method, pool, protocol, guesses, chunks[0][1])])
             for name in names.values():
                 checkpoints.drop(CHUNKS, name)
 
@@ -104,14 +104,14 @@ class Reports:
 
     def add_winner(self, study: Study, winner: TrialRow) -> None:
         plan = self._plan
-        methods, done = plan.trial_methods(winner.params), self._books.artifact_jobs_done()
+        methods, done = plan.trial_methods(winner.params), self._run_log.artifact_jobs_done()
 
         def add_artifacts(name: str, task: str, *arguments: object) -> None:
             """Each is marked with its job's name, which holds the winner's number, so a rerun can skip it."""
             name = f"{name}, trial {winner.number}"
 
             def save(reply: Reply) -> None:
-                self._books.save_artifacts(
+                self._run_log.save_artifacts(
                     [replace(each, content=each.content | {"job": name}) for each in reply.value]
                 )
 
@@ -123,10 +123,10 @@ class Reports:
         if not plan.faithfulness:
             tuned = plan.tuned_evaluations(study, winner.params, winner.id)
             # One that a baseline is still computing needs no job of its own.
-            queued = {each.key for each in self._books.table}
-            self._books.table += tuned
+            queued = {each.key for each in self._run_log.table}
+            self._run_log.table += tuned
             self.add_evaluations(
-                "report", [each for each in self._books.missing(tuned) if each.key not in queued]
+                "report", [each for each in self._run_log.missing(tuned) if each.key not in queued]
             )
         for column in plan.columns_of(study):
             dataset = column.entry.dataset

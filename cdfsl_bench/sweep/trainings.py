@@ -8,9 +8,9 @@ from cdfsl_bench.records.describing import training_settings
 from cdfsl_bench.records.method import Method
 from cdfsl_bench.records.result import Epoch
 from cdfsl_bench.store.tables import TrainingRow
-from cdfsl_bench.sweep.books import Books
 from cdfsl_bench.sweep.planning.budget import Prospect
 from cdfsl_bench.sweep.planning.plan import Plan, name_training
+from cdfsl_bench.sweep.run_log import RunLog
 from cdfsl_bench.sweep.running.jobs import TRAINING, Job, Jobs, pixels_of
 from cdfsl_bench.sweep.running.messages import Reply
 from cdfsl_bench.training.history import read_history
@@ -27,15 +27,15 @@ class Readiness(NamedTuple):
 
 
 class Trainings:
-    def __init__(self, plan: Plan, books: Books, jobs: Jobs) -> None:
-        self._plan, self._books, self._jobs = plan, books, jobs
-        self._rows = {row.weights_key: row for row in books.trainings()}
+    def __init__(self, plan: Plan, run_log: RunLog, jobs: Jobs) -> None:
+        self._plan, self._run_log, self._jobs = plan, run_log, jobs
+        self._rows = {row.weights_key: row for row in run_log.trainings()}
         # By the weights' key: the latest job of this start, and the checkpoints that are known to exist.
         self._started: dict[str, Job] = {}
         self._finished: set[str] = set()
         # The table's own rows need these, so no study can stop them.
-        self._required = {each.method.weights_key for each in books.table}
-        for method in {each.method.weights_key: each.method for each in books.table}.values():
+        self._required = {each.method.weights_key for each in run_log.table}
+        for method in {each.method.weights_key: each.method for each in run_log.table}.values():
             if method.training and self._exists(method):
                 self._enter(method)
 
@@ -165,7 +165,7 @@ class Trainings:
         diverged = reply.diverged and key not in self._required
         row = self._save(key, state="diverged" if diverged else "failed", error=reply.error)
         if not diverged:
-            self._books.fail(row.name, str(reply.error))
+            self._run_log.fail(row.name, str(reply.error))
 
     def _record(self, key: str, history: Sequence[Epoch], **columns: Any) -> None:
         """Store the new epochs together with the verdicts on them."""
@@ -203,7 +203,7 @@ class Trainings:
         return key not in self._required and bool(row.studies) and set(row.studies) <= set(row.stopped_for)
 
     def _save(self, key: str, **columns: Any) -> TrainingRow:
-        self._rows[key] = self._books.save_training(key, **columns)
+        self._rows[key] = self._run_log.save_training(key, **columns)
         return self._rows[key]
 
 

@@ -84,9 +84,11 @@ def describe(architecture: Architecture) -> str:
         return f"{normalization} and the model's own pooling"
     heads = architecture.outline.blocks[0].attn.num_heads
     # CLIP's weights come for either activation.
-    activation = (
-        "QuickGELU, " if "quickgelu" in architecture.name else "GELU, " * ("_clip_" in architecture.name)
-    )
+    activation = ""
+    if "quickgelu" in architecture.name:
+        activation = "QuickGELU, "
+    elif "_clip_" in architecture.name:
+        activation = "GELU, "
     return f"{activation}attention_heads {heads}, {normalization} and pooling {architecture.pooling}"
 
 

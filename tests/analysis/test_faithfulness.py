@@ -67,7 +67,7 @@ def test_a_pool_of_one_patient_a_class_is_refused(pool):
 
 def test_a_flat_map_scores_as_the_random_order(evaluator, tiny_method, pool):
     queries = Queries(evaluator, tiny_method, pool, SAMPLING, 4)
-    assert (queries.faithfulness(np.zeros((4, 4, 4))) == queries.faithfulness(queries.luck)).all()
+    assert (queries.faithfulness(np.zeros((4, 4, 4))) == queries.faithfulness(queries.random_map)).all()
 
 
 def test_centre_first_starts_in_the_middle_and_ends_in_the_corners():
@@ -82,7 +82,9 @@ def test_the_report_agrees_with_the_search_and_a_paired_t_interval(evaluator, ti
         assert row[1] == round(search_faithfulness(evaluator, tiny_method, readout, pool, SAMPLING, 10), 3)
     assert tuned[1] != default[1]
     queries = Queries(evaluator, tiny_method, pool, SAMPLING, 10)
-    paired = stats.ttest_rel(queries.faithfulness(queries.rollout(TUNED)), queries.faithfulness(queries.luck))
+    paired = stats.ttest_rel(
+        queries.faithfulness(queries.rollout(TUNED)), queries.faithfulness(queries.random_map)
+    )
     assert (tuned[3] - tuned[4], tuned[3] + tuned[4]) == pytest.approx(paired.confidence_interval(), abs=1e-3)
     assert random[3:] == [None, None]
 

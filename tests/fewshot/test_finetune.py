@@ -11,7 +11,7 @@ from cdfsl_bench.fewshot.episodes import draw_episodes, make_protocol
 from cdfsl_bench.fewshot.evaluator import Evaluator
 from cdfsl_bench.fewshot.finetune import Tuner
 from cdfsl_bench.fewshot.heads import prototype
-from cdfsl_bench.fewshot.scoring import judge
+from cdfsl_bench.fewshot.scoring import correct_queries
 from cdfsl_bench.records.data import Data, Preprocessing
 from cdfsl_bench.records.errors import InputError, WorkError
 from cdfsl_bench.records.method import Adjustment, Finetune
@@ -67,7 +67,7 @@ def test_without_learning_it_is_the_adjusted_prototype_head(
 ):
     plain = tiny_method.replace(adjustment=ADJUSTED, features=features)
     features = Evaluator(workdir, CPU).features(plain, pool, protocol.preprocessing)
-    expected = judge(features, draw_episodes(pool.labels, protocol)[2:8], prototype)
+    expected = correct_queries(features, draw_episodes(pool.labels, protocol)[2:8], prototype)
     still = plain.replace(finetune=Finetune(scope=scope, steps=1, lr=0, head_lr=0))
     np.testing.assert_array_equal(finetune_episodes(still, pool, protocol, 2, 8, workdir, CPU), expected)
 

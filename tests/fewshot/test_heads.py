@@ -9,7 +9,7 @@ from sklearn.preprocessing import normalize
 
 from cdfsl_bench.fewshot.episodes import draw_episodes
 from cdfsl_bench.fewshot.heads import HEADS
-from cdfsl_bench.fewshot.scoring import judge
+from cdfsl_bench.fewshot.scoring import correct_queries
 from cdfsl_bench.records.method import INDUCTIVE_HEADS, TRANSDUCTIVE_HEADS
 from cdfsl_bench.records.protocol import Sampling
 from tests.fewshot.synthetic import make_features
@@ -110,8 +110,8 @@ def test_shuffled_labels_give_chance(head, shares):
     labels = np.repeat(np.arange(6), 1000)
     features, sampling = make_features(labels, signal=0.6), Sampling(episodes=200, query_shares=shares)
     shuffled = np.random.default_rng(0).permutation(labels)
-    assert judge(features, draw_episodes(labels, sampling), HEADS[head]).mean() > 0.7
-    assert judge(features, draw_episodes(shuffled, sampling), HEADS[head]).mean() == pytest.approx(
+    assert correct_queries(features, draw_episodes(labels, sampling), HEADS[head]).mean() > 0.7
+    assert correct_queries(features, draw_episodes(shuffled, sampling), HEADS[head]).mean() == pytest.approx(
         0.2, abs=0.015
     )
 

@@ -9,7 +9,7 @@ from cdfsl_bench.fewshot.episodes import draw_episodes
 from cdfsl_bench.fewshot.heads import HEADS
 from cdfsl_bench.fewshot.neighbours import fit_neighbours
 from cdfsl_bench.fewshot.placing import fit_metric
-from cdfsl_bench.fewshot.scoring import judge
+from cdfsl_bench.fewshot.scoring import correct_queries
 from cdfsl_bench.records.data import Data
 from cdfsl_bench.records.features import Metric
 from cdfsl_bench.records.protocol import Sampling
@@ -57,7 +57,9 @@ def test_it_agrees_with_the_formulas_in_float64():
 
 
 def one_shot(features, labels):
-    return judge(features, draw_episodes(labels, Sampling(shots=1, episodes=300)), HEADS["lda"]).mean()
+    return correct_queries(
+        features, draw_episodes(labels, Sampling(shots=1, episodes=300)), HEADS["lda"]
+    ).mean()
 
 
 def test_it_gains_on_real_classes_and_gives_chance_on_meaningless_ones():

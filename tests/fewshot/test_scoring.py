@@ -11,7 +11,7 @@ from cdfsl_bench.fewshot import scoring
 from cdfsl_bench.fewshot.episodes import Episodes, draw_episodes
 from cdfsl_bench.fewshot.heads import HEADS, prototype
 from cdfsl_bench.fewshot.heads.own import check_logits
-from cdfsl_bench.fewshot.scoring import judge, score, stream_half_pools
+from cdfsl_bench.fewshot.scoring import correct_queries, score, stream_half_pools
 from cdfsl_bench.fewshot.span import PoolSpan
 from cdfsl_bench.fewshot.tally import Tally
 from cdfsl_bench.records.errors import WorkError
@@ -35,7 +35,7 @@ def test_gram_and_plain_paths_equal_a_float64_loop(gram_images, shots, monkeypat
         cdist(exact[query], exact[support].mean(dim=1)).argmin(axis=1) == answers
         for support, query, answers in zip(drawn.support, drawn.query, drawn.answers, strict=True)
     ]
-    np.testing.assert_array_equal(judge(FEATURES, drawn, prototype), expected)
+    np.testing.assert_array_equal(correct_queries(FEATURES, drawn, prototype), expected)
 
 
 @pytest.mark.parametrize(
@@ -95,7 +95,7 @@ def test_lda_from_the_pools_gram_matrix_is_lda(shots):
     drawn = draw_episodes(POOL.labels, Sampling(shots=shots, episodes=60, query_shares="dirichlet"))
     exact = HEADS["lda"](FEATURES.double()[drawn.support], FEATURES.double()[drawn.query])
     np.testing.assert_array_equal(
-        judge(FEATURES, drawn, HEADS["lda"]), exact.argmax(dim=-1).numpy() == drawn.answers
+        correct_queries(FEATURES, drawn, HEADS["lda"]), exact.argmax(dim=-1).numpy() == drawn.answers
     )
 
 
@@ -123,7 +123,7 @@ def test_wide_features_get_the_labels_of_the_head_itself_in_float64(
     monkeypatch.setattr(scoring, "SHORT_ROWS", 0)
     drawn, exact = draw_episodes(POOL.labels, Sampling(shots=shots, episodes=12)), AWKWARD[features].double()
     expected = HEADS[head](exact[drawn.support], exact[drawn.query]).argmax(dim=-1).numpy()
-    found = scoring.Judge(AWKWARD[features], HEADS[head], queries=10**6).guesses(drawn)
+    found = scoring.EpisodeScorer(AWKWARD[features], HEADS[head], queries=10**6).guesses(drawn)
     # Where all features are nearly equal, fp32 tips a few close calls, with or without the span.
     assert (found != expected).mean() <= (0.02 if features == "nearly-equal" else 0)
 

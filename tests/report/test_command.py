@@ -32,7 +32,7 @@ def test_results_prints_the_same_table_each_time(cli, database):
     for fact in (
         "tuned†",
         "uses target labels",
-        "consulted once",
+        "looked at once",
         "Our reading",
         "standard copy has",
         "tau: {9: ",

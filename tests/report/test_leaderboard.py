@@ -111,7 +111,7 @@ def test_evaluate_keeps_backbones_and_protocols_apart(database, load):
 
 def test_past_winners_and_other_sweeps_count_as_looks_at_the_pool(database, load):
     first = store_sweep(database, "first", targets=("eurosat",), seeds=(0, 1))
-    assert "The report pool of eurosat has been consulted once." in notes(load("first"))
+    assert "The report pool of eurosat has been looked at once." in notes(load("first"))
     store_sweep(database, "second")
     store_sweep(database, "whole", selection="source-validation")
     with database.read() as session:

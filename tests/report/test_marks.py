@@ -75,7 +75,7 @@ def test_a_winner_on_other_data_has_no_dagger_and_is_no_look(database, load):
     )
     text = printed(load())
     assert "tuned on digits" in text
-    assert not any(false in text for false in ("†", "target labels", "consulted"))
+    assert not any(false in text for false in ("†", "target labels", "looked at"))
     assert [each["tie_group"] for each in load().records()] == [2, 1]
 
 

@@ -140,7 +140,7 @@ def test_the_command_of_every_kind_of_result_scores_it_again(real, cli):
         status, _, error = cli(*command_of(client, entry), "--workdir", workdir)
         assert status == 0, (entry.name, error)
     assert len(entries(database)) == len(before)
-    assert "consulted once" in part(client.get("/?sweep=small"), "section", "notes")
+    assert "looked at once" in part(client.get("/?sweep=small"), "section", "notes")
 
     falsified = update(ResultRow).filter_by(key=before[-1].result_key).values(accuracy=ResultRow.accuracy - 9)
     database.write(lambda session: session.execute(falsified))

@@ -70,7 +70,7 @@ def load_table(session: Session, view: View, episode_sets: Sequence[EpisodeSet] 
         columns=sorted(columns.values(), key=lambda column: column.role == "source"),
         cells=cells,
         offer=offer,
-        sort=view.sort or (USUAL if scope == "store" else None),
+        sort=view.sort or (USUAL if scope == "store" and not view.methods else None),
         ascending=view.ascending,
         averages=average_targets(cells) if scope == "sweep" else [],
         faithfulness=[each for sweep in sweeps for each in entries.faithfulness(session, sweep.id)],

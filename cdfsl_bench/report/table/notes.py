@@ -137,7 +137,7 @@ def _selection(table: Table) -> Iterator[str]:
         pools = dict.fromkeys(column.dataset for column in table.columns if column.looks == times)
         subject = "report pool of {} has" if len(pools) == 1 else "report pools of {} have each"
         count = "once." if times == 1 else f"{times} times. Picking the best of those looks flatters it."
-        yield f"The {subject.format(', '.join(pools))} been consulted {count}"
+        yield f"The {subject.format(', '.join(pools))} been looked at {count}"
 
 
 def _settings(table: Table) -> Iterator[str]:

@@ -124,7 +124,8 @@ def _training(plan: Plan, table: list[Evaluation], stored: set[str], clock: _Clo
         done = key not in wanted or plan.workdir.find_trained(key) is not None
         passes = 0 if done else TRAINING_PASSES * method.training.epochs * len(plan.source_pool)
         rows = list(dict.fromkeys(each.entry.name for each in table if each.method.weights_key == key))
-        rows += ["tuned"] * (key in training_jobs(searched))
+        if key in training_jobs(searched):
+            rows.append("tuned")
         options = {name: value for name, value in options_of(method, base).items() if name in NETWORK_OPTIONS}
         yield Item(name_training(method), 1, int(done), clock.seconds(method, passes), rows, options)
 

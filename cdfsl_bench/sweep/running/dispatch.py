@@ -20,7 +20,7 @@ from ray.tune.search import Searcher
 
 from cdfsl_bench.records.errors import describe_failure
 from cdfsl_bench.records.spec import SweepSpec
-from cdfsl_bench.sweep.books import Books
+from cdfsl_bench.sweep.run_log import RunLog
 from cdfsl_bench.sweep.running.jobs import Job, Jobs
 from cdfsl_bench.sweep.running.messages import ORDER, REPLY, Order, Progress, Reply
 from cdfsl_bench.sweep.running.placement import Placement, Share
@@ -74,13 +74,13 @@ class JobSearcher(Unpickled, Searcher):
         self,
         spec: SweepSpec,
         jobs: Jobs,
-        books: Books,
+        run_log: RunLog,
         placement: Placement,
         refill: Callable[[], None],
         folder: Path,
     ) -> None:
         super().__init__()
-        self.spec, self.jobs, self.books = spec, jobs, books
+        self.spec, self.jobs, self.run_log = spec, jobs, run_log
         self.sent: dict[str, Sent] = {}
         self.finished = False
         self._placement, self._refill, self._folder, self._numbers = placement, refill, folder, count()
@@ -89,7 +89,7 @@ class JobSearcher(Unpickled, Searcher):
         with aborting():
             job = self._next()
             while job is None and not self.sent and self.jobs.waiting:
-                self.books.heartbeat()
+                self.run_log.heartbeat()
                 self.jobs.show()
                 self.jobs.wait_for_pixels(SECONDS_BETWEEN_LOOKS)
                 job = self._next()
@@ -162,7 +162,7 @@ class Recorder(Unpickled, tune.Callback):
 
     def __init__(self, searcher: JobSearcher) -> None:
         self._searcher, self._sent = searcher, searcher.sent
-        self._jobs, self._books = searcher.jobs, searcher.books
+        self._jobs, self._run_log = searcher.jobs, searcher.run_log
         self._minutes = searcher.spec.resources.timeout_minutes
         self._looked = 0.0
 
@@ -185,7 +185,7 @@ class Recorder(Unpickled, tune.Callback):
     def on_trial_recover(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
         sent = self._sent[trial.trial_id]
         sent.trial = None
-        self._books.say(f"the worker of {sent.job.name} was lost, so it runs again")
+        self._run_log.say(f"the worker of {sent.job.name} was lost, so it runs again")
 
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
         with aborting():
@@ -204,7 +204,7 @@ class Recorder(Unpickled, tune.Callback):
             for sent in self._sent.values():
                 self._watch(sent)
             self._jobs.show()
-            self._books.heartbeat()
+            self._run_log.heartbeat()
 
     def _watch(self, sent: Sent) -> None:
         if sent.trial is None or sent.timed_out:

@@ -10,7 +10,7 @@ from cdfsl_bench.cache import Workdir
 from cdfsl_bench.data import ImageSet, load_pixels
 from cdfsl_bench.records.data import Preprocessing
 from cdfsl_bench.records.method import Method
-from cdfsl_bench.sweep.books import Books
+from cdfsl_bench.sweep.run_log import RunLog
 from cdfsl_bench.sweep.running.messages import Reply
 
 TRAINING = "source training"
@@ -56,9 +56,9 @@ def pixels_of(methods: Iterable[Method], pools: Sequence[ImageSet]) -> list[Pixe
 class Jobs(ExitStack):
     """Leaving it drops the decoding that has not begun."""
 
-    def __init__(self, workdir: Workdir, books: Books) -> None:
+    def __init__(self, workdir: Workdir, run_log: RunLog) -> None:
         super().__init__()
-        self.workdir, self._books = workdir, books
+        self.workdir, self._run_log = workdir, run_log
         self.waiting: list[Job] = []
         self._shown: list[Job] = []
         self._decoder = ThreadPoolExecutor(1)
@@ -113,18 +113,18 @@ class Jobs(ExitStack):
         elif job.on_failure:
             job.on_failure(reply)
         else:
-            self._books.fail(job.name, reply.error)
+            self._run_log.fail(job.name, reply.error)
         if reply.error is not None:
             for other in list(self.waiting):
                 self._drop_if_doomed(other)
 
     def show(self) -> None:
-        self._books.show(
+        self._run_log.show(
             "decoding", sum(each.done() for each in self._decoding.values()), len(self._decoding)
         )
         for phase in dict.fromkeys(job.phase for job in self._shown):
             jobs = [job for job in self._shown if job.phase == phase]
-            self._books.show(phase, sum(job.done for job in jobs), sum(job.size for job in jobs))
+            self._run_log.show(phase, sum(job.done for job in jobs), sum(job.size for job in jobs))
 
     def _is_ready(self, job: Job) -> bool:
         return all(each.ended for each in job.after) and all(each.done() for each in self._needs[job])

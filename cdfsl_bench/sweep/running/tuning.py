@@ -13,7 +13,7 @@ from ray import tune
 
 from cdfsl_bench.records.plugins import Plugin
 from cdfsl_bench.records.spec import SweepSpec
-from cdfsl_bench.sweep.books import Books
+from cdfsl_bench.sweep.run_log import RunLog
 from cdfsl_bench.sweep.running.callbacks import Guarded
 from cdfsl_bench.sweep.running.cluster import tune_on_ready_workers
 from cdfsl_bench.sweep.running.dispatch import Abort, EpochScheduler, JobSearcher, Recorder
@@ -39,17 +39,17 @@ SETTINGS = {
 def run_jobs(
     spec: SweepSpec,
     jobs: Jobs,
-    books: Books,
+    run_log: RunLog,
     placement: Placement,
     refill: Callable[[], None],
     callbacks: Sequence[tuple[Plugin, tune.Callback]],
 ) -> None:
     """Until no job is left, and `refill` adds none."""
     storage = jobs.workdir.root.absolute() / "tune"
-    orders = storage / books.folder_name / "orders"
+    orders = storage / run_log.folder_name / "orders"
     shutil.rmtree(orders, ignore_errors=True)
     orders.mkdir(parents=True)
-    searcher = JobSearcher(spec, jobs, books, placement, refill, orders)
+    searcher = JobSearcher(spec, jobs, run_log, placement, refill, orders)
     tuner = tune.Tuner(
         tune.with_resources(Worker, _sizes(placement)),
         tune_config=tune.TuneConfig(
@@ -61,11 +61,11 @@ def run_jobs(
             trial_dirname_creator=lambda trial: trial.trial_id,
         ),
         run_config=tune.RunConfig(
-            name=books.folder_name,
+            name=run_log.folder_name,
             storage_path=str(storage),
             callbacks=[
                 Recorder(searcher),
-                *(Guarded(plugin, each, books.fail) for plugin, each in callbacks),
+                *(Guarded(plugin, each, run_log.fail) for plugin, each in callbacks),
             ],
             failure_config=tune.FailureConfig(max_failures=RETRIES),
             checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),

@@ -1,1 +1,1 @@
-"""Which trial comes next, what it scores, and the books on it."""
+"""Which trial comes next, what it scores, and its row in the store."""

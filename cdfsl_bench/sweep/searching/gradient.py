@@ -23,7 +23,7 @@ def propose_around_fit(
     within_budget: Callable[[Point], Point] = dict,
 ) -> Proposal | None:
     """None where the next trial has to wait for those that are running."""
-    fit = next((row for row in rows if row.curve is not None), None)
+    fit = next((row for row in rows if row.fits_by_gradient), None)
     if fit is None:
         others = dimensions.besides_tau()
         if not rows or len(rows) < min(others.first_pass(), trials - 1):

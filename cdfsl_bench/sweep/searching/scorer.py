@@ -12,7 +12,7 @@ from cdfsl_bench.data import ImageSet
 from cdfsl_bench.fewshot.episodes import Episodes, stream_episodes
 from cdfsl_bench.fewshot.evaluator import Evaluator
 from cdfsl_bench.fewshot.heads import find_head
-from cdfsl_bench.fewshot.scoring import Judge
+from cdfsl_bench.fewshot.scoring import EpisodeScorer
 from cdfsl_bench.fewshot.temperatures import fit_temperatures
 from cdfsl_bench.records.method import Method
 from cdfsl_bench.records.protocol import Sampling
@@ -79,7 +79,7 @@ class Scorer:
         self, method: Method, features: Tensor, images: ImageSet, samplings: Sequence[Sampling]
     ) -> float:
         queries = [sampling.episodes * sampling.ways * sampling.queries for sampling in samplings]
-        is_right, shares = Judge(features, find_head(method.head), sum(queries)), []
+        is_right, shares = EpisodeScorer(features, find_head(method.head), sum(queries)), []
         for sampling, asked in zip(samplings, queries, strict=True):
             chunks, key = (
                 stream_episodes(images.labels, sampling, groups=images.groups),

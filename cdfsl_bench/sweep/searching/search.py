@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 from cdfsl_bench.data import ImageSet
 from cdfsl_bench.store.tables import TrialRow
-from cdfsl_bench.sweep.books import Books
 from cdfsl_bench.sweep.planning.budget import Prospect, shortfalls
 from cdfsl_bench.sweep.planning.dimensions import Point
 from cdfsl_bench.sweep.planning.plan import Plan
 from cdfsl_bench.sweep.planning.selection import SearchPool, Study
+from cdfsl_bench.sweep.run_log import RunLog
 from cdfsl_bench.sweep.running.jobs import Job, Jobs, pixels_of
 from cdfsl_bench.sweep.running.messages import Reply
 from cdfsl_bench.sweep.searching.trial import TrialWork
@@ -23,9 +23,9 @@ if TYPE_CHECKING:
 
 
 class Search:
-    def __init__(self, plan: Plan, books: Books, jobs: Jobs, trainings: Trainings) -> None:
-        self._plan, self._books, self._jobs, self._trainings = plan, books, jobs, trainings
-        stored = books.trials()
+    def __init__(self, plan: Plan, run_log: RunLog, jobs: Jobs, trainings: Trainings) -> None:
+        self._plan, self._run_log, self._jobs, self._trainings = plan, run_log, jobs, trainings
+        stored = run_log.trials()
         self._studies = {study.name: study for study in plan.studies}
         self.trials = {name: [row for row in stored if row.study == name] for name in self._studies}
         # Proposed and stored, but not sent out: they wait here for their checkpoints, and hold nothing.
@@ -39,7 +39,9 @@ class Search:
         # A cause may have passed, so a failed trial runs again under its number.
         for row in stored:
             if row.state == "failed":
-                self.trials[row.study][row.number] = books.save_trial(row.study, row.number, state="running")
+                self.trials[row.study][row.number] = run_log.save_trial(
+                    row.study, row.number, state="running"
+                )
 
     @property
     def total(self) -> int:
@@ -85,13 +87,13 @@ class Search:
                 return
             self._undecided, self._finals = self._undecided[1:], None
             if not best:
-                self._books.failures[f"every trial of {study.name}"] = str(rows[0].error)
+                self._run_log.failures[f"every trial of {study.name}"] = str(rows[0].error)
                 continue
             if failed := [row.number for row in rows if row.state == "failed"]:
                 note = f"note: {len(failed)} trial(s) of {study.name} failed"
                 if failed[0] == 0:
                     note += ", the starting point among them, so the winner may be worse than it"
-                self._books.say(f"{note}. Running this again repeats them.")
+                self._run_log.say(f"{note}. Running this again repeats them.")
             met = [row for row in finalists if row.final_score is not None]
             yield study, max(met, key=lambda row: row.final_score or 0, default=best[0])
 
@@ -105,7 +107,7 @@ class Search:
         assert dimensions is not None and search is not None
         if search.sampler == "blockwise":
             for note in shortfalls(search, dimensions, self._plan.budget):
-                self._books.say(f"note: {note}")
+                self._run_log.say(f"note: {note}")
         for name, rows in self.trials.items():
             if not self._gradient:
                 earlier, fit = [row.params for row in rows], partial(self._within_budget, name)
@@ -189,7 +191,7 @@ class Search:
                     columns["training"] = first.weights_key
                 if proposal.fits:
                     columns["curve"] = []
-                rows.append(self._books.save_trial(name, len(rows), **columns))
+                rows.append(self._run_log.save_trial(name, len(rows), **columns))
                 self._waiting.append(self._work(rows[-1], proposal.keep))
                 return True
         return False
@@ -205,7 +207,7 @@ class Search:
             keep,
             # A gradient search makes few passes, and the metrics need the same ones.
             shared_parts=(shared or frozenset()) if self._gradient else shared,
-            to_fit=tuple(each for each in plan.dimensions.items if each.blocks and row.curve == []),
+            to_fit=tuple(each for each in plan.dimensions.items if each.blocks and row.fits_by_gradient),
         )
 
     def _record(self, work: TrialWork, reply: Reply) -> None:
@@ -227,14 +229,14 @@ class Search:
 
     def _end_failed(self, work: TrialWork, cause: str) -> None:
         self._end(work, state="failed", error=cause)
-        self._books.say(f"{work.name} failed: {cause}")
+        self._run_log.say(f"{work.name} failed: {cause}")
 
     def _record_final(self, row: TrialRow, reply: Reply) -> None:
         row.final_score = reply.value["score"]
-        self._books.save_trial(row.study, row.number, final_score=row.final_score)
+        self._run_log.save_trial(row.study, row.number, final_score=row.final_score)
 
     def _end(self, work: TrialWork, **columns: Any) -> None:
-        self.trials[work.study][work.number] = row = self._books.save_trial(
+        self.trials[work.study][work.number] = row = self._run_log.save_trial(
             work.study, work.number, **columns
         )
         self._tell(row)
@@ -263,7 +265,7 @@ class Search:
         rows = self.trials[study]
         done, total = sum(row.state != "running" for row in rows), max(len(rows), self._plan.trials_per_study)
         best = max((row.score for row in rows if row.score is not None), default=None)
-        self._books.show(f"search {study}", done, total, "" if best is None else f"best {best:.2f}")
+        self._run_log.show(f"search {study}", done, total, "" if best is None else f"best {best:.2f}")
 
 
 def ranked(rows: Sequence[TrialRow]) -> list[TrialRow]:

@@ -24,7 +24,7 @@ from cdfsl_bench.sweep.planning.plan import Evaluation, Plan
 HEARTBEAT_SECONDS = 3
 
 
-class Books:
+class RunLog:
     def __init__(
         self, plan: Plan, database: Database, run: SweepRow, bars: Bars, hold_lock: Callable[[], None]
     ) -> None:
@@ -107,7 +107,7 @@ class Books:
 
 
 @contextmanager
-def open_books(plan: Plan, database: Database, bars: Bars) -> Iterator[Books]:
+def open_run_log(plan: Plan, database: Database, bars: Bars) -> Iterator[RunLog]:
     """Holds the run's lock, and records how the block ends."""
     name = plan.spec.name
     columns = {
@@ -117,13 +117,13 @@ def open_books(plan: Plan, database: Database, bars: Bars) -> Iterator[Books]:
     }
     with driver_lock(database, name, plan.key) as hold_lock:
         run = database.write(lambda session: sweeps.open_run(session, name, plan.key, **columns))
-        books = Books(plan, database, run, bars, hold_lock)
+        run_log = RunLog(plan, database, run, bars, hold_lock)
         try:
-            yield books
+            yield run_log
         except BaseException as error:
             cause = describe_failure(error) if isinstance(error, Exception) else None
             with suppress(Exception):  # The failure may be the database's own.
-                books.update(status="failed" if cause else "interrupted", error=cause, ray_dashboard=None)
+                run_log.update(status="failed" if cause else "interrupted", error=cause, ray_dashboard=None)
             raise
-        causes = "\n".join(f"{name}: {cause}" for name, cause in books.failures.items())
-        books.update(status="failed" if causes else "finished", error=causes or None, ray_dashboard=None)
+        causes = "\n".join(f"{name}: {cause}" for name, cause in run_log.failures.items())
+        run_log.update(status="failed" if causes else "finished", error=causes or None, ray_dashboard=None)
