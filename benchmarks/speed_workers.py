@@ -26,7 +26,7 @@ from cdfsl_bench.records.method import Adjustment, Method, Training
 from cdfsl_bench.records.options import defaults_of
 from cdfsl_bench.records.protocol import Sampling
 from cdfsl_bench.stats.intervals import estimate
-from cdfsl_bench.sweep.searching.scorer import Scorer
+from cdfsl_bench.sweep.running.scorer import Scorer
 from cdfsl_bench.training.trainer import Trainer
 from cdfsl_bench.weights.library import method_weights
 

@@ -49,6 +49,7 @@ COMMANDS: tuple[Callable[..., None], ...] = (
     model.model,
     serve.serve,
     sweep.init,
+    sweep.keys,
     node.node,
     doctor.doctor,
 )

@@ -54,7 +54,12 @@ def sweep(
         from cdfsl_bench.sweep.planning.forecast import forecast, lay_out
         from cdfsl_bench.sweep.planning.plan import Plan
 
-        items = forecast(Plan(sweep_file, folder), Database(folder.root, db))
+        plan = Plan(sweep_file, folder)
+        if plan.spec.callbacks:
+            from cdfsl_bench.sweep.running.callbacks import load_callbacks
+
+            load_callbacks(plan.spec, plan.folder)
+        items = forecast(plan, Database(folder.root, db))
         print(json.dumps([vars(item) for item in items], indent=2) if as_json else lay_out(items))
         return
     try:
@@ -103,3 +108,10 @@ def init(
     for path in missing:
         (folder / path.name).write_bytes(path.read_bytes())
         print(folder / path.name)
+
+
+def keys() -> None:
+    """List every key of a sweep file, with its default."""
+    from cdfsl_bench.records.reference import keys_page
+
+    print(keys_page(), end="")

@@ -16,9 +16,9 @@ from cdfsl_bench.data.groups import GroupNames, group_images, name_groups
 from cdfsl_bench.data.imageset import ImageSet
 from cdfsl_bench.data.layouts import read_layout
 from cdfsl_bench.data.layouts.listing import SPLITS, UNLABELLED, Listed, Listing, class_name, split_named
+from cdfsl_bench.data.layouts.packs.webdataset import WebDataset
 from cdfsl_bench.data.layouts.paths import is_absolute
 from cdfsl_bench.data.origin import Origin
-from cdfsl_bench.data.packs.webdataset import WebDataset
 from cdfsl_bench.data.scaling import scaling_of
 from cdfsl_bench.data.scan import MISSING, Progress, Scanned, digest_of, scan
 from cdfsl_bench.data.standards import STANDARDS, recognise

@@ -8,7 +8,7 @@ from cdfsl_bench.cache import Cache
 from cdfsl_bench.data.archives import TAR_SUFFIXES, Zip, open_tar
 from cdfsl_bench.data.builtin import builtin_archive
 from cdfsl_bench.data.files import Tree
-from cdfsl_bench.data.packs.tree import PackedFolder
+from cdfsl_bench.data.layouts.packs.tree import PackedFolder
 from cdfsl_bench.records.errors import InputError
 
 

@@ -1,4 +1,8 @@
-"""Attention rollout (Abnar and Zuidema, 2020): how much of each patch reaches the CLS token."""
+"""Attention rollout (Abnar and Zuidema, 2020): how much of each patch reaches the CLS token.
+
+Only entries strictly below an image's quantile are dropped, so ties stay and a block at tau = 0 keeps its
+map.
+"""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,8 @@
-"""Merging an exported file into a store, by key and in one transaction."""
+"""Merging an exported file into a store, by key and in one transaction.
+
+An export of `evaluate` joins the store's own. Imported results and checkpoints are reused as any stored ones
+are.
+"""
 
 import tempfile
 from dataclasses import dataclass

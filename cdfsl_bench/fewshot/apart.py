@@ -1,4 +1,9 @@
-"""Drawing episodes in which no query belongs to the group of a support."""
+"""Drawing episodes in which no query belongs to the group of a support.
+
+An episode with a clash is drawn again: one group of each class is kept for the queries, the supports come
+from the others, and the queries from every group without a support. Where that leaves too few images, some
+are taken twice.
+"""
 
 import numpy as np
 

@@ -1,4 +1,9 @@
-"""Fitting a temperature for each attention head to labelled images, by gradient. Only tau is trained."""
+"""Fitting a temperature for each attention head to labelled images, by gradient. Only tau is trained.
+
+Adam runs with a cosine decay, and tau stays between its bounds. A batch is centred and scaled to a mean
+square norm of 1, so one rate serves every feature. A batch that does not fit in memory runs twice, in parts,
+and gives the same gradient.
+"""
 
 import math
 from collections.abc import Sequence

@@ -1,9 +1,9 @@
 """Where a data set is, and how its images become pixels."""
 
 from pathlib import PurePath
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from cdfsl_bench.records.base import Record
 
@@ -11,11 +11,13 @@ from cdfsl_bench.records.base import Record
 class Data(Record):
     """A folder, archive, CSV, JSON list or known name, with the options for reading it."""
 
-    data: str
-    name: str | None = None
-    split: str | None = None
-    reroot: str | None = None
-    skip_damaged: bool = False
+    data: Annotated[str, Field(description="A path or a known name. It may stand alone.")]
+    name: Annotated[str | None, Field(description="The name on results.")] = None
+    split: Annotated[str | None, Field(description="Only train (or base), val, or test (or novel).")] = None
+    reroot: Annotated[
+        str | None, Field(description="OLD=NEW replaces the start of a label file's paths.")
+    ] = None
+    skip_damaged: Annotated[bool, Field(description="Leave out unreadable and missing files.")] = False
 
     @model_validator(mode="before")
     @classmethod

@@ -158,13 +158,18 @@ class Readout(Record):
 class Finetune(Record):
     """Per-episode fine-tuning. `episodes` takes a prefix of the protocol's episodes."""
 
-    scope: Literal["all", "last", "tau", "lora", "norms"] = "all"
-    blocks: Annotated[int, Field(ge=1)] = 1
-    rank: Annotated[int, Field(ge=1, le=256)] = 2
-    steps: Annotated[int, Field(ge=1, le=10_000)] = 50
-    lr: Rate | None = None
-    head_lr: Rate = 1e-3
-    episodes: Annotated[int, Field(ge=2)] | None = None
+    scope: Annotated[
+        Literal["all", "last", "tau", "lora", "norms"], Field(description="all, last, tau, lora or norms.")
+    ] = "all"
+    blocks: Annotated[int, Field(ge=1, description="How many the scope last trains.")] = 1
+    rank: Annotated[int, Field(ge=1, le=256, description="Of LoRA's updates.")] = 2
+    steps: Annotated[int, Field(ge=1, le=10000, description="Of Adam, each on all supports.")] = 50
+    lr: Annotated[Rate | None, Field(description="By default the scope's rate.")] = None
+    head_lr: Annotated[Rate, Field(description="The classifier's rate.")] = 1e-3
+    episodes: Annotated[
+        Annotated[int, Field(ge=2)] | None,
+        Field(description="Only the protocol's first N, which stay paired."),
+    ] = None
 
     @model_validator(mode="after")
     def _keys_need_their_scope(self) -> Self:

@@ -107,7 +107,7 @@ class Options(Record):
         BeforeValidator(_name_blocks),
         Option(
             "adjustment.tau",
-            "Multiply a block's attention logits. BLOCK counts from 0, or is `all`. A,B,... has a VALUE for each head.",
+            "Multiply attention logits, by block from 0 or `all`. A list, such as 0,1,2, has a value for each head.",
             "BLOCK=VALUE",
         ),
     ] = Field(default_factory=dict)
@@ -119,7 +119,7 @@ class Options(Record):
         MaskMode,
         Option(
             "adjustment.mask_mode",
-            "Before or after the softmax.",
+            "Hide it before the softmax, or zero it after.",
             "renormalize|zero",
             switch="mask_cls_from",
         ),
@@ -131,7 +131,7 @@ class Options(Record):
         Share,
         Option(
             "readout.discard_ratio",
-            "The share of attention that it drops.",
+            "The share of attention that the rollout drops.",
             "R",
             switch="readout_weight",
         ),
@@ -140,7 +140,7 @@ class Options(Record):
         Fusion,
         Option(
             "readout.fusion",
-            "How it joins the heads.",
+            "How the rollout joins the heads.",
             "mean|min|max",
             switch="readout_weight",
         ),

@@ -33,9 +33,13 @@ class BackboneSpec(record_of({name: OPTIONS[name] for name in BACKBONE_OPTIONS})
 
 
 class SourceSpec(record_of({name: OPTIONS[name] for name in TRAINING_OPTIONS})):  # type: ignore[misc]
-    data: Data
-    seeds: Annotated[tuple[Seed, ...], BeforeValidator(as_list), Field(min_length=1)] = (0,)
-    images_per_class: Count | None = None
+    data: Annotated[Data, Field(description="Its train split is trained on.")]
+    seeds: Annotated[
+        tuple[Seed, ...],
+        BeforeValidator(as_list),
+        Field(min_length=1, description="A training for each. Rows are their mean."),
+    ] = (0,)
+    images_per_class: Annotated[Count | None, Field(description="Train on fewer.")] = None
 
     @model_validator(mode="before")
     @classmethod
@@ -44,27 +48,35 @@ class SourceSpec(record_of({name: OPTIONS[name] for name in TRAINING_OPTIONS})):
 
 
 class ProtocolSpec(Record):
-    ways: Ways = 5
-    shots: Annotated[tuple[Shots, ...], BeforeValidator(as_list), Field(min_length=1)] = (1, 5)
-    queries: Queries = 15
-    episodes: EpisodeCount = 2000
-    seed: Seed = 0
-    query_shares: QueryShares = "balanced"
-    # `auto` keeps groups apart, except in a whole benchmark set, whose published protocol does not.
-    groups: Literal["auto", Groups] = "auto"
-    # The whole of each target, or what a held-out-images or held-out-classes search never sees.
-    pool: Pool = "all"
+    ways: Annotated[Ways, Field(description="Classes in an episode.")] = 5
+    shots: Annotated[
+        tuple[Shots, ...],
+        BeforeValidator(as_list),
+        Field(min_length=1, description="Supports of each class."),
+    ] = (1, 5)
+    queries: Annotated[Queries, Field(description="Of each class.")] = 15
+    episodes: Annotated[EpisodeCount, Field(description="For each result.")] = 2000
+    seed: Annotated[Seed, Field(description="Draws the episodes and splits the pools.")] = 0
+    query_shares: Annotated[QueryShares, Field(description="Or dirichlet.")] = "balanced"
+    groups: Annotated[
+        Literal["auto", Groups],
+        Field(description="apart or ignored. auto is apart, except in a whole benchmark set."),
+    ] = "auto"
+    pool: Annotated[
+        Pool, Field(description="Or report or report-classes: what a held-out search never sees.")
+    ] = "all"
 
 
 class MethodSpec(Options):
-    trained: bool | None = None
-    note: str | None = None
-    # A file from `results --winner`, with what the search saw that chose these settings.
-    seen: str | None = None
-    # For an option, or a key inside one such as `hook.share`: the values that each make a row.
-    vary: dict[str, Annotated[tuple[JsonValue, ...], BeforeValidator(as_list), Field(min_length=1)]] = Field(
-        default_factory=dict
-    )
+    trained: Annotated[
+        bool | None, Field(description="false skips source training, and true trains a checkpoint further.")
+    ] = None
+    note: Annotated[str | None, Field(description="Printed under the table.")] = None
+    seen: Annotated[str | None, Field(description="The .seen file from `results --winner`.")] = None
+    vary: Annotated[
+        dict[str, Annotated[tuple[JsonValue, ...], BeforeValidator(as_list), Field(min_length=1)]],
+        Field(description="An option's values, which each make a row."),
+    ] = Field(default_factory=dict)
 
     @field_validator("vary", mode="before")
     @classmethod
@@ -84,32 +96,59 @@ class MethodSpec(Options):
 class SearchSpec(Record):
     UNHASHED = frozenset({"trials", "trainings"})
 
-    space: Space
-    trials: Annotated[int, Field(ge=1, le=100_000)] = 30
-    # The most checkpoints that all studies together may ask for.
-    trainings: Count | None = None
-    scheduler: Literal["asha"] | None = None
-    selection: Selection = "held-out-images"
-    objective: Literal["accuracy", "faithfulness"] = "accuracy"
-    sampler: Literal["blockwise", "tpe", "gp", "random", "grid", "gradient"] = "blockwise"
-    images_per_class: Count = 100
-    episodes: EpisodeCount = 2000
-    # A trial stops if it is this many points behind the best on a third of the pool.
-    prune_margin: Annotated[float, Field(ge=0)] | None = None
-    finalists: Annotated[int, Field(ge=0)] = 0
+    space: Annotated[Space, Field(description="The dimensions.")]
+    trials: Annotated[int, Field(ge=1, le=100000, description="For each study, pruned ones included.")] = 30
+    trainings: Annotated[
+        Count | None, Field(description="The most checkpoints for all studies together.")
+    ] = None
+    scheduler: Annotated[Literal["asha"] | None, Field(description="asha ends weak trainings early.")] = None
+    selection: Annotated[Selection, Field(description="What the search sees.")] = "held-out-images"
+    objective: Annotated[Literal["accuracy", "faithfulness"], Field(description="Or faithfulness.")] = (
+        "accuracy"
+    )
+    sampler: Annotated[
+        Literal["blockwise", "tpe", "gp", "random", "grid", "gradient"],
+        Field(description="Or gradient, tpe, gp, random or grid."),
+    ] = "blockwise"
+    images_per_class: Annotated[Count, Field(description="The most in a search pool.")] = 100
+    episodes: Annotated[EpisodeCount, Field(description="For each trial and shot count.")] = 2000
+    prune_margin: Annotated[
+        Annotated[float, Field(ge=0)] | None,
+        Field(description="Stops a trial this many points behind the best on a third of the pool."),
+    ] = None
+    finalists: Annotated[
+        int,
+        Field(ge=0, description="The best trials compete again, on search images that they have not met."),
+    ] = 0
 
 
 class Resources(Record):
     """None leaves the choice to the sweep, which looks at the cluster."""
 
-    cpus_per_trial: Annotated[float, Field(gt=0)] | None = None
-    gpus_per_trial: Annotated[float, Field(ge=0, le=1)] | None = None
-    cpus_per_training: Annotated[float, Field(gt=0)] | None = None
-    gpus_per_training: Annotated[float, Field(ge=0, le=1)] | None = None
-    max_concurrent_trials: Count | None = None
-    memory_gb: Annotated[float, Field(ge=0)] | None = None
-    # Progress is a batch of images, a training step or a chunk of episodes, which take minutes at worst.
-    timeout_minutes: Annotated[float, Field(gt=0)] = 60
+    cpus_per_trial: Annotated[
+        Annotated[float, Field(gt=0)] | None,
+        Field(description="1, or for gradient on CPUs a share of the cores, up to 8. Also for reports."),
+    ] = None
+    gpus_per_trial: Annotated[
+        Annotated[float, Field(ge=0, le=1)] | None,
+        Field(description="1 if there is a GPU. A fraction shares one."),
+    ] = None
+    cpus_per_training: Annotated[
+        Annotated[float, Field(gt=0)] | None, Field(description="1 with a GPU, or else a share of the cores.")
+    ] = None
+    gpus_per_training: Annotated[
+        Annotated[float, Field(ge=0, le=1)] | None, Field(description="1 if there is a GPU.")
+    ] = None
+    max_concurrent_trials: Annotated[
+        Count | None, Field(description="By default as many as fit. With fewer, proposals learn more.")
+    ] = None
+    memory_gb: Annotated[
+        Annotated[float, Field(ge=0)] | None,
+        Field(description="For a worker's activations: 1, or 40% of its share of a GPU."),
+    ] = None
+    timeout_minutes: Annotated[
+        float, Field(gt=0, description="For one batch, training step or chunk of episodes.")
+    ] = 60
 
 
 class SweepSpec(Record):

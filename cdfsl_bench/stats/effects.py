@@ -1,4 +1,8 @@
-"""How much a search's score depends on each parameter."""
+"""How much a search's score depends on each parameter.
+
+Parameters that moved together share credit. Where several change only with the training, each training counts
+once, since its trials are not independent.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

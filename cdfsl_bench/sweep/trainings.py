@@ -16,7 +16,7 @@ from cdfsl_bench.sweep.running.messages import Reply
 from cdfsl_bench.training.history import read_history
 
 if TYPE_CHECKING:
-    from cdfsl_bench.sweep.searching.halving import Halving
+    from cdfsl_bench.sweep.halving import Halving
 
 
 class Readiness(NamedTuple):
@@ -86,7 +86,7 @@ class Trainings:
         search = self._plan.spec.search
         if search is None or search.scheduler is None:
             return None
-        from cdfsl_bench.sweep.searching.halving import Halving
+        from cdfsl_bench.sweep.halving import Halving
 
         halving = Halving(self._plan.most_epochs())
         for row in self._rows.values():

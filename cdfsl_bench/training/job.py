@@ -1,4 +1,8 @@
-"""A source-training job from start to checkpoint, resumable at every epoch."""
+"""A source-training job from start to checkpoint, resumable at every epoch.
+
+The abandoned blocks have a random stream of their own, so jobs that differ only in p see the same batches and
+crops. A damaged saved epoch starts the job again.
+"""
 
 import time
 from collections.abc import Callable, Iterator

@@ -16,8 +16,8 @@ from cdfsl_bench.report.query import entries
 from cdfsl_bench.report.query.commands import reproduce_command
 from cdfsl_bench.report.query.entries import StoredEntry
 from cdfsl_bench.report.query.grouping import EntryGroup, Merge, group_entries
-from cdfsl_bench.report.query.ranking import compare
 from cdfsl_bench.report.table.labels import settings
+from cdfsl_bench.report.table.ranking import compare
 from cdfsl_bench.stats.intervals import Estimate, difference, estimate
 from cdfsl_bench.store.tables import EntryRow, ProtocolRow
 from cdfsl_bench.web.charts import Axis, axis_over

@@ -1,4 +1,7 @@
-"""What torch or safetensors saved, read without running pickled code."""
+"""What torch or safetensors saved, read without running pickled code.
+
+A pickled object that holds the weights, or that cannot be passed over, is refused by name.
+"""
 
 import argparse
 import pickle

@@ -33,11 +33,11 @@ def test_every_result_stands_once_with_its_backbone_and_origins(everything):
         (each["method"], each["pool"], each["model"][-5:], each["origins"], each["seeds"], each["tie_group"])
         for each in everything()
     ] == [
-        ("pretrained", "report", "small", ["one@1", "two@1"], 1, 2),
-        ("tuned", "report", "small", ["one@1", "evaluate@1"], 1, 2),
         ("mine", "report", "small", ["two@1", "evaluate@1"], 2, 1),
-        ("tuned", "report", "small", ["two@1"], 1, 1),
+        ("pretrained", "report", "small", ["one@1", "two@1"], 1, 2),
         ("pretrained", "report", "other", ["evaluate@1"], 1, 3),
+        ("tuned", "report", "small", ["two@1"], 1, 1),
+        ("tuned", "report", "small", ["one@1", "evaluate@1"], 1, 2),
         ("custom", "all", "small", ["evaluate@1"], 1, 1),
     ]
 

@@ -5,8 +5,10 @@ from contextlib import contextmanager
 
 import pytest
 from fastapi.testclient import TestClient
+from sqlalchemy import delete
 
 from cdfsl_bench.store.database import Database
+from cdfsl_bench.store.tables import Base
 from cdfsl_bench.web.app import create_app
 from tests.stored import store_sweep
 
@@ -83,3 +85,11 @@ def page(browser, served):
     yield tab
     tab.close()
     assert faults == []
+
+
+@pytest.fixture
+def store(served):
+    """The server's database, empty."""
+    tables = reversed(Base.metadata.sorted_tables)
+    served[0].write(lambda session: [session.execute(delete(table)) for table in tables])
+    return served[0]

@@ -44,7 +44,7 @@ def test_filter_sort_download_and_compare(page):
     expect(page.locator("#forest .interval.gain")).to_have_count(1)
     filename, records = downloaded_csv(page)
     assert filename == "demo-1.csv"
-    assert len(records) == 4
+    assert len(records) == 2
     [tuned] = [each for each in records if (each["method"], each["shots"]) == ("tuned", "1")]
     gain = f"+{float(tuned['delta']):.2f}"
     expect(page.locator(".delta")).to_have_text(f"Δ {gain}")

@@ -5,23 +5,13 @@ from dataclasses import replace
 
 import pytest
 from playwright.sync_api import expect
-from sqlalchemy import delete
 
 from cdfsl_bench.records.result import Artifact
 from cdfsl_bench.store.results import save_artifacts
 from cdfsl_bench.store.sweeps import open_run, save_trial, update_run
-from cdfsl_bench.store.tables import Base
 from tests.report.scoring import scored, two_seeds
 from tests.stored import make_protocol, store_faithfulness, store_results, store_sweep
 from tests.web.reading import choose
-
-
-@pytest.fixture
-def store(served):
-    """The server's database, empty."""
-    tables = reversed(Base.metadata.sorted_tables)
-    served[0].write(lambda session: [session.execute(delete(table)) for table in tables])
-    return served[0]
 
 
 @pytest.fixture

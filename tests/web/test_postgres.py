@@ -20,6 +20,8 @@ PATHS = [
         "/download/latex?sweep=@all",
         "/api/v1/results?sweep=@all",
         "/api/v1/trials?sweep=demo",
+        "/download/csv?sweep=demo&shape=5x1&sort=method&methods=paper&methods=tuned&against=paper",
+        "/results/3?against=3",
         "/sweeps/open?study=isic",
         "/api/v1/trainings?sweep=open",
     ),

@@ -12,14 +12,15 @@ def trained(seed, **fields):
     return make_method(training=make_training(source=Data(data="glyphs"), pool="pool", seed=seed), **fields)
 
 
-def test_the_command_carries_every_option_and_survives_a_shell(client, database):
+def test_the_command_carries_every_option_and_survives_a_shell(client, database, tmp_path):
     data = Data(data="/my images/it's; $HOME.json", split="test", reroot="/a b=/c", skip_damaged=True)
     entry = Entry(name="a `b`", dataset="mine", data=data, pool="report")
     protocol = make_protocol("mine", "report", ways=3, shots=2, episodes=10, seed=7, query_shares="dirichlet")
     store_results(database, "my run", [(entry, make_result(trained(seed), protocol, 70)) for seed in (4, 9)])
     words = shlex.split(part(client.get("/results/2"), "pre", "command"))
-    assert words[:3] + words[-2:] == ["cdfsl-bench", "evaluate", data.data, "--skip-damaged", "--recompute"]
-    flags = dict(zip(words[3:-2:2], words[4:-2:2], strict=True))
+    assert words[:3] == ["cdfsl-bench", "evaluate", data.data]
+    assert words[-4:] == ["--skip-damaged", "--recompute", "--workdir", str(tmp_path)]
+    flags = dict(zip(words[3:-4:2], words[4:-4:2], strict=True))
     assert set(flags.items()) >= {
         ("--from", f"my run@1:{trained(9).key}"),
         *(("--ways", "3"), ("--shots", "2"), ("--queries", "15"), ("--episodes", "10"), ("--seed", "7")),

@@ -1,4 +1,8 @@
-"""Masks and overlays that lie among the photos: suspected by their names, and confirmed by their pixels."""
+"""Masks and overlays that lie among the photos: suspected by their names, and confirmed by their pixels.
+
+A mask has a few flat colours, so photos of people in masks stay. A label file may list any image, masks
+included.
+"""
 
 import re
 from collections import defaultdict

@@ -14,6 +14,7 @@ from cdfsl_bench.data.layouts.listing import (
     class_name,
     split_named,
 )
+from cdfsl_bench.data.layouts.packs.pack import SEPARATOR
 from cdfsl_bench.data.layouts.paths import Finder
 from cdfsl_bench.data.layouts.table import (
     FILE_COLUMNS,
@@ -23,7 +24,6 @@ from cdfsl_bench.data.layouts.table import (
     several_labels,
     without_point,
 )
-from cdfsl_bench.data.packs.pack import SEPARATOR
 from cdfsl_bench.records.errors import InputError
 
 _FURTHER_LABEL = re.compile(r"(label|class)[2-9]|second(ary)?(label|class)s?")

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from cdfsl_bench.data.files import Tree, check_file_count
 from cdfsl_bench.data.layouts.jsontable import record_row
+from cdfsl_bench.data.layouts.packs.parquet import class_names, named_label, records
 from cdfsl_bench.data.layouts.table import (
     FILE_COLUMNS,
     LabelRow,
@@ -12,7 +13,6 @@ from cdfsl_bench.data.layouts.table import (
     column_name,
     read_bytes,
 )
-from cdfsl_bench.data.packs.parquet import class_names, named_label, records
 from cdfsl_bench.records.errors import InputError
 
 

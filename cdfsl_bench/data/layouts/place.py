@@ -9,9 +9,9 @@ from cdfsl_bench.data.layouts.annotations import find_annotations
 from cdfsl_bench.data.layouts.cropdiseases import read_cropdiseases
 from cdfsl_bench.data.layouts.folders import read_folders
 from cdfsl_bench.data.layouts.listing import Listing
+from cdfsl_bench.data.layouts.packs.tree import PackedFolder, open_pack
 from cdfsl_bench.data.layouts.paths import Finder
 from cdfsl_bench.data.layouts.table import LabelTable
-from cdfsl_bench.data.packs.tree import PackedFolder, open_pack
 from cdfsl_bench.records.errors import InputError
 
 # As many pictures as a set's description may have.

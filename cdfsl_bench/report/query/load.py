@@ -13,9 +13,9 @@ from cdfsl_bench.report.query import entries
 from cdfsl_bench.report.query.episode_sets import EpisodeSet, list_episode_sets
 from cdfsl_bench.report.query.filters import filter_groups
 from cdfsl_bench.report.query.grouping import EntryGroup, Merge, group_entries
-from cdfsl_bench.report.query.ranking import average_targets, compare, rank
 from cdfsl_bench.report.query.view import USUAL, View
 from cdfsl_bench.report.table.labels import column_labels
+from cdfsl_bench.report.table.ranking import average_targets, compare, rank
 from cdfsl_bench.report.table.table import Cell, Column, Scope, Table
 from cdfsl_bench.report.table.verdict import STEPS, step_of
 from cdfsl_bench.stats.intervals import Estimate, estimate

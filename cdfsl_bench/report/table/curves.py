@@ -8,7 +8,7 @@ from typing import Any
 from cdfsl_bench.records.describing import options_of
 from cdfsl_bench.records.options import OPTIONS
 from cdfsl_bench.records.text import file_stems, flow, walk
-from cdfsl_bench.report.query.ranking import compare
+from cdfsl_bench.report.table.ranking import compare
 from cdfsl_bench.report.table.table import Cell, Column, Table
 from cdfsl_bench.stats.intervals import Estimate
 

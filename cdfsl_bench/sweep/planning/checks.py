@@ -1,4 +1,8 @@
-"""The episodes on which a training is scored after each epoch. They never hold an image that they could flatter."""
+"""The episodes on which a training is scored after each epoch. They never hold an image that they could flatter.
+
+A large pool is cut to a quarter of the source's size, so that a check costs little beside an epoch, but to no
+fewer than 20 images a class.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

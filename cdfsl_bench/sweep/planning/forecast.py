@@ -48,10 +48,6 @@ def forecast(plan: Plan, database: Database) -> list[Item]:
         trainings = sweeps.list_trainings(session, run.id) if run else []
         table = plan.fixed_evaluations()
         stored = results.stored_keys(session, (each.key for each in table))
-    if plan.spec.callbacks:
-        from cdfsl_bench.sweep.running.callbacks import load_callbacks
-
-        load_callbacks(plan.spec, plan.folder)
     clock = _Clock(plan)
     return [
         *_training(plan, table, stored, clock),

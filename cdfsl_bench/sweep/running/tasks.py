@@ -27,10 +27,10 @@ from cdfsl_bench.records.protocol import Protocol, Sampling
 from cdfsl_bench.records.seen import Seen
 from cdfsl_bench.sweep.planning.checks import EpochCheck
 from cdfsl_bench.sweep.planning.selection import SearchPool
+from cdfsl_bench.sweep.planning.trial import TrialWork
 from cdfsl_bench.sweep.running.messages import Order, Progress
 from cdfsl_bench.sweep.running.placement import Share
-from cdfsl_bench.sweep.searching.scorer import Scorer
-from cdfsl_bench.sweep.searching.trial import TrialWork
+from cdfsl_bench.sweep.running.scorer import Scorer
 from cdfsl_bench.training.job import train_epochs
 from cdfsl_bench.weights.checkpoint import Weights
 

@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 
 from cdfsl_bench.store.tables import TrialRow
 from cdfsl_bench.sweep.planning.dimensions import Dimensions, Point
+from cdfsl_bench.sweep.planning.trial import Proposal
 from cdfsl_bench.sweep.searching.proposer import Proposer
-from cdfsl_bench.sweep.searching.trial import Proposal
 
 # How often Optuna is asked for a point that no trial has had.
 TRIES = 200

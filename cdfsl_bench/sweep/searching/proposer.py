@@ -9,8 +9,8 @@ from optuna.trial import TrialState
 
 from cdfsl_bench.records.base import seed_of
 from cdfsl_bench.sweep.planning.dimensions import Dimension, Dimensions, Point
+from cdfsl_bench.sweep.planning.trial import Proposal
 from cdfsl_bench.sweep.searching.blockwise import BlockwiseSampler
-from cdfsl_bench.sweep.searching.trial import Proposal
 
 # How often the sampler is asked again, where its point would repeat a trial once it is moved.
 TRIES = 20

@@ -12,10 +12,10 @@ from cdfsl_bench.sweep.planning.budget import Prospect, shortfalls
 from cdfsl_bench.sweep.planning.dimensions import Point
 from cdfsl_bench.sweep.planning.plan import Plan
 from cdfsl_bench.sweep.planning.selection import SearchPool, Study
+from cdfsl_bench.sweep.planning.trial import TrialWork
 from cdfsl_bench.sweep.run_log import RunLog
 from cdfsl_bench.sweep.running.jobs import Job, Jobs, pixels_of
 from cdfsl_bench.sweep.running.messages import Reply
-from cdfsl_bench.sweep.searching.trial import TrialWork
 from cdfsl_bench.sweep.trainings import Trainings
 
 if TYPE_CHECKING:

@@ -10,8 +10,8 @@ import numpy as np
 from cdfsl_bench.data.archives import check_totals
 from cdfsl_bench.data.files import MAX_FILE_BYTES, UnreadableError, check_file_count
 from cdfsl_bench.data.layouts.jsontable import record_row
+from cdfsl_bench.data.layouts.packs.pack import Pack
 from cdfsl_bench.data.layouts.table import FILE_COLUMNS, LABEL_COLUMNS, LabelRow, LabelTable, column_name
-from cdfsl_bench.data.packs.pack import Pack
 from cdfsl_bench.records.errors import InputError
 
 _IMAGE_COLUMNS = ("image", "img", "jpg", "jpeg", "png", "webp", "bytes", "imagebytes", "content", "photo")

@@ -13,8 +13,8 @@ from cdfsl_bench.data.archives import CORRUPT, check_totals
 from cdfsl_bench.data.files import MAX_FILE_BYTES, UnreadableError
 from cdfsl_bench.data.layouts.groupcolumns import kind_of
 from cdfsl_bench.data.layouts.listing import split_named, split_within
+from cdfsl_bench.data.layouts.packs.pack import Pack
 from cdfsl_bench.data.layouts.table import LabelRow, LabelTable, column_name, several_labels, without_point
-from cdfsl_bench.data.packs.pack import Pack
 from cdfsl_bench.data.raster import FLOATING, MAX_PIXELS, TOO_LARGE, unsigned
 from cdfsl_bench.records.errors import InputError
 

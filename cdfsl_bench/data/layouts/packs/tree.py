@@ -8,10 +8,10 @@ from pathlib import Path
 
 from cdfsl_bench.data.archives import TAR_SUFFIXES
 from cdfsl_bench.data.files import Folder, Reader, UnreadableError
-from cdfsl_bench.data.packs.arrays import Arrays
-from cdfsl_bench.data.packs.pack import SEPARATOR, Pack
-from cdfsl_bench.data.packs.parquet import Parquet
-from cdfsl_bench.data.packs.webdataset import WebDataset
+from cdfsl_bench.data.layouts.packs.arrays import Arrays
+from cdfsl_bench.data.layouts.packs.pack import SEPARATOR, Pack
+from cdfsl_bench.data.layouts.packs.parquet import Parquet
+from cdfsl_bench.data.layouts.packs.webdataset import WebDataset
 
 KINDS: dict[str, type[Pack]] = {
     ".parquet": Parquet,

@@ -10,8 +10,8 @@ from itertools import groupby, islice
 from cdfsl_bench.data.archives import CORRUPT, check_end, check_totals
 from cdfsl_bench.data.files import MAX_FILE_BYTES, UnreadableError, check_file_size, is_image, is_junk
 from cdfsl_bench.data.layouts.jsontable import parse_json, record_row
+from cdfsl_bench.data.layouts.packs.pack import Pack
 from cdfsl_bench.data.layouts.table import FILE_COLUMNS, HEAD_BYTES, LABEL_COLUMNS, LabelRow, LabelTable
-from cdfsl_bench.data.packs.pack import Pack
 from cdfsl_bench.records.errors import InputError
 
 _LABEL_ENDINGS = ("cls", "cls2", "class", "label", "cls.txt", "label.txt")

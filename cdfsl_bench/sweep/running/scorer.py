@@ -17,7 +17,7 @@ from cdfsl_bench.fewshot.temperatures import fit_temperatures
 from cdfsl_bench.records.method import Method
 from cdfsl_bench.records.protocol import Sampling
 from cdfsl_bench.sweep.planning.selection import SearchPool, fit_samplings
-from cdfsl_bench.sweep.searching.trial import TrialWork
+from cdfsl_bench.sweep.planning.trial import TrialWork
 
 # Every trial meets the same episodes, so those of a sampling with up to this many queries are drawn once.
 KEPT_QUERIES = 2_000_000
