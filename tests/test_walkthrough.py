@@ -1,22 +1,23 @@
-"""The walk-through's own commands, on the tiny model."""
+"""The two guides' own commands, on the tiny model."""
 
 import csv
 import re
 import shlex
-import shutil
 import subprocess
 from pathlib import Path
 
+import httpx
+
+from tests import manual
 from tests.servers import COMMAND, clean_environment
 from tests.tiny import write_images
-
-PAGE = (Path(__file__).parents[1] / "docs" / "walkthrough.md").read_text()
+from tests.web.conftest import serving
 
 
 def test_the_walkthrough_leads_to_a_verdict_a_classifier_and_a_table(cli, tiny_model, tmp_path, monkeypatch):
-    page = PAGE
+    page = manual.page("walkthrough.md")
     for size, small in {
-        "facebook/dinov2-small, image_size: 112": f"{tiny_model}, image_size: 16",
+        "vit_small_patch16_224.dino, image_size: 112": f"{tiny_model}, image_size: 16",
         "2000": "20",
         "trials: 30": "trials: 2\n  episodes: 20",
     }.items():
@@ -24,12 +25,10 @@ def test_the_walkthrough_leads_to_a_verdict_a_classifier_and_a_table(cli, tiny_m
         page = page.replace(size, small)
     monkeypatch.chdir(tmp_path)
     write_images(tmp_path / "leaves", 0, [""] * 5, 40)
-    shutil.copytree("leaves/class-3", "new")
     Path("leaves.yaml").write_text(re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1])
 
     printed = {}
-    for line in "".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL)).splitlines():
-        command, _, file = line.removeprefix("cdfsl-bench ").partition(" > ")
+    for command, file in manual.commands_of(page):
         if command == "sweep leaves.yaml":
             # Ray needs a process of its own.
             environment = clean_environment(CDFSL_WORKDIR=str(tmp_path / "work"), COLUMNS="80", LINES="24")
@@ -37,18 +36,52 @@ def test_the_walkthrough_leads_to_a_verdict_a_classifier_and_a_table(cli, tiny_m
                 [*COMMAND, *command.split()], capture_output=True, text=True, env=environment
             )
             status, out, error = done.returncode, done.stdout, done.stderr
+        elif command == "serve":
+            with serving(tmp_path / "work") as address:
+                status, out, error = 0, httpx.get(address).text, ""
         else:
             status, out, error = cli(*shlex.split(command))
-        assert status == 0, (line, error)
+        assert status == 0, (command, error)
         printed[file or command] = out
 
     screen = printed["sweep leaves.yaml"].splitlines()[-24:]
     for start in ("Δ is paired", "Verdict on", "Next"):
         assert any(line.startswith(start) for line in screen), screen
     assert cli(*shlex.split(screen[-3])[1:])[1] == printed["results leaves"]
-    assert len(list(csv.DictReader(printed["labels.csv"].splitlines()))) == 40
-    assert "first-block (tau.0=2)" in printed["table.tex"]
+    assert Path("leaves.safetensors").exists()
+    assert "first-block (tau.0=2)" in printed["table.tex"] and "first-block (tau.0=2)" in printed["serve"]
     assert "curve-first-block.pdf" in Path("figures/page.tex").read_text()
     mark = "Imported from leaves.zip, not scored here: every row.\n"
     assert printed["results leaves --workdir theirs"].replace(mark, "") == printed["results leaves"]
     assert out.strip().endswith("holds.")
+
+
+def test_the_guide_to_labelling_leads_to_labels_a_score_and_a_server(cli, tiny_model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for seed, (folder, count) in enumerate({"labelled": 5, "checked": 4, "new": 10}.items()):
+        write_images(tmp_path / folder, seed, [""] * 3, count)
+    printed = {}
+    for command, file in manual.commands_of(manual.page("labelling.md")):
+        name, *words = shlex.split(command)
+        if name == "serve":
+            with serving(tmp_path, *words) as address, next(Path("new").rglob("*.*")).open("rb") as image:
+                answer = httpx.post(
+                    f"{address.rstrip('/')}/api/v1/predict", files={"images": image}, timeout=60
+                )
+            continue
+        if name == "fit":
+            words += ["--model", tiny_model, "--image-size", "16"]
+        status, printed[file or name], error = cli(name, *words)
+        assert status == 0, (command, error)
+
+    rows = list(csv.DictReader(printed["labels.csv"].splitlines()))
+    shares = [float(row["probability"]) for row in rows]
+    assert len(rows) == 30 and shares == sorted(shares)
+    assert (
+        "12 images" in printed["score"]
+        and Path("leaves.onnx").exists()
+        and list(Path("evidence").rglob("*.png"))
+    )
+    assert answer.json()[0]["label"] == next(
+        row["label"] for row in rows if row["image"].endswith(image.name)
+    )

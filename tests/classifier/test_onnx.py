@@ -1,9 +1,7 @@
 """The manual's own example runs each exported file, in a process that can import neither torch nor this package."""
 
-import re
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,9 +10,9 @@ from PIL import Image
 from cdfsl_bench import Classifier
 from tests.classifier.conftest import COUNTS
 from tests.fewshot.synthetic import save_tinted
+from tests.manual import example
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "shipping.md").read_text()
-EXAMPLE = re.search(r"```python\n(import json.*?)```", MANUAL, re.DOTALL)[1]
+EXAMPLE = example("label.py")
 WITHOUT_TORCH = "import sys; sys.modules.update(torch=None, timm=None, cdfsl_bench=None, onnx=None)\n"
 
 

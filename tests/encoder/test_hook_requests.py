@@ -1,8 +1,6 @@
 """What a hook may ask for, and its change to the attention logits."""
 
-import re
 import sys
-from pathlib import Path
 
 import pytest
 import torch
@@ -13,6 +11,7 @@ from cdfsl_bench.methods import Builder
 from cdfsl_bench.records.errors import WorkError
 from cdfsl_bench.weights.library import build_encoder
 from tests.encoder.reference import random_pixels
+from tests.manual import example
 
 CPU, PIXELS = torch.device("cpu"), random_pixels(5)
 HOOKS = """\
@@ -60,8 +59,7 @@ def recorded(tokens, block, progress, file):
 
 @pytest.fixture
 def build(tiny_model, workdir, tmp_path, monkeypatch):
-    manual = (Path(__file__).parents[2] / "docs" / "ideas.md").read_text()
-    (tmp_path / "idea.py").write_text(re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1])
+    (tmp_path / "idea.py").write_text(example("idea.py"))
     (tmp_path / "asking.py").write_text(HOOKS)
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)

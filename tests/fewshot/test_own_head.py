@@ -12,7 +12,7 @@ from cdfsl_bench.methods import Builder
 from cdfsl_bench.records.errors import WorkError
 from cdfsl_bench.records.plugins import Plugin, resolve_plugin, resolve_shuffled
 from cdfsl_bench.records.protocol import Sampling
-from cdfsl_bench.sweep.searching.scorer import Scorer
+from cdfsl_bench.sweep.running.scorer import Scorer
 from tests.fewshot.synthetic import make_features, make_pool
 
 POOL = make_pool([170] * 6)

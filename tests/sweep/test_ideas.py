@@ -2,7 +2,6 @@
 
 import os
 import re
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -11,11 +10,11 @@ from ruamel.yaml import YAML
 from cdfsl_bench import Classifier, evaluate
 from cdfsl_bench.store.database import Database
 from tests.fewshot.synthetic import save_tinted
+from tests.manual import example
 from tests.sweep.running import TAU, driving, signatures, stored_trials, write_sweep
 
 NAME = "葉の比較 Größe"
-MANUAL = (Path(__file__).parents[2] / "docs" / "ideas.md").read_text()
-CODE, SWEEP = (re.search(f"```{kind}\n(.*?)```", MANUAL, re.DOTALL)[1] for kind in ("python", "yaml"))
+CODE, SWEEP = example("idea.py"), example("idea.yaml")
 
 
 @pytest.fixture(scope="module")

@@ -11,8 +11,8 @@ from cdfsl_bench.records.describing import options_of
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.sweep.planning.file import read_sweep
 from cdfsl_bench.sweep.planning.plan import Plan
-from cdfsl_bench.sweep.searching.scorer import Scorer
-from cdfsl_bench.sweep.searching.trial import TrialWork
+from cdfsl_bench.sweep.planning.trial import TrialWork
+from cdfsl_bench.sweep.running.scorer import Scorer
 from tests.fewshot.synthetic import save_tinted
 from tests.sweep.running import TAU, write_sweep
 from tests.tiny import save_tiny_model

@@ -8,9 +8,9 @@ from cdfsl_bench.records.describing import option_value
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.result import Epoch
 from cdfsl_bench.store.database import Database
+from cdfsl_bench.sweep.halving import Halving
 from cdfsl_bench.sweep.planning.budget import Prospect, shortfalls
 from cdfsl_bench.sweep.planning.forecast import forecast
-from cdfsl_bench.sweep.searching.halving import Halving
 from cdfsl_bench.sweep.searching.proposer import Proposer
 from tests.sweep.running import TAU
 

@@ -1,13 +1,10 @@
 import pickle
-import re
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import torch
-from ruamel.yaml import YAML
 
 from cdfsl_bench.cache import Workdir
 from cdfsl_bench.data import open_data
@@ -19,17 +16,15 @@ from cdfsl_bench.records.data import Data
 from cdfsl_bench.records.errors import InputError, WorkError
 from cdfsl_bench.records.plugins import resolve_plugin
 from cdfsl_bench.records.protocol import Sampling
-from cdfsl_bench.records.spec import SweepSpec
 from cdfsl_bench.training.history import read_history
 from cdfsl_bench.training.job import train
 from cdfsl_bench.training.trainer import Trainer
 from cdfsl_bench.weights.checkpoint import Weights
+from tests.manual import example
 from tests.stored import make_training
 
 CPU = torch.device("cpu")
 EPOCHS, STEPS_PER_EPOCH = 3, 3
-GUIDE = Path(__file__).parents[2] / "docs/training.md"
-
 WAITS_AT_STEP_EIGHT = """
 import pickle, sys, torch
 from cdfsl_bench.training.job import train
@@ -193,11 +188,8 @@ def test_a_loss_that_is_no_number_fails_and_saves_nothing(method_with, plugin, p
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
-def test_the_guides_loss_trains_other_weights(method_with, plugin, pool, workdir, precision):
-    section = GUIDE.read_text().partition("## Your own loss")[2]
-    source, sweep = (re.search(f"```{kind}\n(.*?)```", section, re.DOTALL)[1] for kind in ("python", "yaml"))
-    spec = SweepSpec.checked({"name": "guide", **YAML(typ="safe").load(sweep)})
-    [name] = [method.training_loss for method in spec.methods.values()]
+def test_the_example_loss_trains_other_weights(method_with, plugin, pool, workdir, precision):
+    source, name = example("losses.py"), "losses:contrastive"
     own, default = (
         method_with(loss=loss).replace(precision=precision) for loss in (plugin(source, name), None)
     )
