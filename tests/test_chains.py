@@ -122,9 +122,7 @@ def orders(seed):
             return steps
 
 
-@pytest.mark.parametrize(
-    "seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.long) for seed in range(2, 8))]
-)
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.long) for seed in range(1, 8))])
 def test_no_chain_of_steps_beats_chance(cli, tiny_model, tmp_path, seed):
     chain = Chain(tmp_path, cli, tiny_model, seed)
     for step in [*orders(seed), "fit"]:

@@ -75,9 +75,9 @@ def test_evaluate_names_a_mistake(cli, tiny, arguments, message):
 def test_evaluate_counts_the_episodes_while_it_scores_them(cli, tiny, monkeypatch):
     monkeypatch.setattr("cdfsl_bench.progress.SECONDS_BETWEEN_LINES", -1)
     status, _, err = cli("evaluate", "digits", *tiny, "--episodes", 20_000)
-    counts = [int(done) for done in re.findall(r"^episodes: (\d+)/20000", err, re.MULTILINE)]
+    counts = [int(done) for done in re.findall(r"^episodes: (\d+)/29600", err, re.MULTILINE)]
     assert status == 0 and len(counts) > 1
-    assert counts == sorted(set(counts)) and counts[-1] == 20_000
+    assert counts == sorted(set(counts)) and counts[-1] == 20_000 + 24 * 400  # With the half-pools.
 
 
 def test_a_trained_checkpoint_can_be_evaluated(cli, tiny, tmp_path):

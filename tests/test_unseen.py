@@ -174,12 +174,14 @@ def forget_records(work):
                     store.execute(f"DROP TABLE {table}")
                 for column in {row[1] for row in store.execute(f"PRAGMA table_info({table})")} - kept:
                     store.execute(f"ALTER TABLE {table} DROP COLUMN {column}")
+        # No release with those tables had this row.
+        store.execute("DELETE FROM cdfsl_entries WHERE name = 'unlabelled-metric'")
         store.execute("UPDATE cdfsl_version SET version_num = '0002'")
         store.commit()
 
 
 def test_rows_stored_without_a_record_get_the_same_marks_and_pools(searched, work, tmp_path):
-    before = load_results("small", workdir=work)
+    before = [each for each in load_results("small", workdir=work) if each["method"] != "unlabelled-metric"]
     forget_records(work)
     assert load_results("small", workdir=work) == before
     with pytest.raises(InputError, match="the training on source saw them"):

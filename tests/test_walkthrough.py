@@ -78,7 +78,7 @@ def test_the_guide_to_labelling_leads_to_labels_a_score_and_a_server(cli, tiny_m
     shares = [float(row["probability"]) for row in rows]
     assert len(rows) == 30 and shares == sorted(shares)
     assert (
-        "12 images" in printed["score"]
+        "12 in 3 classes" in printed["score"]
         and Path("leaves.onnx").exists()
         and list(Path("evidence").rglob("*.png"))
     )

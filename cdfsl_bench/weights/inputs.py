@@ -50,14 +50,19 @@ def with_square_grid(positions: Tensor, net: Any, arguments: Mapping[str, Any], 
 def _other_grid(patches: Tensor) -> tuple[int, int] | None:
     """A trained position resembles the one above it, which is a row's length earlier."""
     count, unit = len(patches), normalize(patches - patches.mean(dim=0), dim=1)
+
+    def likeness(step: int) -> float:
+        return (unit[step:] * unit[:-step]).sum(dim=1).mean().item()
+
+    # Positions that only drift grow less alike with every step. A row's length is a peak.
     widths = [width for width in range(3, count // 3 + 1) if count % width == 0]
-    likeness = {width: (unit[width:] * unit[:-width]).sum(dim=1).mean().item() for width in widths}
-    if not likeness:
+    peaks = [width for width in widths if likeness(width) > likeness(width - 1)]
+    if not peaks:
         return None
-    best, side = max(likeness, key=likeness.__getitem__), math.isqrt(count)
+    best, side = max(peaks, key=likeness), math.isqrt(count)
     if side * side == count:
         margin = max(_CLEARLY_SMOOTHER, 6 / math.sqrt(patches.numel()))  # A small embedding is noisy.
-        return (count // best, best) if likeness[best] > max(likeness.get(side, 1), 0) + margin else None
+        return (count // best, best) if likeness(best) > max(likeness(side), 0) + margin else None
     # One or two positions more than a square belong to another model's prefix tokens.
     return None if count - side * side < 3 or (side + 1) ** 2 - count < 3 else (count // best, best)
 

@@ -19,6 +19,7 @@ from sklearn.neighbors import NearestCentroid
 
 from cdfsl_bench import Classifier
 from cdfsl_bench.classifier import fitted, fitting
+from cdfsl_bench.classifier.passes import Passes
 from cdfsl_bench.data import open_data
 from cdfsl_bench.data.pools import split_for_search
 from cdfsl_bench.fewshot.episodes import make_protocol
@@ -176,14 +177,14 @@ def test_a_search_without_a_real_gain_keeps_the_plain_method(fit):
 
 def test_a_search_with_a_real_gain_saves_its_choice(fit, cli, new, model_file, monkeypatch):
     """Every preset but one is given noise for features."""
-    features = Evaluator.features
+    features = Passes.features
 
-    def spoilt(self, method, *arguments, **keywords):
-        found = features(self, method, *arguments, **keywords)
+    def spoilt(self, method):
+        found = features(self, method)
         noise = torch.randn(found.shape, generator=torch.Generator().manual_seed(0))
         return found if method.adjustment.tau == {2: 0} else noise
 
-    monkeypatch.setattr(Evaluator, "features", spoilt)
+    monkeypatch.setattr(Passes, "features", spoilt)
     text = fit("--search")[1]
     assert "its choice is used" in text and "--tau 2=0\n" in text
     classifier = Classifier.load(model_file)

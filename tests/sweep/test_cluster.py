@@ -18,6 +18,7 @@ from tests.servers import COMMAND, PASSWORD, Cluster, clean_environment, free_po
 from tests.sweep.running import TAU, driving, signatures, stored_trials, sweep, write_sweep
 
 COMPOSE = Path(__file__).parents[2] / "docker-compose.yml"
+METRICS = ("episodes_total", "images_total", "episodes_per_second", "images_per_second")
 SERVICES = YAML(typ="safe").load(COMPOSE)["services"]
 METHODS = {"cold": {"tau": {2: 0}}, "transductive": {"head": "tim"}, "masked": {"mask_cls_from": 1}}
 
@@ -53,7 +54,7 @@ def stack(tmp_path_factory, postgres, tiny_model):
         )
         with driving(cluster.workdir, file, "--address", cluster.address, "--db", db) as driver:
             wait_for(lambda: len({each[0] for each in signatures(folder, "head")}) == 3)
-            metrics = look(lambda: exported_metrics(cluster), "ray_cdfsl_images_per_second")
+            metrics = look(lambda: exported_metrics(cluster), *(f"ray_cdfsl_{name}{{" for name in METRICS))
             titles = look(lambda: worker_titles(cluster), "digits trial")
             (folder / "go").touch()
             records = driver.finish()
@@ -62,10 +63,15 @@ def stack(tmp_path_factory, postgres, tiny_model):
         )
 
 
-def look(read, wanted):
+def look(read, *wanted):
     """Ray gathers its reports every few seconds."""
+
+    def has_all():
+        text = read()
+        return all(each in text for each in wanted) or time.sleep(1)
+
     with suppress(AssertionError):
-        wait_for(lambda: wanted in read() or time.sleep(1), 40)
+        wait_for(has_all, 90)
     return read()
 
 
@@ -122,7 +128,7 @@ def test_the_ray_dashboard_needs_the_token_and_shows_readable_names(stack):
 
 
 def test_episodes_and_images_are_ray_metrics(stack):
-    for name in ("episodes_total", "images_total", "episodes_per_second", "images_per_second"):
+    for name in METRICS:
         [*_, line] = [line for line in stack.metrics.splitlines() if line.startswith(f"ray_cdfsl_{name}{{")]
         assert 'sweep="small"' in line and float(line.split()[-1]) > 0
 

@@ -53,7 +53,10 @@ def entries(database):
 
 
 def command_of(client, entry):
-    return shlex.split(part(client.get(f"/results/{entry.id}"), "pre", "command"))[1:]
+    """Without its work folder, so that a test can run it on another."""
+    *words, flag, _ = shlex.split(part(client.get(f"/results/{entry.id}"), "pre", "command"))[1:]
+    assert flag == "--workdir"
+    return words
 
 
 def test_a_failed_sweep_shows_its_cause_and_the_rows_that_it_has(real):
