@@ -66,7 +66,7 @@ def test_the_guide_to_labelling_leads_to_labels_a_score_and_a_server(cli, tiny_m
         if name == "serve":
             with serving(tmp_path, *words) as address, next(Path("new").rglob("*.*")).open("rb") as image:
                 answer = httpx.post(
-                    f"{address.rstrip('/')}/api/v1/predict", files={"images": image}, timeout=60
+                    f"{address.removesuffix('/predict')}/api/v1/predict", files={"images": image}, timeout=60
                 )
             continue
         if name == "fit":
