@@ -13,6 +13,7 @@ from cdfsl_bench.data.imageset import ImageSet
 from cdfsl_bench.data.pools import pick
 from cdfsl_bench.fewshot.episodes import Episodes, fitting_queries, stream_episodes
 from cdfsl_bench.fewshot.heads import HEADS, Head
+from cdfsl_bench.fewshot.heads.centered import centered_by_gram
 from cdfsl_bench.fewshot.heads.lda import lda_by_gram
 from cdfsl_bench.fewshot.heads.linear import even_members
 from cdfsl_bench.fewshot.span import PoolSpan
@@ -106,17 +107,20 @@ class EpisodeScorer:
             return self._prototype_by_gram, 2 * ways * (images + queries)
         if self._by_gram and on_cpu and self.head in EACH_QUERY_ALONE and dim > SPAN_FACTOR * supports:
             return self._in_span_of_supports, 4 * supports * points
-        if on_cpu and self.head in ALL_QUERIES_AT_ONCE and dim > SPAN_FACTOR * points:
-            if self._by_gram:
-                return self._in_span_of_episodes, 4 * points**2
-            # Thirty rounds repay the inner products of each episode.
-            if self.head is HEADS["soft-kmeans"]:
-                return self._in_span_of_episodes, points * dim
+        if self._by_gram and on_cpu and self.head is HEADS["centered"] and dim > points:
+            return self._centered_by_gram, 2 * points**2
+        # Its thirty rounds repay the inner products of each episode, even where they cannot be looked up.
+        if on_cpu and self.head is HEADS["soft-kmeans"] and dim > SPAN_FACTOR * points:
+            return self._in_span_of_episodes, 4 * points**2 if self._by_gram else points * dim
         return self._by_features, points * dim
 
     @cached_property
     def _span(self) -> PoolSpan:
         return PoolSpan(self.features)
+
+    @cached_property
+    def _span_of_directions(self) -> PoolSpan:
+        return PoolSpan(functional.normalize(self.features))
 
     def _in_span_of_supports(self, support: Tensor, query: Tensor) -> Tensor:
         return self.head(*self._span.of_supports(support, query))
@@ -138,6 +142,11 @@ class EpisodeScorer:
         with_queries = products.gather(2, query.long()[:, None].expand(-1, ways, -1))
         with_itself = products.gather(2, support.long()).mean(dim=2, keepdim=True)
         return (2 * with_queries - with_itself).mT / shots
+
+    def _centered_by_gram(self, support: Tensor, query: Tensor) -> Tensor:
+        _, ways, shots = support.shape
+        images = torch.cat([support.flatten(1), query], dim=1)
+        return centered_by_gram(self._span_of_directions.look_up(images, images), ways, shots)
 
     def _lda_by_gram(self, support: Tensor, query: Tensor) -> Tensor:
         _, ways, shots = support.shape
