@@ -32,7 +32,8 @@ class Int8Linear(nn.Module):
         rows = tokens.flatten(0, -2)
         low, high = rows.amin(dim=1, keepdim=True), rows.amax(dim=1, keepdim=True)
         step = ((high - low) / TOKEN_LEVELS).clamp_min(1e-5 * high.abs() + 1e-12)
-        levels = torch.addcmul(0.5 - low / step, rows, 1 / step).to(torch.uint8)
+        # Each of these four steps has a vector kernel. One `addcmul` and one cast have none, and take twice as long.
+        levels = (rows * (1 / step)).add_(0.5 - low / step).to(torch.int32).to(torch.uint8)
         products = torch.ops.onednn.qlinear_pointwise(
             levels,
             1.0,
