@@ -1,7 +1,7 @@
 # The claims of Zou et al. (NeurIPS 2024) on their backbone, at a size that a CPU can run on samples of the data.
 # On a GPU, add --set backbone.image_size=224 --set source.epochs=50 --set source.batch_size=128 --set source.backbone_lr=1e-6
 #   cdfsl-bench sweep sweeps/claims.yaml
-#   cdfsl-bench analyze miniimagenet chestx isic eurosat cropdiseases --from claims:pretrained --compare claims:p --out figures
+#   cdfsl-bench analyze miniimagenet chestx isic eurosat cropdiseases --from claims:pretrained --compare claims:p --curve-tau 1 --out figures
 name: claims
 backbone: {model: vit_small_patch16_224.dino, image_size: 112}
 source: {data: miniimagenet, epochs: 2, batch_size: 32, backbone_lr: 1e-5, seeds: [0, 1, 2]}

@@ -4,13 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from matplotlib.figure import Figure
-
 from cdfsl_bench.analysis import charts
 from cdfsl_bench.analysis.claims import claims
 from cdfsl_bench.analysis.domain import Domain
 from cdfsl_bench.analysis.measures import cka
 from cdfsl_bench.analysis.variants import Variant
+from cdfsl_bench.charts import Grid
 from cdfsl_bench.stats.intervals import average, difference, estimate
 
 INTERVALS = "± is the 95% half-width over episodes and images, paired for a change."
@@ -28,7 +27,7 @@ class Finding:
     caption: str
     columns: list[str]
     rows: list[list[Any]]
-    figure: Figure | None
+    figure: Grid | None
 
     @property
     def content(self) -> dict[str, Any]:
@@ -48,7 +47,8 @@ def findings(domains: Sequence[Domain], variants: Sequence[Variant] = ()) -> Ite
         figure = charts.block_chart(series, label)
         yield Finding(measure, f"{label} by block: {meaning}.", ["block", *series], rows, figure)
     yield _ablation(domains)
-    yield _tau_curves(domains)
+    if any(tau != 1 for _, tau in domains[0].curves):
+        yield _tau_curves(domains)
     if variants:
         yield _variants(variants)
     yield _claims(domains, variants)

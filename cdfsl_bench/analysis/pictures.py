@@ -1,9 +1,7 @@
-"""Sheets of images with maps laid over them, and the look that all our figures share."""
+"""Sheets of images with maps laid over them."""
 
-import io
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import matplotlib
 import numpy as np
@@ -11,16 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from PIL import Image
 
-STYLE: dict[Any, Any] = {
-    "font.size": 8,
-    "axes.titlesize": 8,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "legend.frameon": False,
-    "pdf.fonttype": 42,  # Publishers refuse Type 3 fonts.
-    "text.parse_math": False,  # A name with dollar signs stays text.
-    "text.usetex": False,
-}
+from cdfsl_bench.charts.style import STYLE, file_of
+
 PANEL_INCHES = 1.3
 PHOTO_PIXELS = 320
 
@@ -63,14 +53,7 @@ def sheet(rows: Sequence[Strip], title: str = "", dpi: int = 130) -> bytes:
             start = left + across * (PANEL_INCHES + side)
             box = start / width, bottom / height, PANEL_INCHES / width, PANEL_INCHES * aspect / height
             _draw(figure.add_axes(box), photo, panel)
-    return render(figure, "png", dpi)
-
-
-@matplotlib.rc_context(STYLE)
-def render(figure: Figure, kind: str, dpi: int = 200) -> bytes:
-    content = io.BytesIO()
-    figure.savefig(content, format=kind, dpi=dpi)
-    return content.getvalue()
+    return file_of(figure, "png", dpi)
 
 
 def _draw(axes: Axes, photo: Image.Image, panel: Tile) -> None:

@@ -7,8 +7,8 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
-from cdfsl_bench.analysis.pictures import STYLE, render
 from cdfsl_bench.cache import Cache
+from cdfsl_bench.charts.style import STYLE, file_of
 from cdfsl_bench.classifier.reports import Suspect
 from cdfsl_bench.data import ImageSet, load_pixels
 from cdfsl_bench.records.data import Preprocessing
@@ -28,7 +28,7 @@ def contact_sheet(suspects: Sequence[Suspect], images: ImageSet, cache: Cache) -
     title = f"{len(shown)} of {len(suspects):,} suspects, the surest first" if shown else "No suspects"
     figure.text(0.01, 1 - 0.1 / height, title, va="top", fontweight="bold")
     if not shown:
-        return render(figure, "png", dpi=110)
+        return file_of(figure, "png", dpi=110)
     chosen = images.subset(np.isin(images.paths, [each.image for each in shown]))
     pixels = dict(
         zip(chosen.paths, load_pixels(chosen, Preprocessing(size=192, crop=False), cache), strict=True)
@@ -47,7 +47,7 @@ def contact_sheet(suspects: Sequence[Suspect], images: ImageSet, cache: Cache) -
             f"{suspect.probability:.0%} for {_ending(suspect.predicted, CAPTION_LETTERS - 9)}",
         ]
         axes.text(0, -0.03, "\n".join(lines), transform=axes.transAxes, va="top", fontsize=7)
-    return render(figure, "png", dpi=110)
+    return file_of(figure, "png", dpi=110)
 
 
 def _ending(text: str, letters: int) -> str:

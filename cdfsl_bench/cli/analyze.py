@@ -60,10 +60,10 @@ def analyze(
     """Compare attention, activations and features between a source and its targets, block by block."""
     from cdfsl_bench.analysis.domain import Scope, choose_pool, measure_domain, pass_count
     from cdfsl_bench.analysis.findings import findings
-    from cdfsl_bench.analysis.pictures import render
     from cdfsl_bench.analysis.variants import measure_variant
     from cdfsl_bench.api.method import choose_method
     from cdfsl_bench.cache import Workdir
+    from cdfsl_bench.charts.printing import print_grid
     from cdfsl_bench.cli.console import err
     from cdfsl_bench.data import open_data
     from cdfsl_bench.fewshot.evaluator import Evaluator
@@ -117,7 +117,7 @@ def analyze(
     artifacts, tables = [], {}
     for finding in findings(domains, variants):
         _print(finding)
-        pictures = {kind: render(finding.figure, kind) for kind in ("png", "pdf") if finding.figure}
+        pictures = {kind: print_grid(finding.figure, kind) for kind in ("png", "pdf") if finding.figure}
         for kind, picture in pictures.items():
             (out / f"{finding.name}.{kind}").write_bytes(picture)
         tables[finding.name] = finding.content

@@ -11,15 +11,17 @@ from fastapi.responses import HTMLResponse
 from pydantic import BaseModel
 from sqlalchemy.orm import Session
 
+from cdfsl_bench.charts import Plot
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.report import ALL, Table, View, load_table, notes, render, verdicts
+from cdfsl_bench.report.charts.differences import difference_charts
+from cdfsl_bench.report.charts.source_target import source_target_charts
 from cdfsl_bench.report.query.episode_sets import EpisodeSet, busiest, incomparable, list_episode_sets, titles
 from cdfsl_bench.report.query.view import USUAL
-from cdfsl_bench.report.table.panels import panels
+from cdfsl_bench.report.table.panels import Panel, panels
 from cdfsl_bench.store import browse
 from cdfsl_bench.store.sweeps import find_sweep
 from cdfsl_bench.web.pages import Store, found, render_page
-from cdfsl_bench.web.plots import differences_axis, source_against_target
 
 # Of one sweep. Each result costs about a millisecond to read, pair and draw. Downloads have no limit.
 MAX_RESULTS = 400
@@ -95,8 +97,8 @@ def leaderboard_page(request: Request, session: Store, filters: Annotated[Filter
         everything=ALL,
         table=table,
         panel=panel,
-        differences=differences_axis(table),
-        trade=source_against_target(panel) if panel else None,
+        differences=difference_charts(panel, table.baseline) if panel else [],
+        source_target=_source_target(table, panel) if panel else None,
         notes=notes(table),
         verdicts=verdicts(table),
         downloads=DOWNLOADS,
@@ -116,6 +118,12 @@ def download(session: Store, format: str, filters: Annotated[Filters, Query()]) 
         media_type=media_type,
         headers={"Content-Disposition": f"attachment; filename*=utf-8''{quote(f'{stem}.{suffix}', safe='')}"},
     )
+
+
+def _source_target(table: Table, panel: Panel) -> Plot | None:
+    """With the target that the panel is sorted by, or else the average, or else the first."""
+    charts = source_target_charts(table, panel)
+    return next((charts[key] for key in (panel.sort, "average", *charts) if key in charts), None)
 
 
 def _of_store(session: Session, filters: Filters) -> tuple[Table, dict[str, Any]]:

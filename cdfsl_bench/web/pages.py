@@ -11,12 +11,12 @@ from fastapi import Depends, HTTPException, Path, Query, Request
 from fastapi.responses import HTMLResponse
 from sqlalchemy.orm import Session
 
+from cdfsl_bench.charts import tone_of
 from cdfsl_bench.records.text import trial_name
-from cdfsl_bench.report.table.labels import tau_grid
 from cdfsl_bench.report.table.notes import explain_selection
 from cdfsl_bench.report.table.panels import stored_rows
 from cdfsl_bench.store import browse
-from cdfsl_bench.web.curves import frame_of
+from cdfsl_bench.web.paths import dots_path, lane_path, line_path, steps_path
 
 FILES = resources.files("cdfsl_bench.dashboards")
 # The largest whole number that every database takes.
@@ -85,13 +85,15 @@ _templates.filters |= {
     "plain": plain,
     "signed": lambda value: f"{value:+z.2f}".replace("-", "−"),
     "spread": lambda half_width: "±n/a" if half_width is None else f"±{half_width:.2f}",
-    "verdict": lambda difference: {1: "gain", 0: "tie", -1: "loss"}[difference.sign],
+    "verdict": tone_of,
     "thousands": "{:,}".format,
     "explain_selection": explain_selection,
     "stored_rows": stored_rows,
-    "tau_grid": tau_grid,
     "trial_name": trial_name,
-    "frame_of": frame_of,
+    "dots_path": dots_path,
+    "lane_path": lane_path,
+    "line_path": line_path,
+    "steps_path": steps_path,
     "quoted": shlex.quote,
     "flatten": flatten,
     "without_database": _without_database,

@@ -8,6 +8,7 @@ from fastapi.responses import HTMLResponse
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from cdfsl_bench.charts import Bars, Lane, Lanes, Scale
 from cdfsl_bench.records.describing import options_of
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.protocol import Protocol
@@ -20,7 +21,6 @@ from cdfsl_bench.report.table.labels import settings
 from cdfsl_bench.report.table.ranking import compare
 from cdfsl_bench.stats.intervals import Estimate, difference, estimate
 from cdfsl_bench.store.tables import EntryRow, ProtocolRow
-from cdfsl_bench.web.charts import Axis, axis_over
 from cdfsl_bench.web.confusion import lay_out_confusion
 from cdfsl_bench.web.pages import MAX_ID, Id, Store, found, render_page
 
@@ -45,7 +45,7 @@ class Comparison:
     # Between the two results, and between their rows, with all training seeds. A win rests on the second.
     single: Estimate
     overall: Estimate
-    axis: Axis
+    chart: Lanes
     episodes: int
     better: float
     worse: float
@@ -82,7 +82,9 @@ def result_page(
         protocol=own.stored.protocol,
         settings=settings(options_of(own.stored.method)) if entry.name == UNNAMED else "",
         command=[*reproduce_command(own.stored), *request.app.state.database.flags],
-        per_class=dict(sorted(entry.result.per_class.items(), key=lambda item: item[1])),
+        per_class=Bars(
+            dict(sorted(entry.result.per_class.items(), key=lambda item: item[1])), 100, "{:.1f}%"
+        ),
         confusion=entry.result.confusion and lay_out_confusion(entry.result.confusion),
         others=others,
         comparison=other and _compare(session, own, other),
@@ -117,6 +119,8 @@ def _compare(session: Session, own: Contender, other: Contender) -> Comparison:
     gaps = difference(details[own.stored.result_key][0], details[other.stored.result_key][0])
     overall = compare(ours.row, ours.replicates(details), theirs.row, theirs.replicates(details))
     single = estimate(gaps)
-    reach = abs(overall.mean) + max(overall.ci_data or 0, overall.ci_episodes)
+    lane = Lane("", overall)
+    mirrored = [-value for value in lane.values]
+    chart = Lanes(Scale("difference (points)", signed=True, includes=mirrored), [lane])
     ahead, behind = float((gaps.episodes > 0).mean()), float((gaps.episodes < 0).mean())
-    return Comparison(other, single, overall, axis_over([-reach, reach]), len(gaps.episodes), ahead, behind)
+    return Comparison(other, single, overall, chart, len(gaps.episodes), ahead, behind)

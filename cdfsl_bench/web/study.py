@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from sqlalchemy.orm import Session
 
+from cdfsl_bench.charts import Dots, Lane, Lanes, Plot, Scale, Steps, spans_decades
 from cdfsl_bench.records.space import Numbers, Values
+from cdfsl_bench.records.text import flow
 from cdfsl_bench.report.search.params import Params, in_effect, searched_values
 from cdfsl_bench.store import browse
-from cdfsl_bench.web.charts import Plot, Strips, evenly, scatter, spans_decades, strips
 from cdfsl_bench.web.importance import Importance, importance
 
 MAX_POINTS = 800
@@ -22,18 +23,24 @@ MAX_TAU_CHARTS = 4
 @dataclass(frozen=True)
 class StudySummary:
     complete: int
+    drawn: int
     best_number: int
     best_score: float
     best_params: dict[str, Any]
     history: Plot
     importance: Importance
-    against: dict[str, Plot | Strips]
+    against: dict[str, Plot | Lanes]
     # By trial number.
     losses: dict[int, Plot]
 
 
 def summarize_study(
-    session: Session, sweep_id: int, name: str, spec: Mapping[str, Any], sampler: str
+    session: Session,
+    sweep_id: int,
+    name: str,
+    spec: Mapping[str, Any],
+    sampler: str,
+    score_title: str = "score",
 ) -> StudySummary | None:
     """None until a trial is complete."""
     trials = browse.trial_scores(session, sweep_id, name)
@@ -43,8 +50,8 @@ def summarize_study(
     # The staircase covers every trial, whichever of them are drawn.
     records = np.flatnonzero(np.diff(np.maximum.accumulate(scores), prepend=-np.inf) > 0)
     best_number, best_score = trials[records[-1]]
-    steps = [trials[index] for index in records[evenly(len(records), MAX_POINTS)]]
-    shown = [trials[index] for index in evenly(len(trials), MAX_POINTS)]
+    steps = [trials[index] for index in records[_evenly(len(records), MAX_POINTS)]]
+    shown = [trials[index] for index in _evenly(len(trials), MAX_POINTS)]
 
     params = browse.trial_params(session, sweep_id, name, [best_number, *(number for number, _ in shown)])
     scored = [(params[number], score) for number, score in shown]
@@ -53,17 +60,27 @@ def summarize_study(
     curves = browse.trial_curves(session, sweep_id, name, MAX_CURVES) if sampler == "gradient" else {}
     return StudySummary(
         complete=len(trials),
+        drawn=len(shown),
         best_number=best_number,
         best_score=best_score,
         best_params=params[best_number],
-        history=scatter([*shown], [*steps, (trials[-1][0], best_score)], integer=True),
+        history=Plot(
+            Scale("trial", integer=True),
+            Scale(score_title),
+            [Dots(shown), Steps([*steps, (trials[-1][0], best_score)])],
+        ),
         importance=importance(sampler, scored, unscored, [trainings[number] for number, _ in shown]),
-        against=_against(spec, scored),
-        losses={number: scatter(list(enumerate(curve, 1)), integer=True) for number, curve in curves.items()},
+        against=_against(spec, scored, score_title),
+        losses={
+            number: Plot(Scale("step", integer=True), Scale("loss"), [Dots(list(enumerate(curve, 1)))])
+            for number, curve in curves.items()
+        },
     )
 
 
-def _against(spec: Mapping[str, Any], scored: Sequence[tuple[Params, float]]) -> dict[str, Plot | Strips]:
+def _against(
+    spec: Mapping[str, Any], scored: Sequence[tuple[Params, float]], score_title: str
+) -> dict[str, Plot | Lanes]:
     """The score against each dimension. Temperatures that were fitted for each head have no one value to draw."""
     dots: dict[str, list[tuple[Any, float]]] = {}
     for params, score in scored:
@@ -72,14 +89,32 @@ def _against(spec: Mapping[str, Any], scored: Sequence[tuple[Params, float]]) ->
                 dots.setdefault(name, []).append((value, score))
     taus = [name for name in dots if name.startswith("tau.")]
     names = [name for name in dots if name not in taus or len(taus) <= MAX_TAU_CHARTS]
-    return {name: _chart(dots[name], values) for name, values in searched_values(spec, names).items()}
+    charts = {}
+    for name, values in searched_values(spec, names).items():
+        title = "abandonment p" if name == "abandonment" else name
+        charts[title] = _chart(dots[name], values, title, score_title)
+    return charts
 
 
-def _chart(points: list[tuple[Any, float]], values: Values) -> Plot | Strips:
+def _chart(points: list[tuple[Any, float]], values: Values, title: str, score_title: str) -> Plot | Lanes:
     tried = [value for value, _ in points]
     if not all(type(value) in (int, float) for value in tried):
-        return strips(points)
+        return Lanes(Scale(score_title, ticks=4), _choices(points))
     log = spans_decades(tried)
     if isinstance(values, Numbers) and not values.values:
         log = values.log and min(tried) > 0
-    return scatter(points, integer=all(isinstance(value, int) for value in tried), log=log)
+    across = Scale(title, log=log, integer=all(isinstance(value, int) for value in tried))
+    return Plot(across, Scale(score_title), [Dots(points)])
+
+
+def _choices(points: list[tuple[Any, float]]) -> list[Lane]:
+    """The choice with the highest score comes first."""
+    scores: dict[str, list[float]] = {}
+    for choice, score in sorted(points, key=lambda point: -point[1]):
+        scores.setdefault(flow(choice), []).append(score)
+    return [Lane(name, dots=dots) for name, dots in scores.items()]
+
+
+def _evenly(count: int, most: int) -> np.ndarray:
+    """At most `most` of the indices below `count`, evenly spaced, with the first and the last."""
+    return np.linspace(0, count - 1, min(count, most)).round().astype(int)

@@ -10,15 +10,20 @@ from fastapi import APIRouter, HTTPException, Query, Request
 from fastapi.responses import HTMLResponse
 from sqlalchemy.orm import Session
 
+from cdfsl_bench.charts import Bars, Chart
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.method import Method
 from cdfsl_bench.records.spec import SearchSpec
+from cdfsl_bench.report import View, load_table
+from cdfsl_bench.report.charts.curves import curve_chart
+from cdfsl_bench.report.charts.temperatures import temperature_chart
 from cdfsl_bench.report.search.params import besides_tau, tau_of_params
+from cdfsl_bench.report.table.curves import Curve, curves
 from cdfsl_bench.store import browse
 from cdfsl_bench.store.sweeps import find_sweep, list_trainings
 from cdfsl_bench.store.tables import ArtifactRow, EntryRow, SweepRow, TrialRow
 from cdfsl_bench.web.artifacts import group_runs
-from cdfsl_bench.web.curves import load_curves
+from cdfsl_bench.web.importance import Importance
 from cdfsl_bench.web.pages import PageNumber, Store, found, render_page
 from cdfsl_bench.web.study import StudySummary, summarize_study
 from cdfsl_bench.web.trainings import arrange_trainings
@@ -48,6 +53,10 @@ class Leader:
     number: int
     tau: dict[int, Any]
     others: dict[str, Any]
+
+    @property
+    def chart(self) -> Chart | None:
+        return temperature_chart(self.tau) if self.tau else None
 
 
 @router.get("/sweeps")
@@ -81,7 +90,10 @@ def sweep_page(
     name = view.study or next(iter(studies), "")
     search = {key: SearchSpec.model_fields[key].default for key in ("sampler", "objective")}
     search |= sweep.spec.get("search") or {}
-    summary = summarize_study(session, sweep.id, name, sweep.spec, search["sampler"])
+    by_accuracy = search["objective"] == "accuracy"
+    score_title = "search accuracy (%)" if by_accuracy else f"search {search['objective']}"
+    score_format = "{:.2f}" if by_accuracy else "{:.3f}"
+    summary = summarize_study(session, sweep.id, name, sweep.spec, search["sampler"], score_title)
     winners = [
         _winner(trial, entries) for (trial, _), entries in browse.list_winners(session, sweep.id).items()
     ]
@@ -96,14 +108,17 @@ def sweep_page(
         sweep=sweep,
         view=view,
         objective=search["objective"],
+        score_title=score_title,
+        score_format=score_format,
         ray_dashboard=sweep.ray_dashboard and _web_address(sweep.ray_dashboard),
         states=browse.count_trials(session, [sweep.id])[sweep.id],
         results=browse.count_results(session, [sweep.id])[sweep.id],
         winners=sorted(winners, key=lambda winner: winner.entry.role == "source"),
-        curves=load_curves(session, sweep),
+        curves=_curves(session, sweep),
         studies=studies,
         study_name=name,
         study=summary,
+        importance_bars=summary and _importance_bars(summary.importance, score_format),
         leader=summary and _leader(summary, winner, finalist),
         trials=page_of_trials(session, sweep.id, name, view),
         trainings=arrange_trainings(trainings, name, view.trainings_page),
@@ -137,6 +152,20 @@ def _winner(trial: TrialRow, entries: list[EntryRow]) -> Winner:
         for shots, same in sorted(seeds.items())
     }
     return Winner(trial, entries[0], fmean(accuracy for _, accuracy in by_shots.values()), by_shots)
+
+
+def _curves(session: Session, sweep: SweepRow) -> list[tuple[Curve, list[Chart]]]:
+    ids = browse.varied_entries(session, sweep.id)
+    if not ids:
+        return []
+    table = load_table(session, View([browse.reference_of(sweep)], entry_ids=ids))
+    return [(curve, [curve_chart(curve, column) for column in curve.points]) for curve in curves(table)]
+
+
+def _importance_bars(importance: Importance, score_format: str) -> Bars:
+    if importance.in_score_units:
+        return Bars(importance.values, max(importance.values.values(), default=0) or 1, score_format)
+    return Bars(importance.values, 1, "{:.1%}")
 
 
 def _leader(study: StudySummary, winner: Winner | None, finalist: TrialRow | None) -> Leader:

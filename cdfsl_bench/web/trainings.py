@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from cdfsl_bench.charts import Line, Plot, Scale, spans_decades
 from cdfsl_bench.records.result import ON_SOURCE
 from cdfsl_bench.records.text import flow
 from cdfsl_bench.store.tables import TrainingRow
-from cdfsl_bench.web.charts import Lines, lines, spans_decades
 
 TRAININGS_A_PAGE = 20
 # The first rows of the table, and their lines, get the style sheet's `hue0` and so on.
@@ -42,9 +42,8 @@ class Trainings:
     hues: dict[int, int]
     states: Counter[str]
     shared_settings: str
-    # By the ids of their rows.
-    loss: Lines
-    accuracy: Lines
+    loss: Plot
+    accuracy: Plot
 
 
 def arrange_trainings(stored: Sequence[TrainingRow], study: str, page: int) -> Trainings | None:
@@ -64,16 +63,26 @@ def arrange_trainings(stored: Sequence[TrainingRow], study: str, page: int) -> T
     ]
     ranked.sort(key=lambda each: (each.ended_early, -each.accuracies[-1][1] if each.accuracies else math.inf))
     rows = ranked[(page - 1) * TRAININGS_A_PAGE : page * TRAININGS_A_PAGE]
-    losses = {each.row.id: each.losses for each in ranked}
+    hues = {each.row.id: hue for hue, each in enumerate(rows[:HUES])}
+    losses, accuracies = [], []
+    # The coloured lines come last, and so lie on top.
+    for each in sorted(ranked, key=lambda each: each.row.id in hues):
+        name, hue = f"{each.row.name}: {each.state}", hues.get(each.row.id)
+        if each.losses:
+            losses.append(Line(name, each.losses, hue, each.ended_early))
+        if each.accuracies:
+            accuracies.append(Line(name, each.accuracies, hue, each.ended_early))
+    epochs = Scale("epoch", integer=True)
+    explodes = spans_decades([loss for each in ranked for _, loss in each.losses])
     return Trainings(
         ranked=ranked,
         rows=rows,
         last=math.ceil(len(ranked) / TRAININGS_A_PAGE),
-        hues={each.row.id: hue for hue, each in enumerate(rows[:HUES])},
+        hues=hues,
         states=Counter(each.state for each in ranked),
         shared_settings=flow(shared)[1:-1],
-        loss=lines(losses, log=spans_decades([loss for points in losses.values() for _, loss in points])),
-        accuracy=lines({each.row.id: each.accuracies for each in ranked}),
+        loss=Plot(epochs, Scale("loss", log=explodes), losses),
+        accuracy=Plot(epochs, Scale("accuracy (%)"), accuracies),
     )
 
 

@@ -92,3 +92,4 @@ def test_analyze_compares_a_sweeps_varied_rows(cli, tmp_path, workdir, tiny_meth
     assert (
         verdicts[-1][0] == "cold (tau.2=0) raises target accuracy" and verdicts[-1][2:4] == verdicts[3][2:4]
     )
+    assert "tau" not in tables

@@ -6,12 +6,13 @@ from pathlib import Path
 import pytest
 from ruamel.yaml import YAML
 
+from cdfsl_bench.charts.printing import figure_of
 from cdfsl_bench.methods import Builder
 from cdfsl_bench.records.method import Adjustment, Readout
 from cdfsl_bench.records.options import overlay
 from cdfsl_bench.records.spec import SweepSpec
 from cdfsl_bench.report import notes
-from cdfsl_bench.report.charts.figures import forest_plot, tau_by_block, trade_off
+from cdfsl_bench.report.charts.figures import figure_grids
 from tests.report.scoring import scored
 from tests.stored import (
     make_entry,
@@ -79,23 +80,25 @@ def test_figures_draw_the_stored_numbers(cli, database, load, tmp_path):
     written = {path.name: path.read_bytes()[:4] for path in (tmp_path / "new").iterdir()}
     assert written == dict.fromkeys(["differences.pdf", "source-target.pdf", "tau.pdf"], b"%PDF")
 
+    assert cli("results", "--all", "--figures", tmp_path / "all")[0] == 0
+    assert {path.name for path in (tmp_path / "all").iterdir()} == set(written)
+
     board = load(methods=["paper", "tuned"])
     paper, on_source, tuned = board.cells
-    marks = [line.get_xdata()[0] for line in forest_plot(board).axes[0].lines if line.get_marker() == "|"]
+    differences, source_target, tau = (figure_of(grid).axes[0] for grid in figure_grids(board).values())
+    marks = [line.get_xdata()[0] for line in differences.lines if line.get_marker() == "|"]
     assert marks == [paper.delta.mean, tuned.delta.mean]
-    point = trade_off(board).axes[0].lines[0].get_xydata()
-    assert point.tolist() == [[on_source.accuracy.mean, paper.accuracy.mean]]
-    assert list(tau_by_block(board).axes[0].lines[-1].get_ydata()) == [1] * 9 + [
-        *tuned.method.adjustment.tau.values()
-    ]
+    assert source_target.lines[0].get_xydata().tolist() == [[on_source.accuracy.mean, paper.accuracy.mean]]
+    drawn = [line.get_ydata()[0] for line in tau.lines if line.get_marker() == "o"]
+    assert drawn == [1] * 9 + [*tuned.method.adjustment.tau.values()]
 
 
 def test_temperatures_for_each_head_are_a_heat_map_and_a_short_note(database, load):
     tau = {0: (0.5, 2.0, 1.0), 1: 0.25, 11: (3.0, 0.0, 1.5)}
     marks = {"selection": "held-out-images"}
     store_results(database, "run", [scored("tuned", 70, entry=marks, adjustment=Adjustment(tau=tau))])
-    [picture] = tau_by_block(load()).axes[0].images
-    assert picture.get_array().T.tolist() == [[0.5, 2, 1], [0.25] * 3, *[[1] * 3] * 9, [3, 0, 1.5]]
+    texts = [float(text.get_text()) for text in figure_of(figure_grids(load())["tau.pdf"]).axes[0].texts]
+    assert texts == [0.5, 0.2, *[1] * 9, 3, 2, 0.2, *[1] * 9, 0, 1, 0.2, *[1] * 9, 1.5]
     assert "Settings of tuned for leaves: tau: {1: 0.25, 2 blocks: per head, 0 to 3}." in notes(load())
 
 

@@ -89,7 +89,8 @@ def test_a_gradient_trial_shows_its_heads_and_its_loss(client, database):
     trial = {"params": {"tau.0": [0.25, 2.5], "tau.1": [1.0, 0.0]}, "curve": [2.0, 1.5, 1.0], "score": 70}
     database.write(lambda session: save_trial(session, sweep_id, "digits", 0, state="complete", **trial))
     page = client.get("/sweeps/live")
-    assert "block 0, head 1: τ = 2.5" in part(page, "section", "settings")
+    assert "block head01 0 0.2 1.0 1 2.5 0.0" in part(page, "section", "settings")
+    assert "block 0, head 0: τ = 0.25" in page.text
     assert "tau: {2 blocks: per head, 0 to 2.5}" in part(page, "section", "trials")
     assert "Loss while fitting τ trial 0" in text_of(page.text)
 
@@ -106,8 +107,8 @@ def test_thinning_a_long_search_keeps_its_best_trial(database):
     with database.read() as session:
         study = summarize_study(session, sweep_id, "all", {}, "blockwise")
     assert (study.best_number, study.best_score, study.best_params) == (1234, 99, {"tau.0": 1234})
-    assert study.history.dots.count("M") == MAX_POINTS
-    assert study.history.line.endswith(f"V{100 - study.history.y.at(99):.2f}")
+    dots, steps = study.history.series
+    assert len(dots.points) == MAX_POINTS and steps.points[-1][1] == 99
 
 
 def test_importance_agrees_with_an_analysis_of_variance():

@@ -9,11 +9,11 @@ import pytest
 from fastapi.testclient import TestClient
 from playwright.sync_api import expect
 
+from cdfsl_bench.charts import Scale
 from cdfsl_bench.records.result import Epoch
 from cdfsl_bench.store.database import Database
 from cdfsl_bench.store.sweeps import list_trainings, open_run, save_training, save_trial
 from cdfsl_bench.web.app import create_app
-from cdfsl_bench.web.charts import axis_over, log_axis_over
 from cdfsl_bench.web.study import summarize_study
 from tests.stored import MODELS, store_open_search
 from tests.web.reading import part, text_of
@@ -106,16 +106,17 @@ def test_the_stamp_changes_with_every_epoch_and_state(tmp_path, server, request)
 def test_every_dimension_has_a_chart_of_its_kind(client, database):
     charts = summary(database, store_open_search(database)).against
     assert [name for name, chart in charts.items() if chart.x.log] == ["backbone_lr", "batch_size"]
-    assert all(tick.is_integer() for tick in charts["hook.patches"].x.ticks)
-    assert set(charts["model"].dots) == set(MODELS) and set(charts["mask_cls_from"].dots) == {"null", "9"}
+    assert all(tick.is_integer() for tick in charts["hook.patches"].x.labels)
+    assert {lane.name for lane in charts["model"].lanes} == set(MODELS)
+    assert {lane.name for lane in charts["mask_cls_from"].lanes} == {"null", "9"}
     page = text_of(client.get("/sweeps/open").text)
     assert page.count("Score against") == 9 and "{use: idea:head, shrink: 0.25}" in page
 
 
 @pytest.mark.parametrize("values", [[1e-7, 9e-7], [1e-9, 1], [3e-6, 4e-6], [1e-6], [16, 256], [1e-30, 1e30]])
 def test_an_axis_spreads_rates_and_has_ticks_to_read_them_by(values):
-    for axis in (axis_over(values), log_axis_over(values)):
-        assert 2 <= len(set(axis.ticks)) <= 7 and all(0 <= axis.at(tick) <= 100 for tick in axis.ticks)
+    for axis in (Scale("").over(values), Scale("", log=True).over(values)):
+        assert 2 <= len(set(axis.labels)) <= 7 and all(0 <= axis.at(tick) <= 100 for tick in axis.labels)
         assert [round(axis.at(value)) for value in values] in ([5, 95], [50])
 
 
@@ -153,6 +154,6 @@ def test_an_open_page_follows_a_training_on_a_phone(page, served):
     expect(page.locator("#training-loss")).to_be_hidden()
     change = {"state": "running", "figures": figures(2, 1)}
     served[0].write(lambda session: save_training(session, sweep_id, "weights", **change))
-    expect(page.locator("#training-loss .training path")).to_be_visible()
+    expect(page.locator("#training-loss .line path")).to_be_visible()
     expect(page.locator("#trainings tbody")).to_contain_text(f"{name} running 2 of 3 62.00")
     assert page.evaluate("document.documentElement.scrollWidth") == 390

@@ -1,1 +1,1 @@
-"""A table's figures, as PDF."""
+"""The charts of a table, which the pages and the PDF files share."""

@@ -1,160 +1,62 @@
-"""A leaderboard's figures, as PDF."""
+"""A table's charts, laid out as the files of `--figures`."""
 
-import io
-import textwrap
-import warnings
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
 
-from matplotlib import rc_context
-from matplotlib.axes import Axes
-from matplotlib.colors import TwoSlopeNorm
-from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
-
-from cdfsl_bench.analysis.pictures import STYLE
-from cdfsl_bench.report.charts.curves import curve_figure
-from cdfsl_bench.report.table.curves import curve_files
+from cdfsl_bench.charts import Chart, Grid
+from cdfsl_bench.charts.printing import print_grid
+from cdfsl_bench.report.charts.curves import curve_chart
+from cdfsl_bench.report.charts.differences import difference_charts
+from cdfsl_bench.report.charts.source_target import source_target_charts
+from cdfsl_bench.report.charts.temperatures import temperature_chart
+from cdfsl_bench.report.table.curves import Curve, curve_files
 from cdfsl_bench.report.table.labels import tau_grid
-from cdfsl_bench.report.table.table import Cell, Column, Row, Table
+from cdfsl_bench.report.table.panels import panels
+from cdfsl_bench.report.table.table import Table
 
-# Okabe and Ito's colours, which colour-blind readers can tell apart.
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
-MARKERS = "osD^vP"
-GREY = "#777777"
-PANELS_ACROSS = 3
+PANELS_ACROSS, CURVES_ACROSS = 4, 5
 
 
 def figure_files(table: Table) -> dict[str, bytes]:
-    """File names and their PDF. A figure for which the table has no data is left out."""
-    files = {}
-    with rc_context(STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from font")
-        figures = {
-            "differences.pdf": forest_plot(table),
-            "source-target.pdf": trade_off(table),
-            "tau.pdf": tau_by_block(table),
-            **{name: curve_figure(curve) for name, curve in curve_files(table).items()},
-        }
-        for name, figure in figures.items():
-            if figure:
-                content = io.BytesIO()
-                figure.savefig(content, format="pdf", metadata={"CreationDate": None})
-                files[name] = content.getvalue()
-    return files
+    return {name: print_grid(grid, "pdf") for name, grid in figure_grids(table).items()}
 
 
-def forest_plot(table: Table) -> Figure | None:
-    cells = [cell for cell in table.cells if cell.compared]
-    if not cells:
-        return None
-    columns = [column for column in table.columns if any(cell.column is column for cell in cells)]
-    rows = [row for row in table.rows if any(cell.row == row for cell in cells)]
-    labels = [_label(row) for row in rows]
-    height = 0.8 + len(rows) * 0.13 * (1 + max(len(label.splitlines()) for label in labels))
-    figure, panels = _panels(len(columns), height, margin=1.2, sharey=True)
-    for axes, column in zip(panels, columns, strict=True):
-        axes.axvline(0, color="black", linewidth=0.6)
-        for place, row in enumerate(rows):
-            if place and row.ranked_among != rows[place - 1].ranked_among:
-                axes.axhline(place - 0.5, color=GREY, linewidth=0.4, linestyle=":")
-            cell = table.cell(row, column)
-            if cell and cell.delta and cell.compared:
-                gap = cell.delta
-                colour = {1: COLOURS[0], -1: COLOURS[1], 0: GREY}[gap.sign]
-                for half, thickness in ((gap.ci_data, 0.9), (gap.ci_episodes, 3)):
-                    if half is not None:
-                        axes.hlines(place, gap.mean - half, gap.mean + half, colour, linewidth=thickness)
-                axes.plot(gap.mean, place, "|", color="black", markersize=6)
-        axes.set(title=_wrap(column.title, 34), ylim=(len(rows) - 0.5, -0.5))
-        axes.set_yticks(range(len(rows)), labels)
-    lines = [Line2D([], [], color=GREY, linewidth=thickness) for thickness in (0.9, 3)]
-    lines += [Line2D([], [], color=colour, linewidth=3) for colour in COLOURS[:2]]
-    figure.legend(lines, ["95% ±data", "95% ±episodes", "gain", "loss"], loc="outside upper center", ncols=4)
-    figure.supxlabel(f"Paired difference to {table.baseline} (points)", fontsize=8)
-    return figure
-
-
-def trade_off(table: Table) -> Figure | None:
-    """Each method on the source's held-out classes against the same method on a target."""
-    points: dict[Column, list[tuple[Cell, Cell]]] = {}
-    on_source = {
-        (cell.method.key, cell.column.protocol.shots): cell
-        for cell in table.cells
-        if cell.column.role == "source"
+def figure_grids(table: Table) -> dict[str, Grid]:
+    """By file name. A figure for which the table has no data is left out."""
+    # A figure sets the data sets of one shape side by side, even where the whole store's table would not.
+    shapes = list(panels(replace(table, scope="sweep")))
+    groups: dict[str, Sequence[Sequence[Chart]]] = {
+        "differences.pdf": [difference_charts(panel, table.baseline) for panel in shapes],
+        "source-target.pdf": [list(source_target_charts(table, panel).values()) for panel in shapes],
+        "tau.pdf": [_temperatures(table)],
     }
-    for cell in table.cells:
-        twin = on_source.get((cell.method.key, cell.column.protocol.shots))
-        if twin and cell.column.role == "target":
-            points.setdefault(cell.column, []).append((twin, cell))
-    if not points:
-        return None
-    figure, panels = _panels(len(points), 2.3, margin=2)
-    handles = {}
-    for axes, (column, pairs) in zip(panels, points.items(), strict=True):
-        for source, target in pairs:
-            place = table.rows.index(target.row)
-            handles[_label(target.row)] = axes.errorbar(
-                source.accuracy.mean,
-                target.accuracy.mean,
-                xerr=source.accuracy.ci_data,
-                yerr=target.accuracy.ci_data,
-                color=COLOURS[place % len(COLOURS)],
-                marker=MARKERS[place % len(MARKERS)],
-                linestyle="",
-                markersize=4,
-                elinewidth=0.7,
-            ).lines[0]
-        axes.set(title=_wrap(column.title, 34), xlabel="Source accuracy (%)", ylabel="Target accuracy (%)")
-    figure.legend(handles.values(), handles, loc="outside right upper", title="Bars: 95% ±data")
-    return figure
+    grids = {name: Grid.of(found, PANELS_ACROSS, width=2.2) for name, found in groups.items() if any(found)}
+    return grids | {name: _curve_grid(curve) for name, curve in curve_files(table).items()}
 
 
-def tau_by_block(table: Table) -> Figure | None:
-    winners = {
-        (cell.row.label, cell.column.dataset): cell.method
+def _temperatures(table: Table) -> list[Chart]:
+    """Of each winner, and of any other row with too many of them for a note."""
+    methods = {
+        f"{cell.row.label} for {cell.column.dataset}": cell.method
         for cell in table.cells
         if (cell.step == "tuned" and cell.column.role == "target")
         or (not cell.entry.selection and tau_grid(cell.method.adjustment.tau))
     }
-    if not winners:
-        return None
-    figure, panels = _panels(len(winners), 2, margin=0.4)
-    for axes, ((label, dataset), method) in zip(panels, winners.items(), strict=True):
-        blocks, masked = range(method.backbone.depth), method.adjustment.mask_cls_from
-        tau = dict.fromkeys(blocks, 1.0) | method.adjustment.tau
-        axes.set(title=_wrap(f"{label} for {dataset}", 34), xlabel="Block")
-        axes.set_xticks(blocks[:: 1 + len(blocks) // 16])
-        if grid := tau_grid(tau):
-            scale = TwoSlopeNorm(1, 0, max(2, *map(max, grid)))
-            figure.colorbar(axes.imshow(grid, "RdBu_r", scale, aspect="auto"), label="τ (1 is untouched)")
-            axes.set(ylabel="Head", yticks=range(0, len(grid), 1 + len(grid) // 10))
-            continue
-        taus = [each for each in tau.values() if isinstance(each, float)]
-        if masked is not None:
-            axes.axvspan(masked - 0.5, len(blocks) - 0.5, color="#EEEEEE", label="CLS key masked")
-            axes.legend()
-        axes.axhline(1, color=GREY, linewidth=0.6)
-        axes.vlines(blocks, 1, taus, COLOURS[0])
-        axes.plot(blocks, taus, "o", color=COLOURS[0], markersize=4)
-        axes.update_datalim([(0, 0)])
-        axes.set_ylabel("τ (1 is untouched)")
-    return figure
+    return [
+        temperature_chart(
+            dict.fromkeys(range(method.backbone.depth), 1.0) | method.adjustment.tau,
+            title,
+            method.adjustment.mask_cls_from,
+        )
+        for title, method in methods.items()
+    ]
 
 
-def _panels(count: int, height: float, margin: float, sharey: bool = False) -> tuple[Figure, list[Axes]]:
-    """Sizes are in inches; `margin` is the room for labels or a legend."""
-    down = -(-count // PANELS_ACROSS)
-    across = -(-count // down)
-    figure = Figure((max(2.4 * across + margin, 4.6), height * down + 0.3), layout="constrained")
-    grid = list(figure.subplots(down, across, squeeze=False, sharey=sharey).flat)
-    for unused in grid[count:]:
-        unused.remove()
-    return figure, grid[:count]
-
-
-def _label(row: Row) -> str:
-    """Never cut: namesakes differ only at the end."""
-    return textwrap.fill(row.label, 26) + row.mark
-
-
-def _wrap(text: str, width: int) -> str:
-    return textwrap.fill(text, width, max_lines=3, placeholder="…")
+def _curve_grid(curve: Curve) -> Grid:
+    """Small enough to share a page with the table."""
+    shapes: dict[tuple[int, int], list[Chart]] = defaultdict(list)
+    for column in curve.points:
+        shapes[column.protocol.ways, column.protocol.shots].append(curve_chart(curve, column))
+    height = 0.95 if curve.across.continuous else 1.3
+    return Grid.of([shapes[shape] for shape in sorted(shapes)], CURVES_ACROSS, width=1.4, height=height)

@@ -18,7 +18,7 @@ MOST_LABELS = 7
 
 
 @dataclass(frozen=True)
-class Scale:
+class Varied:
     """An option's values in the order in which they are drawn, and where each lies on an axis."""
 
     title: str
@@ -61,8 +61,8 @@ class Curve:
     """With `down`, several options were varied, and it is drawn as a heat map."""
 
     name: str
-    across: Scale
-    down: Scale | None
+    across: Varied
+    down: Varied | None
     points: dict[Column, list[Point]]
 
     @property
@@ -117,8 +117,8 @@ def _curve(name: str, options: list[str], cells: list[Cell], table: Table) -> Cu
         first, *others = cell.entry.varied["values"].values()
         return first, others[0] if len(others) == 1 else others
 
-    across = _scale(options[:1], [values(cell)[0] for cell in cells])
-    down = _scale(options[1:], [values(cell)[1] for cell in cells]) if options[1:] else None
+    across = _varied(options[:1], [values(cell)[0] for cell in cells])
+    down = _varied(options[1:], [values(cell)[1] for cell in cells]) if options[1:] else None
     points = {}
     for column in table.columns:
         if here := [cell for cell in cells if cell.column is column]:
@@ -139,12 +139,14 @@ def _changes(cell: Cell) -> int:
     return len(list(walk(changed)))
 
 
-def _scale(options: list[str], values: list[Any]) -> Scale:
+def _varied(options: list[str], values: list[Any]) -> Varied:
     title = ", ".join(map(_title, options))
     if not all(type(each) in (int, float) for each in values):
-        return Scale(title, {label: at for at, label in enumerate(dict.fromkeys(map(_label, values)))}, False)
+        return Varied(
+            title, {label: at for at, label in enumerate(dict.fromkeys(map(_label, values)))}, False
+        )
     logarithmic = min(values) > 0 and max(values) / min(values) >= LOGARITHMIC
-    return Scale(
+    return Varied(
         title, {_label(each): math.log10(each) if logarithmic else each for each in sorted(values)}, True
     )
 
