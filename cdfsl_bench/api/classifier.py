@@ -9,7 +9,7 @@ from cdfsl_bench.api.places import find_places
 from cdfsl_bench.cache import Workdir
 from cdfsl_bench.classifier.fitted import Fitted
 from cdfsl_bench.classifier.inputs import Given, decoded
-from cdfsl_bench.classifier.labelling import Labeller, Prediction, Progress
+from cdfsl_bench.classifier.labelling import Labeller, Progress
 from cdfsl_bench.classifier.onnx_file import save_onnx
 from cdfsl_bench.classifier.recipes import Wanted
 from cdfsl_bench.classifier.reports import FitReport, ScoreReport
@@ -21,6 +21,7 @@ from cdfsl_bench.encoder.hardware import pick_device
 from cdfsl_bench.records.data import Data
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.method import Method
+from cdfsl_bench.records.prediction import Prediction
 from cdfsl_bench.records.seen import joined
 
 

@@ -1,7 +1,6 @@
 """A fitted classifier at work: pixels to predictions, a chunk at a time, so that memory stays flat."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
@@ -23,26 +22,11 @@ from cdfsl_bench.encoder.speedups import has_onednn
 from cdfsl_bench.fewshot.placing import place
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.method import Method
+from cdfsl_bench.records.prediction import Prediction
 
 _CHUNK = 256
 
 Progress = Callable[[int, int], object]
-
-
-@dataclass(frozen=True)
-class Prediction:
-    """`nearest` is the most similar labelled image, by its path within the set that was fitted on.
-
-    `unfamiliar` says that the image is unlike all labelled ones, so that its label should not be trusted.
-    """
-
-    image: str
-    label: str
-    probability: float
-    nearest: str
-    nearest_label: str
-    probabilities: dict[str, float]
-    unfamiliar: bool
 
 
 class Labelled(NamedTuple):

@@ -3,13 +3,13 @@
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import APIRouter, File, HTTPException, Request, UploadFile
 from fastapi.responses import HTMLResponse
-from pydantic import BaseModel
 
 from cdfsl_bench.data.raster import MAX_PIXELS
+from cdfsl_bench.records.prediction import Prediction
 from cdfsl_bench.web.pages import render_page
 
 MOST_IMAGES, MOST_IMAGE_BYTES, MOST_REQUEST_BYTES = 32, 20 * 2**20, 64 * 2**20
@@ -27,19 +27,9 @@ class ServedClassifier:
 
     name: str
     classes: Sequence[str]
-    predict: Callable[[list[tuple[str, bytes]]], Sequence[Any]]
+    predict: Callable[[list[tuple[str, bytes]]], list[Prediction]]
     # One request is worked on at a time: it has all the cores, and the others' files wait on disk.
     turn: threading.Lock = field(default_factory=threading.Lock)
-
-
-class Prediction(BaseModel):
-    image: str
-    label: str
-    probability: float
-    nearest: str
-    nearest_label: str
-    probabilities: dict[str, float]
-    unfamiliar: bool
 
 
 @router.post("/api/v1/predict", description=f"A prediction for each image, in the order given. {LIMITS}")
@@ -55,8 +45,7 @@ def predict(request: Request, images: Annotated[list[UploadFile], File()]) -> li
                 413, f"{each.filename} is past the limit of {MOST_IMAGE_BYTES >> 20} MiB. Reduce it."
             )
     with served.turn:
-        found = served.predict([(each.filename or "image", each.file.read()) for each in images])
-    return [Prediction(**vars(each)) for each in found]
+        return served.predict([(each.filename or "image", each.file.read()) for each in images])
 
 
 @router.get("/predict", include_in_schema=False)
