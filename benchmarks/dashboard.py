@@ -93,7 +93,9 @@ def measure(address: str, paths: list[str]) -> float:
             client.get(path).raise_for_status()
             times[path].append(1000 * (time.perf_counter() - start))
         rows = client.get("/?sweep=@all&rows=all").text.count('class="name"')
-    print(f"the board of the whole store has {rows} rows, and opens with the best {BEST_ROWS} of each heading")
+    print(
+        f"the board of the whole store has {rows} rows, and opens with the best {BEST_ROWS} of each heading"
+    )
     print(f"{'milliseconds':<42}{'median':>8}{'95th':>8}")
     for path, each in times.items():
         print(f"{path:<42}{np.median(each):>8.0f}{np.percentile(each, 95):>8.0f}")
