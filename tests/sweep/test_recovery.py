@@ -85,6 +85,8 @@ def test_a_node_is_killed_and_postgresql_restarts(tmp_path, file, postgres):
 def test_ctrl_c_leaves_no_process_and_fine_tuning_goes_on_from_its_last_chunk(tmp_path, tiny_model):
     work = tmp_path / "work"
     file = write_sweep(tmp_path, tiny_model, method={"finetune": {"steps": 20, "episodes": 50}})
+    # Started with a shell's `&`, pytest ignores Ctrl-C, and the driver would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with driving(work, file) as driver:
         wait_for(lambda: len(list(work.glob("checkpoints/finetuned/*.npz.seal"))) >= 2)
         os.killpg(driver.process.pid, signal.SIGINT)
