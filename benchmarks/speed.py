@@ -14,7 +14,8 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.speed_rows import ROWS, SAMPLING, SIZE, Bench, Row
+from benchmarks.speed_bench import SAMPLING, SIZE, Bench
+from benchmarks.speed_rows import ROWS, Row
 from cdfsl_bench.encoder.hardware import pick_device
 from cdfsl_bench.records.errors import InputError
 
