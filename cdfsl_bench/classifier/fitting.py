@@ -171,7 +171,7 @@ def decide(
 
     validation = Validation(images.labels, images.groups, len(images.classes), unseen)
     held_out = {index: validation.held_out(candidates[index]) for index in range(len(plain))}
-    chosen, logits = validation.choose(list(held_out.values()))
+    chosen, logits = validation.choose(candidates[: len(plain)], list(held_out.values()))
     searched = None
     if search:
         outcome = validation.search(candidates, chosen, logits)

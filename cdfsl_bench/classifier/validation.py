@@ -1,7 +1,7 @@
 """Cross-validation on one labelled set: held-out logits, their calibration, and a nested search."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -95,31 +95,20 @@ class Validation:
         best = optimize.minimize_scalar(loss, bounds=(-7, 7), method="bounded")
         return float(np.exp(best.x) / unit), float(best.fun)
 
-    def choose(self, held_out: Sequence[np.ndarray]) -> tuple[int, np.ndarray]:
-        """The best of some held-out logits, and each fold's logits from the one that the other folds favour.
+    def choose(
+        self, candidates: Sequence[Candidate], held_out: Sequence[np.ndarray]
+    ) -> tuple[int, np.ndarray]:
+        """The best candidate by its held-out logits, and logits that are held out from that choice too.
 
-        The first has a head start. It takes no further fit, so it suits a set of any size.
+        The first has a head start.
         """
-        if len(held_out) == 1:
+        if len(candidates) == 1:
             return 0, held_out[0]
-
-        def best(rows: np.ndarray | slice) -> int:
-            losses = np.array([self.calibrate(logits, rows)[1] for logits in held_out])
-            losses[0] -= HEAD_START
-            return int(losses.argmin())
-
-        logits = np.zeros_like(held_out[0])
-        for others, fold in self.folds:
-            logits[fold] = held_out[best(others)][fold]
-        return best(slice(None)), logits
+        return self._best(held_out, HEAD_START), self._nested(candidates, HEAD_START)
 
     def search(self, candidates: Sequence[Candidate], plain: int, plain_logits: np.ndarray) -> SearchOutcome:
         """Test the whole act of choosing against the plain candidate, so trying many earns nothing by luck."""
-        logits = np.zeros((len(self.labels), self.classes))
-        for train, test in self.folds:
-            inner = Validation(self.labels[train], self.groups[train], self.classes, self.unseen[train])
-            chosen = inner._best([each._replace(features=each.features[train]) for each in candidates])
-            logits[test] = self._logits(candidates[chosen], (train, test))
+        logits = self._nested(candidates)
         searched, before = (each.argmax(axis=1) == self.labels for each in (logits, plain_logits))
         change, labels = (searched.astype(int) - before)[self.unseen], self.labels[self.unseen]
         by_group = np.bincount(self.groups[self.unseen], change)
@@ -127,13 +116,27 @@ class Validation:
         p_value = float(stats.binom.sf(wins - 1, wins + losses, 0.5))
         # A gain that comes from favouring the large classes is none.
         by_class = (change / np.bincount(labels)[labels]).sum()
-        best = self._best(candidates)
+        best = self._best(map(self.held_out, candidates))
         real = bool(best != plain and p_value < SIGNIFICANCE and change.sum() > 0 and by_class > 0)
         return SearchOutcome(best, logits, float(100 * change.mean()), p_value, real)
 
-    def _best(self, candidates: Sequence[Candidate]) -> int:
+    def _nested(self, candidates: Sequence[Candidate], head_start: float = 0) -> np.ndarray:
+        """Each fold's logits from the candidate that a cross-validation without that fold favours.
+
+        The other folds' own held-out logits would not do: they come from heads that learned this fold's labels.
+        """
+        logits = np.zeros((len(self.labels), self.classes))
+        for train, test in self.folds:
+            inner = Validation(self.labels[train], self.groups[train], self.classes, self.unseen[train])
+            held_out = (inner.held_out(each._replace(features=each.features[train])) for each in candidates)
+            logits[test] = self._logits(candidates[inner._best(held_out, head_start)], (train, test))
+        return logits
+
+    def _best(self, held_out: Iterable[np.ndarray], head_start: float = 0) -> int:
         # On a handful of images, accuracy is too coarse to rank by.
-        return int(np.argmin([self.calibrate(self.held_out(candidate))[1] for candidate in candidates]))
+        losses = [self.calibrate(logits)[1] for logits in held_out]
+        losses[0] -= head_start
+        return int(np.argmin(losses))
 
     def _logits(self, candidate: Candidate, fold: Fold) -> np.ndarray:
         train, test = fold

@@ -134,15 +134,33 @@ def test_a_search_finds_a_real_gain():
     assert (verdict.best, verdict.real) == (2, True) and verdict.gain > 30
 
 
+def choose(validation, candidates):
+    return validation.choose(candidates, [validation.held_out(each) for each in candidates])
+
+
+def noise(random, images, count):
+    return [Candidate("prototype", each) for each in random.normal(size=(count, images, 8))]
+
+
 def test_choosing_among_guesses_reports_chance_and_not_the_luckiest():
     validation, random = validation_of([10, 10]), np.random.default_rng(0)
     reported, luckiest = [], []
     for _ in range(25):
-        guesses = list(random.normal(size=(6, 20, 2)))
-        best, logits = validation.choose(guesses)
+        candidates = noise(random, 20, 6)
+        best, logits = choose(validation, candidates)
         reported.append(np.mean(logits.argmax(axis=1) == validation.labels))
-        luckiest.append(np.mean(guesses[best].argmax(axis=1) == validation.labels))
+        luckiest.append(np.mean(validation.held_out(candidates[best]).argmax(axis=1) == validation.labels))
     assert np.mean(reported) < 0.56 < np.mean(luckiest)
+
+
+def test_a_folds_labels_have_no_part_in_its_own_logits_not_even_through_the_choice():
+    validation, random = validation_of([10, 10]), np.random.default_rng(0)
+    fold = validation.folds[0][1]
+    for _ in range(8):
+        candidates = noise(random, 20, 4)
+        before = choose(validation, candidates)[1][fold]
+        validation.labels[fold] = 1 - validation.labels[fold]
+        np.testing.assert_array_equal(choose(validation, candidates)[1][fold], before)
 
 
 def test_scaled_channels_let_a_faint_signal_through_loud_noise():
