@@ -1,3 +1,5 @@
+import math
+
 import pytest
 
 from cdfsl_bench.store.tables import TrialRow
@@ -12,8 +14,8 @@ def score(point):
     return -sum((point[name] - best) ** 2 for name, best in BEST.items())
 
 
-def search(dimensions, sampler, trials, in_flight=1, earlier=()):
-    proposer, points = Proposer(dimensions, sampler, 0, earlier), list(earlier)
+def search(dimensions, sampler, trials, in_flight=1, earlier=(), score=score, limit=math.inf):
+    proposer, points = Proposer(dimensions, sampler, 0, earlier, trials=limit), list(earlier)
     for number, point in enumerate(earlier):
         proposer.tell(number, score(point))
     for _ in range(trials):
@@ -84,3 +86,57 @@ def test_a_gradient_search_fits_once_at_the_best_point_and_then_tries_the_rest(p
     methods = [plan.trial_methods(row.params)[0] for row in rows]
     assert len({method.key for method in methods}) == len(rows) == 10
     assert [method.adjustment.tau for method in methods] == [{}] * 4 + [{2: (0, 1, 1, 2)}] * 6
+
+
+STORY = TAU | {
+    "abandonment": {"low": 0, "high": 0.8},
+    "discard_ratio": {"low": 0, "high": 0.95},
+    "readout_weight": {"low": 0, "high": 1},
+}
+SOURCE = {"data": "glyphs", "epochs": 1}
+
+
+def rollout_score(point):
+    """The read-out gains only with a high discard ratio, which no additive fit can say."""
+    return score(point) + 8 * point["readout_weight"] * (point["discard_ratio"] - 0.3) - point["abandonment"]
+
+
+@pytest.mark.parametrize("in_flight", [1, 2, 3])
+def test_every_blockwise_trial_starts_from_the_best_one_that_has_ended(plan_of, in_flight):
+    dimensions = plan_of(source=SOURCE, search={"space": STORY}).dimensions
+    points = search(dimensions, "blockwise", 32, in_flight, score=rollout_score)
+    for number, point in list(enumerate(points))[3:]:
+        ended = points[: number - in_flight + 1]
+        best = max(ended, key=rollout_score)
+        changed = {name for name in point if point[name] != best[name]}
+        if "discard_ratio" in changed and not best["readout_weight"]:
+            changed.remove("readout_weight")
+        # Several change only to join what other trials have found.
+        assert len(changed) == 1 or all(any(each[name] == point[name] for each in ended) for name in changed)
+    winner = max(points, key=rollout_score)
+    assert winner["readout_weight"] >= 0.5 and (winner["discard_ratio"], winner["abandonment"]) == (0.95, 0)
+
+
+@pytest.mark.parametrize("sampler", ["blockwise", "tpe", "random", "grid"])
+@pytest.mark.parametrize("trials", [4, 6, 10, 20])
+def test_few_trials_still_move_every_dimension(plan_of, deep_model, sampler, trials):
+    steps = {name: each | {"step": each["high"] / 2} for name, each in STORY.items()}
+    backbone = {"model": deep_model, "image_size": 16}
+    plan = plan_of(backbone=backbone, source=SOURCE, search={"space": steps if sampler == "grid" else STORY})
+    points = search(plan.dimensions, sampler, trials, in_flight=2, score=rollout_score, limit=trials)
+    methods = [plan.trial_methods(point)[0] for point in points]
+    assert all(any(each.adjustment.at(block)[0] != 1 for each in methods) for block in range(12))
+    assert any(each.training.abandonment for each in methods)
+    assert any(each.readout.discard_ratio for each in methods)
+
+
+@pytest.mark.parametrize("sampler", ["blockwise", "tpe", "random", "grid"])
+def test_a_small_space_is_tried_once_without_the_settings_that_change_nothing(plan_of, sampler):
+    space = {"tau.2": [0, 1], "readout_weight": [0, 0.5], "discard_ratio": [0, 0.5, 0.9]}
+    plan = plan_of(search={"space": space, "sampler": sampler})
+    proposer, keys = Proposer(plan.dimensions, sampler, 0, []), []
+    while proposal := proposer.propose():
+        proposer.tell(len(keys), proposal.point["tau.2"])
+        keys.append(plan.trial_methods(proposal.point)[0].key)
+    # Without a read-out, the three discard ratios are one method.
+    assert len(keys) == len(set(keys)) == 2 * (1 + 3)

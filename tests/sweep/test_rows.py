@@ -15,7 +15,6 @@ from cdfsl_bench.sweep.planning.trial import TrialWork
 from cdfsl_bench.sweep.running.scorer import Scorer
 from tests.fewshot.synthetic import save_tinted
 from tests.sweep.running import TAU, write_sweep
-from tests.tiny import save_tiny_model
 
 SOURCE = {"data": "glyphs", "epochs": 1}
 
@@ -163,7 +162,8 @@ def test_a_dry_run_tells_jobs_apart_and_names_their_rows(cli, tmp_path, tiny_mod
     )
 
 
-def test_the_shipped_search_covers_its_first_pass(tmp_path, shared_workdir):
-    model = str(save_tiny_model(tmp_path / "deep", depth=12))
-    plan = Plan(read_sweep("tau", settings=[f"backbone={{model: {model}, image_size: 16}}"]), shared_workdir)
+def test_the_shipped_search_covers_its_first_pass(deep_model, shared_workdir):
+    plan = Plan(
+        read_sweep("tau", settings=[f"backbone={{model: {deep_model}, image_size: 16}}"]), shared_workdir
+    )
     assert plan.dimensions.first_pass() == 32 <= plan.spec.search.trials

@@ -1,6 +1,7 @@
 """Any option is a dimension, and a search keeps to its budget of trainings."""
 
 import math
+from itertools import islice
 
 import pytest
 
@@ -22,16 +23,23 @@ OPEN = TAU | RATE | {"abandonment": {"low": 0, "high": 0.9}, "hook.share": {"low
 
 def search(plan, study, sampler, trials, prospect=lambda point: Prospect.SURE, points=()):
     points = list(points)
-    proposer = Proposer(
-        plan.dimensions, sampler, 0, points, lambda point: plan.budget.fit(study, point, points, prospect)
-    )
+
+    def fit(point):
+        return plan.budget.fit(study, point, points, prospect)
+
+    proposer = Proposer(plan.dimensions, sampler, 0, points, fit, settings=plan.budget.settings_for(study))
     for number in range(trials):
         if number == len(points):
-            points.append(proposer.propose().point)
-        proposer.tell(
-            number, -abs(math.log10(points[number].get("backbone_lr", 1)) + 5) - points[number]["tau.2"]
-        )
+            if not (proposal := proposer.propose()):
+                break
+            points.append(proposal.point)
+        point = points[number]
+        proposer.tell(number, -abs(math.log10(point.get("backbone_lr", 1)) + 5) - point.get("tau.2", 0))
     return points
+
+
+def proposals(proposer, most):
+    return [each.point for each in islice(iter(proposer.propose, None), most)]
 
 
 def checkpoints(plan, points):
@@ -58,7 +66,7 @@ def test_a_dimension_reaches_the_method(plan_of, name, values, trains):
     plan = plan_of(source=SOURCE, method=HOOK | {"abandonment": 0.5}, search={"space": {name: values}})
     [dimension], (option, _, key) = plan.dimensions.items, name.partition(".")
     proposer = Proposer(plan.dimensions, "tpe", 0, [])
-    points = [proposer.propose().point for _ in range(10)]
+    points = proposals(proposer, 10)
     for point in points:
         found, wanted = (
             option_value(plan.trial_methods(point)[0], option),
@@ -83,7 +91,7 @@ def test_models_are_searched_by_their_paths_beside_the_file(plan_of, tiny_model,
 def test_a_log_scale_gives_each_decade_its_share(plan_of, sampler):
     plan = plan_of(source=SOURCE, search={"space": RATE})
     proposer = Proposer(plan.dimensions, sampler, 0, [])
-    decades = {math.floor(math.log10(proposer.propose().point["backbone_lr"])) for _ in range(30)}
+    decades = {math.floor(math.log10(point["backbone_lr"])) for point in proposals(proposer, 30)}
     assert {-7, -6, -5, -4} <= decades <= {-7, -6, -5, -4, -3}
 
 
@@ -97,13 +105,28 @@ def test_trials_share_the_trainings_also_after_a_restart(plan_of, sampler, train
     assert len({tuple(point.values()) for point in points}) == 24
 
 
-@pytest.mark.parametrize("trainings", [3, 5])
+@pytest.mark.parametrize("trainings", [2, 3, 5])
 def test_a_cap_that_leaves_a_dimension_untried_is_noted(plan_of, trainings):
     space = RATE | {"abandonment": {"low": 0, "high": 0.8}}
     plan = plan_of(source=SOURCE, search={"space": space | TAU, "trainings": trainings})
     rates = {point["backbone_lr"] for point in search(plan, "digits", "blockwise", 30)}
     notes = " ".join(shortfalls(plan.spec.search, plan.dimensions, plan.budget))
-    assert ("backbone_lr, may stay untried" in notes) == (len(rates) == 1) == (trainings == 3)
+    assert ("backbone_lr cannot be tried" in notes) == (len(rates) == 1) == (trainings == 2)
+
+
+def test_the_last_training_moves_every_option_of_the_training_that_is_still_at_rest(plan_of):
+    plan = plan_of(source=SOURCE, method=HOOK, search={"space": OPEN, "trainings": 3})
+    points = search(plan, "digits", "blockwise", 12)
+    assert all(len({point[name] for point in points}) > 1 for name in plan.dimensions.rest)
+
+
+@pytest.mark.parametrize("sampler", ["blockwise", "tpe", "gp", "random"])
+def test_a_search_of_the_training_alone_ends_with_its_trainings(plan_of, sampler):
+    space = RATE | {"abandonment": {"low": 0, "high": 0.8}}
+    plan = plan_of(source=SOURCE, search={"space": space, "sampler": sampler, "trainings": 3, "trials": 12})
+    points = search(plan, "digits", sampler, 12)
+    assert len(points) == len(checkpoints(plan, points)) == 3
+    assert search(plan, "digits", sampler, 12, points=points) == points
 
 
 def test_the_studies_keep_to_one_budget_together(plan_of):

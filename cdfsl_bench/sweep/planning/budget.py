@@ -7,6 +7,7 @@ from enum import IntEnum
 
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.spec import SearchSpec
+from cdfsl_bench.records.text import some
 from cdfsl_bench.sweep.planning.dimensions import Dimensions, Point
 
 # Without `search.trainings`: the settings that a study may draw from ranges, beside those that it starts from.
@@ -38,6 +39,9 @@ class Budget:
     @property
     def settings(self) -> int:
         return int(min(len(self.shared) + sum(self.own.values()), self.dimensions.size))
+
+    def settings_for(self, study: str) -> int:
+        return len(self.shared) + self.own[study]
 
     def fit(
         self, study: str, point: Point, earlier: Sequence[Point], prospect: Callable[[Point], Prospect]
@@ -83,17 +87,19 @@ def plan_budget(search: SearchSpec, dimensions: Dimensions, studies: Sequence[st
 
 
 def shortfalls(search: SearchSpec, dimensions: Dimensions, budget: Budget | None) -> Iterator[str]:
-    """Why a blockwise search may never come to its last dimensions."""
-    if search.trials < (needed := dimensions.first_pass()):
+    """The dimensions that a search can never move, since its starting points use up its trials or trainings."""
+    starts = dimensions.starting_points()[: search.trials]
+    if search.trials == len(starts) and (unmoved := _at_rest(dimensions, starts)):
         yield (
-            f"trying every dimension once takes {needed} trials, and search.trials is {search.trials}, so "
-            f"the last ones, such as {dimensions.items[-1].name}, may stay untried. Raise it, or search fewer."
+            f"the starting points take all {search.trials} of search.trials, so {unmoved} cannot be tried. "
+            "Raise it, or search fewer."
         )
-    elif budget is not None and budget.dimensions.items:
-        needed, allowed = budget.dimensions.first_pass(), len(budget.shared) + min(budget.own.values())
-        if allowed < needed:
-            yield (
-                f"trying every dimension of the training once takes {needed} settings, and a study may train "
-                f"{allowed}, so the last ones, such as {budget.dimensions.items[-1].name}, may stay untried. "
-                "Raise search.trainings, or search fewer."
-            )
+    elif budget and not min(budget.own.values()) and (unmoved := _at_rest(budget.dimensions, budget.shared)):
+        yield (
+            f"the starting points take all of a study's share of search.trainings, so {unmoved} cannot be "
+            "tried. Raise it, or search fewer."
+        )
+
+
+def _at_rest(dimensions: Dimensions, points: Sequence[Point]) -> str:
+    return some(each.name for each in dimensions.items if all(at[each.name] == each.rest for at in points))

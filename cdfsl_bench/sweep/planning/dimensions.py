@@ -1,6 +1,8 @@
 """A search space as a list of dimensions, and a point in it as method options."""
 
+import itertools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any
@@ -90,6 +92,10 @@ class Dimension:
         wanted = [(self.position(self.rest) + end) / 2 for end in ends] + (ends if len(ends) == 1 else [])
         return [min(values, key=lambda value: abs(self.position(value) - each)) for each in wanted]
 
+    def first_change(self) -> Any:
+        """The value to try where there is room for only one."""
+        return next((value for value in self.first_values() if value != self.rest), self.rest)
+
 
 @dataclass(frozen=True)
 class Dimensions:
@@ -114,6 +120,20 @@ class Dimensions:
 
     def of_training(self) -> "Dimensions":
         return replace(self, items=tuple(each for each in self.items if each.trains))
+
+    def besides_training(self) -> "Dimensions":
+        return replace(self, items=tuple(each for each in self.items if not each.trains))
+
+    def points(self) -> Iterator[Point]:
+        """Each combination of the dimensions' values."""
+        names = [each.name for each in self.items]
+        for values in itertools.product(*(each.values() for each in self.items)):
+            yield dict(zip(names, values, strict=True))
+
+    def effective(self, point: Point) -> Point:
+        """The point with each dimension at rest that its switch leaves without effect."""
+        idle = {name for name, (switch, off) in self.switches.items() if point[switch] == off}
+        return {each.name: each.rest if each.name in idle else point[each.name] for each in self.items}
 
     def part_of(self, point: Point) -> Point:
         """Its values in these dimensions."""

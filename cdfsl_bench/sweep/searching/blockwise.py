@@ -1,30 +1,41 @@
 """An Optuna sampler that changes one dimension at a time, the last block first.
 
-Each trial is the best point so far with one value changed, so its score shows that value's effect, and
-the blocks below it need not be computed again. The effects come from one additive fit to all finished
-trials: gains found by trials that ran side by side are merged, and no worker waits for another.
+Each trial is the best trial so far with one value changed, so its score shows that value's effect, and the
+blocks below it need not be computed again. The effects come from one additive fit to all finished trials. They
+only say what to change next: a gain that a trial found beside the best one is tried on top of it.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import optuna
 from optuna.distributions import BaseDistribution
-from optuna.trial import FrozenTrial
+from optuna.trial import FrozenTrial, TrialState
 
-from cdfsl_bench.sweep.planning.dimensions import Dimension, Dimensions, Point
+from cdfsl_bench.sweep.planning.dimensions import Dimension, Point
+from cdfsl_bench.sweep.searching.tried import Tried
 
 Effects = dict[str, dict[Any, float]]
+# A smaller effect may be the fit's own rounding.
+LEAST_GAIN = 1e-4
 
 
 class BlockwiseSampler(optuna.samplers.BaseSampler):
-    def __init__(self, dimensions: Dimensions, distributions: dict[str, BaseDistribution], seed: int) -> None:
-        self.dimensions = dimensions
-        self.distributions = distributions
-        self.random = np.random.default_rng(seed)
-        # The dimension that the latest proposal changed.
-        self.probed: str | None = None
+    """`room` gives how many more trials, and settings of the training, the study may have."""
+
+    def __init__(
+        self,
+        tried: Tried,
+        distributions: dict[str, BaseDistribution],
+        seed: int,
+        room: Callable[[], tuple[float, float]],
+    ) -> None:
+        self.tried, self.dimensions, self.distributions = tried, tried.dimensions, distributions
+        self.random, self.room = np.random.default_rng(seed), room
+        # The point that the latest proposal changed.
+        self.start = self.dimensions.rest
 
     def infer_relative_search_space(
         self, study: optuna.Study, trial: FrozenTrial
@@ -39,45 +50,68 @@ class BlockwiseSampler(optuna.samplers.BaseSampler):
     def sample_relative(
         self, study: optuna.Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
     ) -> Point:
-        items = self.dimensions.items
-        earlier = [each for each in study.get_trials(deepcopy=False) if each.number != trial.number]
-        tried = {each.name: {each.rest, *(other.params[each.name] for other in earlier)} for each in items}
-        effects = self._effects([each for each in earlier if each.value is not None])
-        best = {name: max(values, key=values.__getitem__) for name, values in effects.items()}
+        """The best point itself, if no change of it is left to try."""
+        finished = study.get_trials(deepcopy=False, states=[TrialState.COMPLETE])
+        best = max(finished, key=lambda each: each.value or 0, default=None)
+        self.start = self.tried.fit(best.params if best else self.dimensions.rest)
+        return next(filter(self.tried.is_open, self._candidates(self._effects(finished))), self.start)
 
-        probes = [
-            (each, value) for each in items for value in each.first_values() if value not in tried[each.name]
-        ]
-        if not probes:
-            hopes = [(*_most_promising(each, effects[each.name], tried[each.name]), each) for each in items]
-            gain, value, dimension = max(hopes, key=lambda hope: hope[0])
-            if gain <= 0:
-                dimension = items[self.random.integers(len(items))]
-                others = [
-                    each for each in dimension.values() if each not in tried[dimension.name]
-                ] or dimension.values()
-                value = others[self.random.integers(len(others))]
-            probes = [(dimension, value)]
-        dimension, value = probes[0]
-        self.probed = dimension.name
-        point = best | {dimension.name: value}
-        switch, off = self.dimensions.switches.get(dimension.name, (None, None))
-        if switch and point[switch] == off:
-            point[switch] = next(each for each in self.dimensions[switch].first_values() if each != off)
+    def _candidates(self, effects: Effects) -> Iterator[Point]:
+        """The most urgent first."""
+        items, tried = self.dimensions.items, self.tried.values
+        yield self._probe({each.name: each.first_change() for each in self._overdue()}, effects)
+        gains = self._gains_elsewhere(effects)
+        yield self.start | gains
+        yield from (self.start | {name: value} for name, value in gains.items())
+        for name, value in ((each.name, value) for each in items for value in each.first_values()):
+            if value not in tried[name]:
+                yield self._probe({name: value}, effects)
+        hopes = [(*_most_promising(each, effects[each.name], set(tried[each.name])), each) for each in items]
+        for gain, value, dimension in sorted(hopes, key=lambda hope: -hope[0]):
+            if gain > 0:
+                yield self._probe({dimension.name: value}, effects)
+        changes = self.tried.single_changes()
+        shuffled = [changes[index] for index in self.random.permutation(len(changes))]
+        for name, value in sorted(shuffled, key=lambda change: change[1] in tried[change[0]]):
+            yield self._probe({name: value}, effects)
+
+    def _overdue(self) -> list[Dimension]:
+        """The dimensions that this trial must move, if each is to move once before trials or trainings run out."""
+        trials, settings = self.room()
+        untouched = [each for each in self.dimensions.items if len(self.tried.values[each.name]) == 1]
+        affordable = [each for each in untouched if settings > 0 or not each.trains]
+        trained = [each for each in affordable if each.trains]
+        return _share(trained, settings) + _share(affordable, trials)
+
+    def _gains_elsewhere(self, effects: Effects) -> Point:
+        """The values that did better than the best point's, in trials that started from another point."""
+        gains = {}
+        for name, values in effects.items():
+            value = max(values, key=values.__getitem__)
+            if values[value] > values.get(self.start[name], 0) + LEAST_GAIN:
+                gains[name] = value
+        return gains
+
+    def _probe(self, changes: Point, effects: Effects) -> Point:
+        """The best point with these changes, and with any switch on that they need."""
+        point = self.start | changes
+        for name in changes.keys() & self.dimensions.switches.keys():
+            switch, off = self.dimensions.switches[name]
+            if point[switch] == off:
+                scored = {value: effect for value, effect in effects[switch].items() if value != off}
+                first = next(each for each in self.dimensions[switch].first_values() if each != off)
+                point[switch] = max(scored, key=scored.__getitem__, default=first)
         return point
 
     def _effects(self, finished: Sequence[FrozenTrial]) -> Effects:
         """How much each value that has been scored adds, against the dimension's resting value."""
-        items, switches = self.dimensions.items, self.dimensions.switches
+        items, rest = self.dimensions.items, self.dimensions.rest
         columns: dict[tuple[str, Any], int] = {}
         cells = []
         for row, trial in enumerate(finished):
-            for each in items:
-                switch, off = switches.get(each.name, (None, None))
-                if trial.params[each.name] != each.rest and (switch is None or trial.params[switch] != off):
-                    cells.append(
-                        (row, columns.setdefault((each.name, trial.params[each.name]), len(columns) + 1))
-                    )
+            for name, value in self.dimensions.effective(trial.params).items():
+                if value != rest[name]:
+                    cells.append((row, columns.setdefault((name, value), len(columns) + 1)))
         effects: Effects = {each.name: {each.rest: 0.0} for each in items}
         if cells:
             design = np.zeros((len(finished), len(columns) + 1))
@@ -90,6 +124,11 @@ class BlockwiseSampler(optuna.samplers.BaseSampler):
             for (name, value), column in columns.items():
                 effects[name][value] = float(solution[column])
         return effects
+
+
+def _share(dimensions: list[Dimension], chances: float) -> list[Dimension]:
+    """The first of as many even parts as there are chances; nothing while there are chances to spare."""
+    return dimensions[: math.ceil(len(dimensions) / chances)] if 0 < chances <= len(dimensions) else []
 
 
 def _most_promising(dimension: Dimension, effects: dict[Any, float], tried: set[Any]) -> tuple[float, Any]:

@@ -1,7 +1,7 @@
 """One study's next point, from an Optuna study in memory that is rebuilt from our rows on resume."""
 
-import itertools
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
@@ -11,15 +11,14 @@ from cdfsl_bench.records.base import seed_of
 from cdfsl_bench.sweep.planning.dimensions import Dimension, Dimensions, Point
 from cdfsl_bench.sweep.planning.trial import Proposal
 from cdfsl_bench.sweep.searching.blockwise import BlockwiseSampler
-
-# How often the sampler is asked again, where its point would repeat a trial once it is moved.
-TRIES = 20
+from cdfsl_bench.sweep.searching.tried import Tried
 
 
 class Proposer:
     """`earlier` holds the points of trials 0, 1, ... that were proposed before a restart.
 
     `fit` may move a point onto a checkpoint that exists. The sampler learns of the point that was really tried.
+    `trials` and `settings` are how many trials, and settings of the training, the study may have in all.
     """
 
     def __init__(
@@ -29,9 +28,12 @@ class Proposer:
         seed: int,
         earlier: Sequence[Point],
         fit: Callable[[Point], Point] = dict,
+        trials: float = math.inf,
+        settings: float = math.inf,
     ) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        self._dimensions, self._fit = dimensions, fit
+        self._dimensions, self._tried = dimensions, Tried(dimensions, (), fit)
+        self._trials, self._settings = trials, settings
         # TPE and GP learn from the order of numbers, so they get a list of them as places in it.
         self._ordered = {
             each.name: sorted(each.choices)
@@ -42,36 +44,29 @@ class Proposer:
         # A sampler with its old seed would repeat its first points.
         self._sampler = self._create_sampler(sampler, seed_of("sampler", seed, len(earlier)) % 2**32)
         self._study = optuna.create_study(direction="maximize", sampler=self._sampler)
-        self._points: list[Point] = []
         # Optuna's number for each of our trials.
         self._numbers: list[int] = []
         for point in earlier:
             self._accept(*self._ask(point))
-        names = list(self._distributions)
-        grid = itertools.product(*(each.choices for each in dimensions.items)) if sampler == "grid" else ()
-        fixed = itertools.chain(
-            dimensions.starting_points(), (dict(zip(names, each, strict=True)) for each in grid)
-        )
-        self._fixed = (point for point in fixed if point not in self._points)
+        self._fixed = (point for point in map(fit, self._fixed_points(sampler)) if point not in self._tried)
 
-    def propose(self) -> Proposal:
-        for tries_left in reversed(range(TRIES)):
-            fixed = next(self._fixed, None)
-            number, point = self._ask(fixed)
-            fitted = self._fit(point)
-            if fitted == point:
-                break
+    def propose(self) -> Proposal | None:
+        """Never a point that has been tried, and None once no other is left."""
+        fixed = next(self._fixed, None)
+        number, asked = self._ask(fixed)
+        fitted = self._tried.fit(asked)
+        point = self._tried.open_near(fitted) if fitted in self._tried else fitted
+        if point != asked:
             self._study.tell(number, state=TrialState.FAIL)
-            if fitted not in self._points or not tries_left:
-                number, point = self._ask(fitted)
-                break
+            if point is None:
+                return None
+            number, point = self._ask(point)
+        assert point is not None
         self._accept(number, point)
         probed = None
         if isinstance(self._sampler, BlockwiseSampler):
-            moved = [each.name for each in self._dimensions.items if point[each.name] != each.rest]
-            probed = (
-                self._sampler.probed if fixed is None else (moved or [self._dimensions.items[0].name])[-1]
-            )
+            start = self._sampler.start if fixed is None else self._dimensions.rest
+            probed = self._lowest_change(start, point)
         return Proposal(point, self._dimensions.blocks_to_keep(probed))
 
     def tell(self, number: int, score: float | None) -> None:
@@ -79,9 +74,23 @@ class Proposer:
             self._numbers[number], score, state=TrialState.FAIL if score is None else TrialState.COMPLETE
         )
 
+    def _fixed_points(self, sampler: str) -> Iterator[Point]:
+        dimensions = self._dimensions
+        yield from dimensions.starting_points()
+        if sampler == "grid":
+            if self._trials < dimensions.size:
+                # A grid that is cut short would never come to move its first dimensions.
+                yield {each.name: each.first_change() for each in dimensions.items}
+            yield from dimensions.points()
+
+    def _lowest_change(self, start: Point, point: Point) -> str:
+        """The last dimension in which the point has left the start, or else the first."""
+        names = [each.name for each in self._dimensions.items]
+        return next((name for name in reversed(names) if point[name] != start[name]), names[0])
+
     def _accept(self, number: int, point: Point) -> None:
         self._numbers.append(number)
-        self._points.append(point)
+        self._tried.add(point)
 
     def _ask(self, fixed: Point | None) -> tuple[int, Point]:
         ordered = self._ordered
@@ -104,9 +113,12 @@ class Proposer:
 
     def _create_sampler(self, name: str, seed: int) -> optuna.samplers.BaseSampler:
         if name == "blockwise":
-            return BlockwiseSampler(self._dimensions, self._distributions, seed)
+            return BlockwiseSampler(self._tried, self._distributions, seed, self._room)
         if name == "tpe":
             return optuna.samplers.TPESampler(seed=seed)
         if name == "gp":
             return optuna.samplers.GPSampler(seed=seed)
         return optuna.samplers.RandomSampler(seed=seed)
+
+    def _room(self) -> tuple[float, float]:
+        return self._trials - len(self._numbers), self._settings - len(self._tried.settings)

@@ -1,5 +1,6 @@
 """The search: which trial runs next, and what became of each. Every change is committed first."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -16,6 +17,8 @@ from cdfsl_bench.sweep.planning.trial import TrialWork
 from cdfsl_bench.sweep.run_log import RunLog
 from cdfsl_bench.sweep.running.jobs import Job, Jobs, pixels_of
 from cdfsl_bench.sweep.running.messages import Reply
+from cdfsl_bench.sweep.searching.gradient import propose_around_fit, tried_since_fit
+from cdfsl_bench.sweep.searching.tried import Tried
 from cdfsl_bench.sweep.trainings import Trainings
 
 if TYPE_CHECKING:
@@ -42,10 +45,15 @@ class Search:
                 self.trials[row.study][row.number] = run_log.save_trial(
                     row.study, row.number, state="running"
                 )
+        # By study, the trials that it will have had in the end: fewer than asked, once nothing is left to try.
+        self._wanted = {name: max(len(rows), plan.trials_per_study) for name, rows in self.trials.items()}
+        for name, rows in self.trials.items():
+            if 0 < len(rows) < self._wanted[name] and self._is_spent(name):
+                self._wanted[name] = len(rows)
 
     @property
     def total(self) -> int:
-        return sum(max(len(rows), self._plan.trials_per_study) for rows in self.trials.values())
+        return sum(self._wanted.values())
 
     @property
     def done(self) -> bool:
@@ -89,6 +97,8 @@ class Search:
             if not best:
                 self._run_log.failures[f"every trial of {study.name}"] = str(rows[0].error)
                 continue
+            if len(rows) < self._plan.spec.search.trials:
+                self._run_log.say(f"note: {self._why_it_ended(study.name)}")
             if failed := [row.number for row in rows if row.state == "failed"]:
                 note = f"note: {len(failed)} trial(s) of {study.name} failed"
                 if failed[0] == 0:
@@ -105,14 +115,15 @@ class Search:
 
         dimensions, search = self._plan.dimensions, self._plan.spec.search
         assert dimensions is not None and search is not None
-        if search.sampler == "blockwise":
+        if not self._gradient:
             for note in shortfalls(search, dimensions, self._plan.budget):
                 self._run_log.say(f"note: {note}")
+        seed, trials = self._plan.spec.protocol.seed, self._plan.trials_per_study
         for name, rows in self.trials.items():
             if not self._gradient:
                 earlier, fit = [row.params for row in rows], partial(self._within_budget, name)
                 self._proposers[name] = Proposer(
-                    dimensions, search.sampler, self._plan.spec.protocol.seed, earlier, fit
+                    dimensions, search.sampler, seed, earlier, fit, trials, self._most_settings(name)
                 )
             for row in rows:
                 if row.state == "running":
@@ -129,7 +140,34 @@ class Search:
 
     def _has_ended(self, study: str) -> bool:
         rows = self.trials[study]
-        return len(rows) >= self._plan.trials_per_study and all(row.state != "running" for row in rows)
+        return len(rows) == self._wanted[study] and all(row.state != "running" for row in rows)
+
+    def _is_spent(self, study: str) -> bool:
+        """Whether it has tried every point that it can. It needs no sampler, so a finished run loads none."""
+        dimensions, rows = self._plan.dimensions, self.trials[study]
+        assert dimensions is not None
+        if self._gradient:
+            tried = tried_since_fit(dimensions, rows)
+        else:
+            tried = Tried(dimensions, (row.params for row in rows), partial(self._within_budget, study))
+        return tried is not None and next(tried.left(), None) is None
+
+    def _why_it_ended(self, study: str) -> str:
+        search, budget, rows = self._plan.spec.search, self._plan.budget, self.trials[study]
+        assert search is not None
+        ended = f"the search of {study} ended after {len(rows)} of {search.trials} trials"
+        if self._gradient:
+            return f"{ended}: tau is fitted, and every setting beside it has been tried."
+        if budget and budget.settings_for(study) < budget.dimensions.size:
+            return (
+                f"{ended}: every setting that its {budget.settings_for(study)} training(s) allow has been tried. "
+                "Raise search.trainings to go on."
+            )
+        stopped = " whose training was not ruled out" if any(row.state == "pruned" for row in rows) else ""
+        return f"{ended}: every setting{stopped} has been tried."
+
+    def _most_settings(self, study: str) -> float:
+        return self._plan.budget.settings_for(study) if self._plan.budget else math.inf
 
     def _within_budget(self, study: str, point: Point) -> Point:
         def prospect(candidate: Point) -> Prospect:
@@ -168,11 +206,9 @@ class Search:
         return job
 
     def _propose(self) -> bool:
-        from cdfsl_bench.sweep.searching.gradient import propose_around_fit
-
         plan = self._plan
         for name, rows in self.trials.items():
-            if len(rows) >= plan.trials_per_study or plan.dimensions is None:
+            if len(rows) == self._wanted[name] or plan.dimensions is None:
                 continue
             if self._gradient:
                 proposal = propose_around_fit(
@@ -181,6 +217,7 @@ class Search:
                     plan.trials_per_study,
                     plan.spec.protocol.seed,
                     partial(self._within_budget, name),
+                    self._most_settings(name),
                 )
             else:
                 proposal = self._proposers[name].propose()
@@ -194,6 +231,10 @@ class Search:
                 rows.append(self._run_log.save_trial(name, len(rows), **columns))
                 self._waiting.append(self._work(rows[-1], proposal.keep))
                 return True
+            if self._is_spent(name):
+                self._wanted[name] = len(rows)
+                self._run_log.update(trials=self.total)
+                self._show(name)
         return False
 
     def _work(self, row: TrialRow, keep: tuple[int, ...] = ()) -> TrialWork:
@@ -263,7 +304,7 @@ class Search:
 
     def _show(self, study: str) -> None:
         rows = self.trials[study]
-        done, total = sum(row.state != "running" for row in rows), max(len(rows), self._plan.trials_per_study)
+        done, total = sum(row.state != "running" for row in rows), self._wanted[study]
         best = max((row.score for row in rows if row.score is not None), default=None)
         self._run_log.show(f"search {study}", done, total, "" if best is None else f"best {best:.2f}")
 
