@@ -45,7 +45,7 @@ def test_the_walkthrough_leads_to_a_verdict_a_classifier_and_a_table(cli, tiny_m
         printed[file or command] = out
 
     screen = printed["sweep leaves.yaml"].splitlines()[-24:]
-    for start in ("Δ is paired", "Verdict on", "Next"):
+    for start in ("Δ is paired", "Verdict", "Next"):
         assert any(line.startswith(start) for line in screen), screen
     assert cli(*shlex.split(screen[-3])[1:])[1] == printed["results leaves"]
     assert Path("leaves.safetensors").exists()

@@ -1,7 +1,6 @@
 """From what a user typed to an `ImageSet`."""
 
 import hashlib
-import os
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -25,6 +24,7 @@ from cdfsl_bench.data.standards import STANDARDS, recognise
 from cdfsl_bench.records.base import key_of, suggest
 from cdfsl_bench.records.data import Data
 from cdfsl_bench.records.errors import InputError
+from cdfsl_bench.records.paths import absolute
 
 KNOWN_NAMES = (*BUILTIN, *STANDARDS)
 _NAMED_PER_PROBLEM = 10
@@ -47,10 +47,10 @@ def locate(data: Data, base: Path) -> Data:
     """Make the paths in `data` absolute, taking relative ones from `base`. Known names stay as they are."""
     changes = {}
     if data.data not in KNOWN_NAMES:
-        changes["data"] = str(_absolute(data.data, base))
+        changes["data"] = str(absolute(data.data, base))
     if data.reroot:
         old, _, new = data.reroot.partition("=")
-        changes["reroot"] = f"{old}={_absolute(new, base)}"
+        changes["reroot"] = f"{old}={absolute(new, base)}"
     return data.replace(**changes)
 
 
@@ -150,11 +150,6 @@ def _shared_folder(paths: list[str]) -> str:
     first = PurePosixPath(paths[0])
     holding = (folder for folder in first.parents if all(path.startswith(f"{folder}/") for path in paths))
     return str(next(holding, first.parent))
-
-
-def _absolute(path: str, base: Path) -> Path:
-    # Links are not followed, so a link's own name stays the set's name.
-    return Path(os.path.abspath(base / os.path.expanduser(path.replace("\\", "/"))))  # noqa: PTH100, PTH111
 
 
 def _find(place: str, workdir: Workdir) -> tuple[Origin, str | None]:

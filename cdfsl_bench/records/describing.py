@@ -7,6 +7,7 @@ from cdfsl_bench.records.base import Record
 from cdfsl_bench.records.features import write_features
 from cdfsl_bench.records.method import Method
 from cdfsl_bench.records.options import BACKBONE_OPTIONS, OPTIONS, READING_OPTIONS, TRAINING_OPTIONS
+from cdfsl_bench.records.plugins import Plugin
 
 
 def option_value(method: Method, name: str) -> Any:
@@ -34,6 +35,16 @@ def options_of(method: Method, base: Method | None = None) -> dict[str, Any]:
         options["source"] = training.source.written()
         options["images_per_class"] = training.images_per_class
     return options
+
+
+def plugins_of(method: Method) -> dict[str, Any]:
+    """The options that name the user's own code."""
+    values = {
+        "hook": method.hook,
+        "head": method.head,
+        "training_loss": method.training and method.training.loss,
+    }
+    return {name: value.written() for name, value in values.items() if isinstance(value, Plugin)}
 
 
 def training_settings(method: Method) -> dict[str, Any]:

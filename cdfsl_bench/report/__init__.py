@@ -5,7 +5,7 @@ from cdfsl_bench.report.query.view import ALL, View
 from cdfsl_bench.report.table.notes import notes
 from cdfsl_bench.report.table.published import Published, published_rows
 from cdfsl_bench.report.table.table import Average, Cell, Column, Row, Table
-from cdfsl_bench.report.table.verdict import verdicts
+from cdfsl_bench.report.table.verdict import ladders, verdicts
 from cdfsl_bench.report.writers.formats import FORMATS, render
 from cdfsl_bench.report.writers.records import records
 from cdfsl_bench.report.writers.terminal import print_table
@@ -20,6 +20,7 @@ __all__ = [
     "Row",
     "Table",
     "View",
+    "ladders",
     "load_table",
     "notes",
     "print_table",

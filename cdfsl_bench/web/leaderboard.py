@@ -1,7 +1,6 @@
 """The leaderboard's page and its downloads. Every choice of the reader's is in the address."""
 
 from collections import Counter
-from contextlib import suppress
 from dataclasses import replace
 from typing import Annotated, Any, Literal
 from urllib.parse import quote, urlencode
@@ -12,8 +11,7 @@ from pydantic import BaseModel
 from sqlalchemy.orm import Session
 
 from cdfsl_bench.charts import Plot
-from cdfsl_bench.records.errors import InputError
-from cdfsl_bench.report import ALL, Table, View, load_table, notes, render, verdicts
+from cdfsl_bench.report import ALL, Table, View, ladders, load_table, notes, render, verdicts
 from cdfsl_bench.report.charts.differences import difference_charts
 from cdfsl_bench.report.charts.source_target import source_target_charts
 from cdfsl_bench.report.query.episode_sets import EpisodeSet, busiest, incomparable, list_episode_sets, titles
@@ -52,8 +50,9 @@ class Filters(BaseModel):
     sort: str | None = None
     order: Literal["descending", "ascending"] = "descending"
 
-    # A baseline that was chosen on other episodes, and may have no result on these.
+    # A baseline and rows that were chosen on other episodes, and may have no result on these.
     keep: str | None = None
+    keep_methods: list[str] = []
 
     def query(self, **changes: Any) -> str:
         return urlencode(self.model_copy(update=changes).model_dump(exclude_defaults=True), doseq=True)
@@ -101,6 +100,7 @@ def leaderboard_page(request: Request, session: Store, filters: Annotated[Filter
         source_target=_source_target(table, panel) if panel else None,
         notes=notes(table),
         verdicts=verdicts(table),
+        ladders=ladders(table),
         downloads=DOWNLOADS,
         **parts,
     )
@@ -130,17 +130,21 @@ def _of_store(session: Session, filters: Filters) -> tuple[Table, dict[str, Any]
     episode_sets = list_episode_sets(session)
     here = _episode_set(episode_sets, filters.episodes) if filters.episodes else busiest(episode_sets)
     filters.sweep, filters.episodes, filters.shape = ALL, here.key, None
+    lost_baseline, lost_methods = filters.keep, filters.keep_methods
+    filters.keep, filters.keep_methods = None, []
+    if lost_baseline or lost_methods:
+        known = load_table(session, View(episodes=here.key, best=1), episode_sets).offer.addresses
+        filters.methods += [each for each in lost_methods if each in known]
+        lost_methods = [each for each in lost_methods if each not in known]
+        if lost_baseline in known:
+            filters.against, lost_baseline = lost_baseline, None
     view = replace(filters.view(), best=BEST_ROWS if filters.rows == "best" else None)
-    table, lost, filters.keep = None, filters.keep, None
-    if lost:
-        with suppress(InputError):
-            table = load_table(session, replace(view, against=lost), episode_sets)
-            filters.against, lost = lost, None
     others = incomparable(session, here, episode_sets)
-    return table or load_table(session, view, episode_sets), {
+    return load_table(session, view, episode_sets), {
         "sweep": None,
         "episode_sets": titles(episode_sets),
-        "lost_baseline": lost,
+        "lost_baseline": lost_baseline,
+        "lost_methods": lost_methods,
         "incomparable": others[:MAX_INCOMPARABLE],
         "more_incomparable": Counter(each.episodes_key for each in others[MAX_INCOMPARABLE:]),
     }

@@ -16,6 +16,8 @@ from cdfsl_bench.records.text import trial_name
 from cdfsl_bench.report.table.notes import explain_selection
 from cdfsl_bench.report.table.panels import stored_rows
 from cdfsl_bench.store import browse
+from cdfsl_bench.web.directions import isolated
+from cdfsl_bench.web.letters import place_letters
 from cdfsl_bench.web.paths import dots_path, lane_path, line_path, steps_path
 
 FILES = resources.files("cdfsl_bench.dashboards")
@@ -90,12 +92,14 @@ _templates.filters |= {
     "explain_selection": explain_selection,
     "stored_rows": stored_rows,
     "trial_name": trial_name,
+    "place_letters": place_letters,
     "dots_path": dots_path,
     "lane_path": lane_path,
     "line_path": line_path,
     "steps_path": steps_path,
     "quoted": shlex.quote,
     "flatten": flatten,
+    "isolated": isolated,
     "without_database": _without_database,
     "status": browse.status_of,
     "reference": browse.reference_of,

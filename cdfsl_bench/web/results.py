@@ -9,15 +9,16 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from cdfsl_bench.charts import Bars, Lane, Lanes, Scale
-from cdfsl_bench.records.describing import options_of
+from cdfsl_bench.records.describing import option_value, options_of
 from cdfsl_bench.records.errors import InputError
+from cdfsl_bench.records.method import Method
 from cdfsl_bench.records.protocol import Protocol
 from cdfsl_bench.records.result import UNNAMED
 from cdfsl_bench.report.query import entries
 from cdfsl_bench.report.query.commands import reproduce_command
 from cdfsl_bench.report.query.entries import StoredEntry
 from cdfsl_bench.report.query.grouping import EntryGroup, Merge, group_entries
-from cdfsl_bench.report.table.labels import settings
+from cdfsl_bench.report.table.labels import own_facts, settings
 from cdfsl_bench.report.table.ranking import compare
 from cdfsl_bench.stats.intervals import Estimate, difference, estimate
 from cdfsl_bench.store.tables import EntryRow, ProtocolRow
@@ -62,6 +63,7 @@ def result_page(
     entry = found(session.get(EntryRow, entry_id), f"Result {entry_id}")
     contenders = _on_same_episodes(session, Protocol.model_validate(entry.result.protocol.definition))
     own = contenders[entry_id]
+    method = own.stored.method
     others = [each for each in contenders.values() if each.stored.current and each is not own]
     others.sort(key=lambda each: (each.stored.origin != own.stored.origin, -each.stored.accuracy))
     if against is not None and against not in contenders:
@@ -78,9 +80,12 @@ def result_page(
         entry=entry,
         result=entry.result,
         own=own,
-        method=own.stored.method,
+        method=method,
         protocol=own.stored.protocol,
-        settings=settings(options_of(own.stored.method)) if entry.name == UNNAMED else "",
+        title=_title(entry.name, method),
+        settings=settings(options_of(method)),
+        # A stored method has older names for its features than users write.
+        definition=entry.result.method.definition | {"features": option_value(method, "features")},
         command=[*reproduce_command(own.stored), *request.app.state.database.flags],
         per_class=Bars(
             dict(sorted(entry.result.per_class.items(), key=lambda item: item[1])), 100, "{:.1f}%"
@@ -90,6 +95,11 @@ def result_page(
         comparison=other and _compare(session, own, other),
         back=back,
     )
+
+
+def _title(name: str, method: Method) -> str:
+    facts = ", ".join(filter(None, own_facts(method)))
+    return f"{name} ({facts})" if name == UNNAMED and facts else name
 
 
 def _on_same_episodes(session: Session, protocol: Protocol) -> dict[int, Contender]:

@@ -11,6 +11,7 @@ from fastapi.responses import HTMLResponse
 from sqlalchemy.orm import Session
 
 from cdfsl_bench.charts import Bars, Chart
+from cdfsl_bench.records.describing import plugins_of
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.method import Method
 from cdfsl_bench.records.spec import SearchSpec
@@ -171,13 +172,17 @@ def _importance_bars(importance: Importance, score_format: str) -> Bars:
 def _leader(study: StudySummary, winner: Winner | None, finalist: TrialRow | None) -> Leader:
     trial = winner.trial if winner else finalist
     number, params = (trial.number, trial.params) if trial else (study.best_number, study.best_params)
-    tau = tau_of_params(params)
+    tau, others = tau_of_params(params), besides_tau(params)
     if winner:
-        # The stored method also has the temperatures that the sweep file fixed.
+        # The stored method also has the temperatures and plug-ins that the sweep file fixed.
         method = Method.model_validate(winner.entry.result.method.definition)
         if tau or method.adjustment.tau:
             tau = dict.fromkeys(range(method.backbone.depth), 1.0) | method.adjustment.tau
-    return Leader(winner is not None, number, tau, besides_tau(params))
+        plugins = plugins_of(method)
+        others = {
+            name: each for name, each in others.items() if name.partition(".")[0] not in plugins
+        } | plugins
+    return Leader(winner is not None, number, tau, others)
 
 
 def _web_address(address: str) -> str:

@@ -10,8 +10,8 @@ from cdfsl_bench.records.method import Backbone
 from cdfsl_bench.records.options import AS_NAMED, Reading
 from cdfsl_bench.weights.hub import ADAPTER_CONFIG, WEIGHT_FILES, checkpoint_file, local_file
 
-# Goes up when the same files are read as other weights.
-READER_VERSION = 3
+# Goes up when the same files are read as another backbone.
+READER_VERSION = 4
 
 
 def resolve_backbone(
@@ -53,7 +53,7 @@ def _name(model: str, checkpoint: str | None, image_size: int, reading: Reading)
         weights = checkpoint_file(checkpoint)
         files += [weights, weights.parent / ADAPTER_CONFIG]
     stamps = [
-        (str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns, path.stat().st_ctime_ns)
+        (str(path.absolute()), path.stat().st_size, path.stat().st_mtime_ns, path.stat().st_ctime_ns)
         for path in files
         if path and path.is_file()
     ]

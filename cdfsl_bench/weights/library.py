@@ -12,6 +12,7 @@ from cdfsl_bench.encoder.vit import Vit
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.method import Backbone, Method
 from cdfsl_bench.records.options import Reading
+from cdfsl_bench.records.paths import absolute
 from cdfsl_bench.weights import transformers_format
 from cdfsl_bench.weights.checkpoint import HOOK_PREFIX, Architecture, Weights, stored_architecture
 from cdfsl_bench.weights.foreign import checked_vit, import_checkpoint
@@ -100,8 +101,8 @@ def read_backbone(
     network = {name: each for name, each in weights.tensors.items() if not name.startswith(HOOK_PREFIX)}
     encoder: Any = Weights(weights.architecture, network).build(image_size)
     backbone = Backbone(
-        model=str(Path(model).resolve()) if Path(model).is_dir() else model,
-        checkpoint=checkpoint and str(Path(checkpoint).resolve()),
+        model=str(absolute(model, Path.cwd())) if Path(model).is_dir() else model,
+        checkpoint=checkpoint and str(absolute(checkpoint, Path.cwd())),
         digest=weights.digest(),
         depth=encoder.depth,
         image_size=image_size,

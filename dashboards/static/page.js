@@ -10,19 +10,26 @@ document.addEventListener("keydown", ({ target, key }) => {
 for (const kind of ["keyup", "pointerdown"]) document.addEventListener(kind, () => (browsing = false));
 document.addEventListener("change", ({ target }) => browsing || target.form?.requestSubmit());
 
-// A choice opens a new page, on which the same control gets the focus back.
-const controlsLike = ({ name, value }) =>
-  [...document.getElementsByName(name)].filter((each) => each.type !== "hidden" && (each.type !== "checkbox" || each.value === value));
-document.addEventListener("submit", () => {
-  const { name, value } = document.activeElement;
-  sessionStorage.setItem("focus", JSON.stringify({ name, value }));
-});
-const focused = JSON.parse(sessionStorage.getItem("focus"));
-sessionStorage.removeItem("focus");
-for (const control of focused?.name ? controlsLike(focused) : []) {
-  control.closest("details")?.toggleAttribute("open", true);
-  control.focus();
+// A choice or a sort opens a new page, on which the same control gets the focus back.
+const describe = ({ name, value, dataset }) => ({ name, value, sort: dataset.sort });
+const controlsLike = ({ name, value, sort }) =>
+  sort
+    ? [...document.querySelectorAll("[data-sort]")].filter((each) => each.dataset.sort === sort)
+    : [...document.getElementsByName(name)].filter((each) => each.type !== "hidden" && (each.type !== "checkbox" || each.value === value));
+function refocus(described, options) {
+  for (const control of described ? controlsLike(described) : []) {
+    control.closest("details")?.toggleAttribute("open", true);
+    control.focus(options);
+  }
 }
+const remember = (control) => sessionStorage.setItem("focus", JSON.stringify(describe(control)));
+document.addEventListener("submit", () => remember(document.activeElement));
+document.addEventListener("click", ({ target }) => target.dataset.sort && remember(target));
+// Only once the page has gone to its address's fragment, which takes the focus away.
+window.addEventListener("load", () => {
+  refocus(JSON.parse(sessionStorage.getItem("focus")));
+  sessionStorage.removeItem("focus");
+});
 
 // After Back, a browser restores the choice that led away, above this page's figures.
 window.addEventListener("pageshow", () => document.querySelectorAll("form").forEach((form) => form.reset()));
@@ -54,9 +61,10 @@ async function refresh() {
     served[same] = null;
     return before[same];
   });
-  const main = document.querySelector("main");
+  const [main, focused] = [document.querySelector("main"), document.activeElement];
   for (const part of before) if (!wanted.includes(part)) part.remove();
   wanted.forEach((part, place) => main.children[place] === part || main.insertBefore(part, main.children[place] ?? null));
+  if (!focused.isConnected) refocus(describe(focused), { preventScroll: true });
   served = markup;
   document.title = page.title;
   offerCopying();

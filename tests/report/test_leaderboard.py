@@ -72,7 +72,7 @@ def test_the_average_covers_targets_only(database, load):
     assert [column.role for column in board.columns] == ["target"] * 4 + ["source"] * 2
     assert len(board.averages) == 2 * len(board.rows)
     for each in board.averages:
-        parts = [by_row(board, dataset, each.shots)[each.row.name] for dataset in ("eurosat", "isic")]
+        parts = [by_row(board, dataset, each.setting.shots)[each.row.name] for dataset in ("eurosat", "isic")]
         assert each.accuracy.mean == pytest.approx(np.mean([part["accuracy"] for part in parts]))
         assert each.delta.mean == pytest.approx(np.mean([part["delta"] for part in parts]))
 

@@ -6,7 +6,7 @@ import pytest
 from rich.console import Console
 
 from cdfsl_bench.records.method import Adjustment
-from cdfsl_bench.report import notes, print_table, render, verdicts
+from cdfsl_bench.report import ladders, notes, print_table, render, verdicts
 from cdfsl_bench.store.sweeps import list_trials
 from tests.report.scoring import scored, two_seeds
 from tests.stored import make_protocol, store_results, store_sweep
@@ -41,7 +41,8 @@ def test_a_row_scored_on_its_tuning_images_is_last_and_wins_nothing(database, lo
     assert [row.name for row in board.rows] == ["pretrained", "custom", "tuned", "tuned"]
     for cell in board.cells[:2]:
         assert cell.delta.mean > 15 and (cell.delta.sign, cell.best) == (0, False)
-    assert all(step.endswith("no win is declared.") for step in verdicts(board)["leaves, 5-way 5-shot"])
+    assert all(step.endswith("no win is declared.") for step in ladders(board)["leaves, 5-way 5-shot"])
+    assert verdicts(board)["leaves, 5-way 5-shot"].endswith("no win is declared.")
     assert "inductive, scored on its tuning images: tuned (head: cosine)‡" in printed(board)
     assert "**" not in render(board, "markdown")
     assert load(against=board.cells[0].row.key).cells[2].delta.sign == 0

@@ -5,6 +5,7 @@ import json
 import re
 import shutil
 import subprocess
+from statistics import fmean
 
 import pytest
 from fastapi.testclient import TestClient
@@ -14,7 +15,7 @@ from cdfsl_bench.records.method import Adjustment
 from cdfsl_bench.report.table.curves import curves
 from cdfsl_bench.report.writers.terminal import print_finished
 from cdfsl_bench.web.app import create_app
-from tests.report.scoring import scored
+from tests.report.scoring import scored, training
 from tests.stored import make_protocol, store_results, store_sweep
 from tests.web.reading import part
 
@@ -127,13 +128,80 @@ def test_the_table_and_curves_compile_to_one_page_at_full_size(database, cli, tm
     assert float(re.search(r"WIDTH ([\d.]+)pt", done.stdout)[1]) < 400
 
 
-def test_a_large_sweep_ends_with_its_verdict_and_a_command_on_one_screen(database, load):
+def finished(table):
+    console = Console(width=80, file=io.StringIO())
+    print_finished(table, console, {"Next:": "cdfsl-bench results demo", "Or:": "cdfsl-bench serve"})
+    return console.file.getvalue()
+
+
+def test_a_large_sweep_ends_with_a_verdict_for_each_column_and_a_command(database, load):
     store_sweep(database, targets=("chestx", "isic", "eurosat", "cropdiseases"), episodes=100)
-    console = Console(width=80, height=24, file=io.StringIO())
-    print_finished(load(), console, {"Next:": "cdfsl-bench results demo", "Or:": "cdfsl-bench serve"})
-    screen = "\n".join(console.file.getvalue().splitlines()[-23:])
-    assert "Δ is paired" in screen and screen.endswith("cdfsl-bench serve")
-    assert "chestx 5-shot: tuned beats source-baseline" in screen and screen.count("-shot: tuned") == 8
+    notes, _, ending = finished(load()).partition("\nVerdict\n")
+    assert "Δ is paired" in notes and ending.endswith("cdfsl-bench serve\n")
+    assert "chestx, 5-way 5-shot: tuned beats source-baseline" in ending and ending.count("-shot: tuned") == 8
+
+
+@pytest.mark.parametrize("seeds", [[0], [0, 1]])
+def test_a_table_fits_80_columns_with_no_name_or_heading_folded(database, load, seeds):
+    labels = {"selection": "held-out-images", "labels": 400}
+    rows = [scored("source-baseline", 60, training=training(seed)) for seed in seeds]
+    rows += [
+        scored("unlabelled-metric", 85, head="lda"),
+        scored("learned-metric", 84, entry=labels, head="cosine"),
+    ]
+    store_results(database, "run", rows)
+    lines = finished(load()).splitlines()
+    assert max(map(len, lines)) <= 80 and "inductive, with target labels:" in lines
+    [headings] = [line.split() for line in lines if line.startswith("method")]
+    assert headings[-2:] == ["labels", "tie"] and ("sd" in headings) == (len(seeds) > 1)
+    assert {"unlabelled-metric", "learned-metric†"} <= {line.split()[0] for line in lines if line}
+
+
+def store_targets(database, name, accuracies, pool="all", **sampling):
+    """Returns the mean of the rows' accuracies."""
+    rows = [
+        scored("pretrained", accuracy, protocol, dataset=dataset, entry={"pool": pool})
+        for dataset, accuracy in accuracies.items()
+        for protocol in [make_protocol(dataset, pool, episodes=50, **sampling)]
+    ]
+    store_results(database, name, rows)
+    return f"{fmean(result.scores.episodes.mean(dtype=float) for _, result in rows):.2f}"
+
+
+def figures(line):
+    return {title: text.split()[0] for title, text in line.items() if title != "Method"}
+
+
+@pytest.mark.parametrize(
+    ("other", "titles"),
+    [
+        ({"ways": 10}, ["Average 5-way 5-shot", "Average 10-way 5-shot"]),
+        ({"queries": 5}, ["Average (15 queries) 5-shot", "Average (5 queries) 5-shot"]),
+        ({"seed": 1}, ["Average (seed 0) 5-shot", "Average (seed 1) 5-shot"]),
+        ({"pool": "report"}, ["Average 5-shot", "Average (report pool) 5-shot"]),
+    ],
+)
+def test_no_average_mixes_protocols(database, cli, other, titles):
+    means = [
+        store_targets(database, "easy", {"moss": 92, "rocks": 86}),
+        store_targets(database, "hard", {"moss": 70, "rocks": 58}, **other),
+    ]
+    [line], _ = markdown(cli, "easy", "hard")
+    found = figures(line)
+    assert len(found) == 6 and {title: found[title] for title in found if "Average" in title} == dict(
+        zip(titles, means, strict=True)
+    )
+    printed = cli("results", "easy", "hard")[1]
+    assert re.findall(r"Average over 2 targets.*?pretrained +([\d.]+)", printed, re.S) == means
+
+
+@pytest.mark.parametrize("shots", [1, 5])
+def test_a_report_pool_is_marked_beside_a_whole_set_and_never_averaged_with_it(database, cli, shots):
+    whole = store_targets(database, "whole", {"moss": 92})
+    half = store_targets(database, "half", {"rocks": 60}, pool="report", shots=shots)
+    [line], caption = markdown(cli, "whole", "half")
+    assert figures(line) == {"moss 5-shot": whole, f"rocks (report pool) {shots}-shot": half}
+    assert "report pool" not in caption
 
 
 def test_a_result_shows_its_confusions_or_says_why_not(database):

@@ -5,7 +5,7 @@ import pytest
 from cdfsl_bench.records.data import Data
 from cdfsl_bench.records.features import Metric
 from cdfsl_bench.records.method import Adjustment
-from cdfsl_bench.report import notes, verdicts
+from cdfsl_bench.report import ladders, notes, verdicts
 from tests.report.scoring import scored
 from tests.stored import store_results, store_sweep
 
@@ -18,7 +18,7 @@ LABELS = {"selection": "held-out-images", "labels": 100}
 
 def words(board):
     """The only ladder, without its figures."""
-    [steps] = verdicts(board).values()
+    [steps] = ladders(board).values()
     return [re.sub(r" \(.*?\)", "", step) for step in steps]
 
 
@@ -65,7 +65,7 @@ def test_the_ladder_says_what_each_step_adds(database, load, tuned, both, ending
     assert steps[1].startswith("Tuning: tuned beats multi-block; beats pretrained; ")
     assert steps[-2:] == ending
     gain = rows[3][1].scores.episodes.mean(dtype=float) - rows[2][1].scores.episodes.mean(dtype=float)
-    assert f"beats multi-block ({gain:+.2f} ±" in verdicts(load())["leaves, 5-way 5-shot"][2]
+    assert f"beats multi-block ({gain:+.2f} ±" in ladders(load())["leaves, 5-way 5-shot"][2]
     assert [note.split()[2] for note in notes(load()) if note.startswith("Settings")] == ["tuned"]
 
 
@@ -78,11 +78,49 @@ def test_a_users_method_is_no_rung_whatever_its_name(database, load, method):
 
 def test_a_sweep_without_the_metric_rows_is_judged_by_its_baselines(database, load):
     store_sweep(database, shots=(5,), extra={"untuned": 12})
-    eurosat, isic = verdicts(load(methods=["tuned"])).values()
+    eurosat, isic = ladders(load(methods=["tuned"])).values()
     assert re.match(
-        "Tuning: tuned is worse than untuned .*; beats source-baseline .*; beats pretrained", eurosat[0]
+        "Tuning: tuned is worse than untuned .*; beats source-baseline .*; beats target-baseline",
+        eurosat[0],
     )
     assert eurosat[1] == "Tuning lost to untuned."
     assert "does not beat source-baseline" in isic[0]
-    against = verdicts(load(against="fine-tuned"))["eurosat, 5-way 5-shot"]
-    assert "no paired interval against fine-tuned, so no win" in against[0]
+    against = ladders(load(against="fine-tuned"))["eurosat, 5-way 5-shot"]
+    assert "no paired interval, and so no win, against fine-tuned" in against[0]
+
+
+def test_the_verdict_names_both_baselines_and_the_start_and_then_a_better_row(database, load):
+    rows = [
+        scored("pretrained", 55),
+        scored("source-baseline", 60, head="cosine"),
+        scored("target-baseline", 85, head="logistic"),
+        scored("untuned", 66, head="lda"),
+        scored("tuned", 74, entry=LABELS, **TAU),
+        scored("transductive", 92, head="tim"),
+    ]
+    store_results(database, "run", rows)
+    mean = {entry.name: result.scores.episodes.mean(dtype=float) for entry, result in rows}
+
+    def over(name, rival):
+        [record] = load(methods=[name], against=rival).records()
+        return f"{mean[name] - mean[rival]:+.2f} ±{record['delta_ci']:.2f}"
+
+    assert verdicts(load()) == {
+        "leaves, 5-way 5-shot": f"tuned beats source-baseline ({over('tuned', 'source-baseline')}) and untuned "
+        f"({over('tuned', 'untuned')}); is worse than target-baseline ({over('tuned', 'target-baseline')}). "
+        f"The best row is transductive (transductive), at {over('transductive', 'tuned')} over tuned."
+    }
+
+
+def test_without_a_source_the_verdict_starts_from_the_backbone_and_a_winner_needs_no_second_sentence(
+    database, load
+):
+    rows = [
+        scored("pretrained", 55),
+        scored("target-baseline", 58, head="logistic"),
+        scored("multi-block", 62, **MULTI),
+        scored("tuned", 74, entry=LABELS, **MULTI | TAU),
+    ]
+    store_results(database, "run", rows)
+    [verdict] = verdicts(load()).values()
+    assert re.sub(r" \(.*?\)", "", verdict) == "tuned beats pretrained, target-baseline and multi-block."

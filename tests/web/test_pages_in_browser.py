@@ -32,7 +32,7 @@ def test_an_empty_store_shows_its_first_result_and_then_a_better_one(clocked, st
     store_results(store, "one", [scored("pretrained", 60)])
     catches_up(clocked, clocked.locator("#board .name"), ["pretrained"])
     store_results(store, "evaluate", [scored("custom", 70, head="cosine")])
-    catches_up(clocked, clocked.locator("#board .name"), ["custom", "pretrained"])
+    catches_up(clocked, clocked.locator("#board .name"), ["custom (head: cosine)", "pretrained"])
     expect(clocked.locator("#board tr", has=clocked.locator(".first"))).to_contain_text("evaluate@1")
 
 
@@ -79,7 +79,7 @@ def test_back_and_the_keyboard_keep_the_selects_true(page, store):
     expect(page.locator("#caption")).to_have_text("5-way 5-shot Δ is the paired difference to pretrained")
 
     page.evaluate("window.unreloaded = true")
-    for _ in range(2):
+    for _ in range(3):
         against.press("ArrowDown")
     expect(against).to_have_value("paper")
     assert page.evaluate("window.unreloaded")
@@ -147,7 +147,7 @@ def test_a_link_outlives_a_later_evaluate_and_every_baseline_answers(page, store
     links = []
     for start in ("/", "/?sweep=evaluate"):
         page.goto(start)
-        choose(page, lambda: page.get_by_label("Difference to").select_option(label="custom"))
+        choose(page, lambda: page.get_by_label("Difference to").select_option(label="custom (head: cosine)"))
         links.append(page.url)
     whole = make_protocol("leaves", episodes=10)
     later = [scored("custom", 70, head="logistic"), scored("custom", 70, whole, head="simpleshot")]

@@ -18,7 +18,7 @@ def source_target_charts(table: Table, panel: Panel) -> dict[str, Plot]:
         if target.column and target.column.role == "source":
             continue
         if series := _series(table, panel, place):
-            name = target.label if target.column else "target average"
+            name = target.label if target.column else f"target {target}"
             charts[target.key] = Plot(across, Scale("target (%)"), series, f"{name}, {panel.shape}")
     return charts
 

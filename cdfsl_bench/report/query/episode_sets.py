@@ -88,18 +88,20 @@ def titles(episode_sets: Sequence[EpisodeSet]) -> dict[str, str]:
 
 
 class Incomparable(NamedTuple):
-    """A method that was scored on other episodes of the same images, with the command that scores it on these."""
+    """A method that was scored on other episodes of the same images."""
 
     name: str
+    ranked_among: str
     accuracy: float
     episodes_key: str
-    command: list[str]
+    # What scores it on these episodes. None for a row that saw the target, where this pool may hold those images.
+    command: list[str] | None
 
 
 def incomparable(
     session: Session, here: EpisodeSet, episode_sets: Sequence[EpisodeSet]
 ) -> list[Incomparable]:
-    """The best first. A row that saw the target is left out where this pool may hold the images that it saw."""
+    """The best first."""
     elsewhere = [key for each in here.neighbours(episode_sets) for key in each.protocol_keys]
     if not elsewhere:
         return []
@@ -107,16 +109,14 @@ def incomparable(
     known, found = {each.method_key for each in own}, []
     groups = group_entries(entries.of_protocols(session, elsewhere), Merge.NOTHING)
     for group in sorted(groups, key=lambda group: -group.first.accuracy):
-        first, name = group.first, group.row.name
-        fair = group.row.access == "none" or first.protocol.pool == here.protocol.pool
-        returning = group.row.access == "leaked" and here.pool != "all"
-        if first.current and first.method_key not in known and (fair or returning):
-            known.add(first.method_key)
-            if options := settings(options_of(first.method, own[0].method)):
-                name += f" ({options})"
-            found.append(
-                Incomparable(
-                    name + group.row.mark, first.accuracy, first.episodes_key, evaluate_command(first, own[0])
-                )
-            )
+        first, row = group.first, group.row
+        if not first.current or first.method_key in known:
+            continue
+        known.add(first.method_key)
+        fair = row.access == "none" or first.protocol.pool == here.protocol.pool
+        returning = row.access == "leaked" and here.pool != "all"
+        options = settings(options_of(first.method, own[0].method))
+        name = (f"{row.name} ({options})" if options else row.name) + row.mark
+        command = evaluate_command(first, own[0]) if fair or returning else None
+        found.append(Incomparable(name, row.ranked_among, first.accuracy, first.episodes_key, command))
     return found

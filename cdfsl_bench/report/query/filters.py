@@ -19,7 +19,7 @@ def filter_groups(groups: list[EntryGroup], view: View, owner: str) -> tuple[lis
     shape = view.shape
     if shape == USUAL:
         shape = "5x5" if "5x5" in shapes else next(iter(shapes), None)
-    addresses = {address for group in groups for address in group.addresses}
+    addresses = frozenset(address for group in groups for address in group.addresses)
     names = dict.fromkeys(each for group in groups for each in (group.row.name, group.row.label))
     _check([*view.methods, view.against], addresses, names, f"{owner} has no row")
     _check(view.datasets, datasets, datasets, f"{owner} has no data set")
@@ -43,6 +43,7 @@ def filter_groups(groups: list[EntryGroup], view: View, owner: str) -> tuple[lis
     return newest, Offer(
         rows=list({group.row.key: group.row for group in groups}.values()),
         chosen=chosen,
+        addresses=addresses,
         datasets=datasets,
         shapes={key: f"{each.ways}-way {each.shots}-shot" for key, each in shapes.items()},
         shape=shape,

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from cdfsl_bench.records.method import Method
 from cdfsl_bench.records.result import ACCESSES, UNNAMED, Access, Entry, Scores
 from cdfsl_bench.report.query.entries import StoredEntry
-from cdfsl_bench.report.table.labels import method_facts, tell_apart
+from cdfsl_bench.report.table.labels import method_facts, own_facts, tell_apart
 from cdfsl_bench.report.table.table import Kind, Row
 from cdfsl_bench.stats.seeds import Replicates
 from cdfsl_bench.store.sweeps import EVALUATE
@@ -130,7 +130,8 @@ def _name_rows(groups: list[tuple[RowIdentity, list[StoredEntry]]], merge: Merge
         {
             row: (row.name, row.origin, method_facts(each) if row.method else (), row.method)
             for row, each in methods.items()
-        }
+        },
+        always=lambda row: own_facts(methods[row]) if row.name.endswith(UNNAMED) else (),
     )
     labels = tell_apart({row: (label, None, [row.origin], row.method) for row, label in labels.items()})
     # A sweep's row stands under one heading, that of the cell that saw the most.

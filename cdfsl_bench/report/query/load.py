@@ -16,7 +16,7 @@ from cdfsl_bench.report.query.grouping import EntryGroup, Merge, group_entries
 from cdfsl_bench.report.query.view import USUAL, View
 from cdfsl_bench.report.table.labels import column_labels
 from cdfsl_bench.report.table.ranking import average_targets, compare, rank
-from cdfsl_bench.report.table.table import Cell, Column, Scope, Table
+from cdfsl_bench.report.table.table import Cell, Column, Comparison, Scope, Table
 from cdfsl_bench.report.table.verdict import STEPS, step_of
 from cdfsl_bench.stats.intervals import Estimate, estimate
 from cdfsl_bench.stats.seeds import Replicates, seed_differences
@@ -121,7 +121,7 @@ class _Rivals:
         rivals = [self._at_step(group, each) for each in STEPS[step].rivals]
         if step == "tuned":
             rivals.append(baseline)
-        return [rival for rival in rivals if rival and rival is not group]
+        return [rival for rival in dict.fromkeys(rivals) if rival and rival is not group]
 
     def _at_step(self, group: EntryGroup, step: str) -> EntryGroup | None:
         found = [each for each in self._on_episodes[group.first.episodes_key] if self._steps[each] == step]
@@ -202,7 +202,9 @@ def _cells(
             cell.delta = compare(group.row, runs[group], rival.row, runs[rival])
             cell.seed_deltas = seed_differences(runs[group], runs[rival])
         for rival in ladders[group]:
-            cell.comparisons[rival.row.label] = compare(group.row, runs[group], rival.row, runs[rival])
+            gap = compare(group.row, runs[group], rival.row, runs[rival])
+            step = step_of(rival.entry, rival.first.method, cell.base)
+            cell.comparisons.append(Comparison(rival.row.label, step, gap))
         cells.append(cell)
     rank(cells)
     return cells

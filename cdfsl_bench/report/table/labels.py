@@ -1,11 +1,11 @@
 """Words for protocols and methods, and labels that tell namesakes apart."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from pathlib import PurePath
 from typing import Any, TypeVar
 
-from cdfsl_bench.records.describing import options_of
+from cdfsl_bench.records.describing import options_of, plugins_of
 from cdfsl_bench.records.method import Method
 from cdfsl_bench.records.protocol import Protocol
 from cdfsl_bench.records.text import flow
@@ -52,6 +52,17 @@ def method_facts(method: Method) -> list[str]:
     ]
 
 
+def own_facts(method: Method) -> list[str]:
+    """Those of `method_facts` in which it is not the untouched backbone."""
+    checkpoint = method.backbone.checkpoint
+    return [PurePath(checkpoint).name if checkpoint else "", settings(options_of(method))]
+
+
+def plugin_facts(method: Method) -> list[str]:
+    """Each of the user's own modules that it runs, with its keywords."""
+    return [settings({name: value}) for name, value in plugins_of(method).items()]
+
+
 def backbone_name(method: Method) -> str:
     backbone = method.backbone
     weights = f" with {PurePath(backbone.checkpoint).name}" if backbone.checkpoint else ""
@@ -88,8 +99,14 @@ def tau_grid(tau: Mapping[int, Any]) -> list[list[float]] | None:
     return list(map(list, zip(*blocks, strict=True))) or None
 
 
-def tell_apart(things: Mapping[K, tuple[str, Hashable, Sequence[str], str]]) -> dict[K, str]:
-    """Label each (name, scope, facts, key) by its name and the facts that differ among its scope's namesakes."""
+def tell_apart(
+    things: Mapping[K, tuple[str, Hashable, Sequence[str], str]],
+    always: Callable[[K], Collection[str]] = lambda thing: (),
+) -> dict[K, str]:
+    """Label each (name, scope, facts, key) by its name and the facts that differ among its scope's namesakes.
+
+    `always` gives the facts of a thing that are shown even where they do not differ.
+    """
     namesakes: dict[Hashable, list[K]] = defaultdict(list)
     for thing, (name, scope, _, _) in things.items():
         namesakes[name, scope].append(thing)
@@ -98,8 +115,10 @@ def tell_apart(things: Mapping[K, tuple[str, Hashable, Sequence[str], str]]) -> 
         varies = [len(set(values)) > 1 for values in zip(*(things[each][2] for each in group), strict=True)]
         twins: dict[tuple[str, ...], list[K]] = defaultdict(list)
         for thing in group:
-            facts = zip(things[thing][2], varies, strict=True)
-            twins[tuple(fact for fact, differs in facts if differs and fact)].append(thing)
+            facts, wanted = zip(things[thing][2], varies, strict=True), always(thing)
+            twins[tuple(fact for fact, differs in facts if fact and (differs or fact in wanted))].append(
+                thing
+            )
         for shown, alike in twins.items():
             for thing in alike:
                 name, _, _, key = things[thing]

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from cdfsl_bench.report.table.labels import protocol_facts, short_backbone
+from cdfsl_bench.report.table.labels import plugin_facts, pool_fact, protocol_facts, short_backbone
 from cdfsl_bench.report.table.published import published_rows
-from cdfsl_bench.report.table.table import Average, Cell, Column, Row, Table
+from cdfsl_bench.report.table.table import Average, Cell, Column, Row, Setting, Table
 
 POOL_DETAILS: dict[str, list[str]] = {
     "all": [],
@@ -19,17 +19,35 @@ POOL_DETAILS: dict[str, list[str]] = {
 
 @dataclass(frozen=True)
 class Heading:
-    """`key` names it in an address. Without a column, it is the average over the targets."""
+    """Over one column, or over the average of several. `key` names it in an address."""
 
     key: str
     label: str
-    details: list[str]
-    column: Column | None
+    columns: tuple[Column, ...]
+    # What every column of its table has in common, and so goes without saying.
+    shared: Sequence[str]
+
+    @property
+    def column(self) -> Column | None:
+        """None for an average."""
+        return self.columns[0] if len(self.columns) == 1 else None
+
+    @property
+    def marks(self) -> list[str]:
+        """What sets its episodes apart, where its label does not say it."""
+        first, said = self.columns[0], self.label.removeprefix(self.columns[0].dataset)
+        facts = [fact for fact in shared_facts(self.columns) if fact not in self.shared and fact not in said]
+        if first.role == "source":
+            facts.append("source")
+        return facts if pool_fact(first.protocol, first.pool) in said else facts + POOL_DETAILS[first.pool]
+
+    @property
+    def details(self) -> list[str]:
+        return self.marks if self.column else [f"{len(self.columns)} targets", *self.marks]
 
     def __str__(self) -> str:
-        if self.column is None:
-            return self.key
-        return f"{self.label} ({', '.join(self.details)})" if self.details else self.label
+        name = self.label if self.column else "average"
+        return f"{name} ({', '.join(self.marks)})" if self.marks else name
 
 
 @dataclass(frozen=True)
@@ -37,7 +55,7 @@ class Line:
     row: Row
     # One for each heading.
     values: list[Cell | Average | None]
-    # Its backbone where rows differ in theirs, on the store's table where it comes from, and `imported`.
+    # Its backbone where rows differ in theirs, its plug-ins, on the store's table its origin, and `imported`.
     facts: list[str]
 
     @property
@@ -123,23 +141,48 @@ def column_facts(column: Column) -> list[str]:
     return list(filter(None, protocol_facts(column.protocol, column.one_size)))
 
 
-def _panel(table: Table, ways: int, shots: int, columns: Sequence[Column]) -> Panel:
-    facts = [column_facts(column) for column in columns]
-    shared = [fact for fact in facts[0] if all(fact in each for each in facts)]
-    headings = [_heading(column, shared) for column in columns]
-    if any(each.shots == shots for each in table.averages):
-        targets = sum(column.role == "target" for column in columns)
-        headings.insert(targets, Heading("average", "Average", [f"{targets} targets"], None))
+def shared_facts(columns: Sequence[Column]) -> list[str]:
+    first, *others = map(column_facts, columns)
+    return [fact for fact in first if all(fact in each for each in others)]
 
+
+def _headings(table: Table, columns: Sequence[Column], shared: list[str]) -> list[Heading]:
+    """The targets of each setting, followed by their average if they have one, and then the source."""
+    targets: dict[Setting, list[Column]] = defaultdict(list)
+    for column in columns:
+        if column.role == "target":
+            targets[column.setting].append(column)
+
+    def own(column: Column) -> Heading:
+        return Heading(f"data:{column.label}", column.label, (column,), shared)
+
+    headings, averaged = [], {each.setting for each in table.averages}
+    for setting, alike in targets.items():
+        headings += map(own, alike)
+        if setting in averaged:
+            before = sum(heading.column is None for heading in headings)
+            key = f"average-{before + 1}" if before else "average"
+            headings.append(Heading(key, "Average", tuple(alike), shared))
+    return headings + [own(column) for column in columns if column.role == "source"]
+
+
+def _panel(table: Table, ways: int, shots: int, columns: Sequence[Column]) -> Panel:
+    shared = shared_facts(columns)
+    headings = _headings(table, columns, shared)
     sections: dict[str, list[Line]] = defaultdict(list)
     some_local = not all(cell.imported for cell in table.cells)
     whole_store = table.scope == "store"
     backbones = whole_store or len({short_backbone(cell.method) for cell in table.cells}) > 1
     for row in table.rows:
-        found = [table.cell(row, at.column) if at.column else table.average(row, shots) for at in headings]
+        found = [
+            table.cell(row, at.column) if at.column else table.average(row, at.columns[0].setting)
+            for at in headings
+        ]
         if cells := [each for each in found if isinstance(each, Cell)]:
             origins = ", ".join(dict.fromkeys(origin for cell in cells for origin in cell.origins))
             about = [short_backbone(cells[0].method)] if backbones else []
+            plugins = dict.fromkeys(fact for cell in cells for fact in plugin_facts(cell.method))
+            about += [fact for fact in plugins if fact not in row.label]
             if whole_store and not row.label.endswith(f"({origins})"):
                 about.append(origins)
             # A table that is all imported says so once, in its notes.
@@ -151,12 +194,3 @@ def _panel(table: Table, ways: int, shots: int, columns: Sequence[Column]) -> Pa
         for each in published_rows(table, heading.column) if heading.column else ():
             published[each.name, each.source][index] = each.accuracy
     return Panel(f"{ways}-way {shots}-shot", shared, headings, dict(sections), dict(published), sort=None)
-
-
-def _heading(column: Column, shared: list[str]) -> Heading:
-    said = column.label.removeprefix(column.dataset)
-    details = [fact for fact in column_facts(column) if fact not in shared and fact not in said]
-    if column.role == "source":
-        details.append("source")
-    details += POOL_DETAILS[column.pool]
-    return Heading(f"data:{column.label}", column.label, details, column)

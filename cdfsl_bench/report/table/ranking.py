@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from cdfsl_bench.report.table.table import Average, Cell, Column, Row
+from cdfsl_bench.report.table.table import Average, Cell, Column, Row, Setting
 from cdfsl_bench.stats.intervals import Estimate, average
 from cdfsl_bench.stats.seeds import Replicates, paired
 from cdfsl_bench.stats.ties import tie_groups
@@ -37,19 +37,19 @@ def _rank_together(cells: Sequence[Cell]) -> None:
 
 
 def average_targets(cells: Sequence[Cell]) -> list[Average]:
-    """Only where there are several targets, and only for rows that were scored on all of them."""
-    targets: dict[int, set[Column]] = defaultdict(set)
-    lines: dict[tuple[Row, int], list[Cell]] = defaultdict(list)
+    """Only where one setting has several targets, each of them once, and only for rows that were scored on all."""
+    targets: dict[Setting, set[Column]] = defaultdict(set)
+    lines: dict[tuple[Row, Setting], list[Cell]] = defaultdict(list)
     for cell in cells:
         if cell.column.role == "target":
-            targets[cell.column.protocol.shots].add(cell.column)
-            lines[cell.row, cell.column.protocol.shots].append(cell)
+            targets[cell.column.setting].add(cell.column)
+            lines[cell.row, cell.column.setting].append(cell)
     averages = []
-    for (row, shots), line in lines.items():
-        if len(line) == len(targets[shots]) > 1:
+    for (row, setting), line in lines.items():
+        if len({cell.column.dataset for cell in line}) == len(targets[setting]) > 1:
             deltas = [cell.delta for cell in line if cell.delta]
             delta = average(deltas) if len(deltas) == len(line) else None
             averages.append(
-                Average(row, shots, tuple(line), average([cell.accuracy for cell in line]), delta)
+                Average(row, setting, tuple(line), average([cell.accuracy for cell in line]), delta)
             )
     return averages

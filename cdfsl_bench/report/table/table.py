@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -51,6 +51,18 @@ class Row:
         return self.access == "leaked", KINDS.index(self.kind), ACCESSES.index(self.access)
 
 
+class Setting(NamedTuple):
+    """How a column tests, apart from its images. Whether groups are kept apart follows from those."""
+
+    ways: int
+    shots: int
+    queries: int
+    query_shares: str
+    episodes: int
+    seed: int
+    pool: str
+
+
 @dataclass(frozen=True, eq=False)
 class Column:
     """One data set's episodes. `label` is unique among the columns with these ways and shots."""
@@ -70,10 +82,22 @@ class Column:
     # The flags of `evaluate` that bring a result from these images' other episodes to this column.
     flags_to_join: tuple[str, ...]
 
+    @cached_property
+    def setting(self) -> Setting:
+        return Setting(**self.protocol.model_dump(include=set(Setting._fields)) | {"pool": self.pool})
+
     @property
     def title(self) -> str:
         name = f"{self.label} (source)" if self.role == "source" else self.label
         return f"{name}, {self.protocol.ways}-way {self.protocol.shots}-shot"
+
+
+class Comparison(NamedTuple):
+    """A paired difference to another row, with that row's label and its place in the ladder."""
+
+    rival: str
+    step: str | None
+    gap: Estimate
 
 
 @dataclass(eq=False)
@@ -111,8 +135,8 @@ class Cell:
     compared: bool = False
     delta: Estimate | None = None
     seed_deltas: list[float] | None = None
-    # The paired differences to the rows that the verdict names, by label.
-    comparisons: dict[str, Estimate] = field(default_factory=dict)
+    # To the rows that the verdict and its ladder name.
+    comparisons: list[Comparison] = field(default_factory=list)
     # The tie group, from 1, among the column's shown rows of the same heading.
     group: int = 1
     # In group 1, with a rival to be compared with and an interval to compare by.
@@ -179,10 +203,10 @@ class Cell:
 
 @dataclass(frozen=True)
 class Average:
-    """A row's mean over all targets at one shot count. It spans protocols, so it has no tie group."""
+    """A row's mean over all targets of one setting. It spans sets of episodes, so it has no tie group."""
 
     row: Row
-    shots: int
+    setting: Setting
     cells: tuple[Cell, ...]
     accuracy: Estimate
     delta: Estimate | None
@@ -196,6 +220,8 @@ class Offer:
     rows: list[Row]
     # The keys of the rows that the view names.
     chosen: frozenset[str]
+    # Everything that picks a row.
+    addresses: frozenset[str]
     datasets: list[str]
     # By key, such as 5x1, each one's title.
     shapes: dict[str, str]
@@ -228,8 +254,8 @@ class Table:
     def cell(self, row: Row, column: Column) -> Cell | None:
         return self._places.get((row, column))
 
-    def average(self, row: Row, shots: int) -> Average | None:
-        return next((each for each in self.averages if (each.row, each.shots) == (row, shots)), None)
+    def average(self, row: Row, setting: Setting) -> Average | None:
+        return next((each for each in self.averages if (each.row, each.setting) == (row, setting)), None)
 
     def records(self) -> list[dict[str, Any]]:
         """One for each method, data set and protocol; accuracy in percent, intervals as 95% half-widths."""

@@ -3,10 +3,11 @@
 import re
 import textwrap
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import groupby
 
 from rich import box
 from rich.cells import cell_len
-from rich.console import Console
+from rich.console import Console, JustifyMethod
 from rich.table import Table as RichTable
 from rich.text import Text
 
@@ -14,7 +15,7 @@ from cdfsl_bench.report.table.labels import pool_fact
 from cdfsl_bench.report.table.notes import notes, short_notes
 from cdfsl_bench.report.table.panels import Line, Panel, column_facts, panels, stored_rows
 from cdfsl_bench.report.table.table import Average, Cell, Column, Table
-from cdfsl_bench.report.table.verdict import headlines, verdicts
+from cdfsl_bench.report.table.verdict import ladders, verdicts
 from cdfsl_bench.stats.intervals import Estimate
 
 # Text folds down to this width. Past that the table overflows the terminal, since a number is never cut.
@@ -24,20 +25,18 @@ WIDEST_PROSE = 110
 
 def print_table(table: Table, console: Console) -> None:
     _print_figures(table, console)
-    _print_notes(console, notes(table), verdicts(table))
+    _print_paragraph(console, "", notes(table))
+    for place, steps in ladders(table).items():
+        _print_paragraph(console, f"What each step adds on {place}", steps)
+    _print_verdict(table, console)
 
 
 def print_finished(table: Table, console: Console, commands: Mapping[str, str]) -> None:
-    """As a sweep ends: notes, verdict and `commands`, each under its purpose, share the last screen."""
+    """As a sweep ends: with few notes, so that the verdict and `commands`, each under its purpose, stay in sight."""
     _print_figures(table, console)
+    _print_paragraph(console, "", short_notes(table))
+    _print_verdict(table, console)
     ending = [line for purpose, command in commands.items() for line in (purpose, f"  {command}")]
-    sentences, ladders = short_notes(table), verdicts(table)
-    lines = [*sentences, *ending, *(step for steps in ladders.values() for step in steps)]
-    height = sum(len(_wrap(console, line)) for line in lines) + 2 * len(ladders) + 3
-    searched = any(cell.step == "tuned" for cell in table.cells)
-    if not searched or height > console.height:
-        ladders = {table.title: headlines(table)} if headlines(table) else {}
-    _print_notes(console, sentences, ladders)
     console.print()
     for line in ending:
         # Never folded, so that a command can be copied.
@@ -60,16 +59,17 @@ def _print_figures(table: Table, console: Console) -> None:
         _say(console, artifact.content.get("caption", ""))
 
 
-def _print_notes(console: Console, sentences: list[str], ladders: Mapping[str, list[str]]) -> None:
+def _print_verdict(table: Table, console: Console) -> None:
+    sentences = [f"{place}: {verdict}" for place, verdict in verdicts(table).items()]
+    _print_paragraph(console, "Verdict", sentences)
+
+
+def _print_paragraph(console: Console, title: str, sentences: list[str]) -> None:
     if sentences:
         console.print()
+        _say(console, title, "bold")
     for sentence in sentences:
         _say(console, sentence)
-    for title, steps in ladders.items():
-        console.print()
-        _say(console, f"Verdict on {title}", "bold")
-        for step in steps:
-            _say(console, step)
 
 
 def _print_column(console: Console, panel: Panel, place: int, column: Column | None) -> None:
@@ -77,7 +77,7 @@ def _print_column(console: Console, panel: Panel, place: int, column: Column | N
         facts = ", ".join([pool_fact(column.protocol, column.pool), *column_facts(column)])
         title = f"{column.title}\n{facts}"
     else:
-        title = f"Average over {panel.headings[place].details[0]}, {panel.shape.split()[1]}"
+        title = f"Average over {', '.join(panel.headings[place].details)}, {panel.shape}"
     results = [(line, value) for line in panel.lines if (value := line.values[place])]
     _print_rows(console, title, results)
     for (name, _), values in panel.published.items():
@@ -91,16 +91,20 @@ def _print_rows(console: Console, title: str, results: Sequence[tuple[Line, Cell
     for line, each in results:
         if each.row.ranked_among != ranked_among:
             ranked_among = each.row.ranked_among
-            rows.append(([f"{ranked_among}:"] + [""] * (len(headings) - 1), "italic"))
+            rows.append(([f"{ranked_among}:"], "italic"))
         cells = each.cells if isinstance(each, Average) else [each]
         delta = each.delta if cells[0].compared else None
         texts = [line.name, *_numbers(each.accuracy), *_numbers(delta, "+")]
         texts += _extras(each, ranked=len(results) > 1) if isinstance(each, Cell) else ["", "", ""]
         rows.append((texts, "bold" if isinstance(each, Cell) and each.best else ""))
-        rows += [([f"  {fact}"] + [""] * (len(headings) - 1), "dim") for fact in line.facts]
-    used = [index for index in range(len(headings)) if any(texts[index] for texts, _ in rows)]
-    rows = [([texts[index] for index in used], style) for texts, style in rows]
-    print_grid(console, title, [headings[index] for index in used], rows, {0})
+        rows += [([f"  {fact}"], "dim") for fact in line.facts]
+    figures = [texts for texts, _ in rows if len(texts) > 1]
+    used = [index for index in range(len(headings)) if any(texts[index] for texts in figures)]
+    rows = [([texts[index] for index in used if index < len(texts)], style) for texts, style in rows]
+    headings = [headings[index] for index in used]
+    if sum(_widths(headings, rows)) + len(headings) - 1 > console.width:
+        headings = [heading.replace("±episodes", "±ep.") for heading in headings]
+    print_grid(console, title, headings, rows, {0})
 
 
 def _extras(cell: Cell, ranked: bool) -> list[str]:
@@ -123,11 +127,8 @@ def print_grid(
     rows: Sequence[tuple[Sequence[str], str]],
     text_columns: Collection[int],
 ) -> None:
-    """`rows` are texts and a style. Only `text_columns` and the headings fold."""
-    widths = [
-        _widest([*heading.split(), *(_printable(texts[index]) for texts, _ in rows)])
-        for index, heading in enumerate(headings)
-    ]
+    """`rows` are texts and a style. One text alone spans all columns. Only `text_columns` and the headings fold."""
+    widths = _widths(headings, rows)
     gaps = len(widths) - 1
     while sum(widths) + gaps > console.width:
         widest = max(text_columns, key=widths.__getitem__, default=None)
@@ -135,26 +136,41 @@ def print_grid(
             break
         widths[widest] -= 1
     padding = int(sum(widths) + 2 * gaps <= console.width)
-    grid = RichTable(
-        box=box.SIMPLE_HEAD,
-        show_edge=False,
-        pad_edge=False,
-        padding=(0, 0, 0, padding),
-        width=sum(widths) + (1 + padding) * gaps,
-    )
-    for index, heading in enumerate(headings):
-        grid.add_column(
-            Text(_printable(heading)),
-            justify="left" if index in text_columns else "right",
-            overflow="fold",
-            width=widths[index],
+
+    def print_rows(some: Iterable[tuple[Sequence[str], str]], *, with_headings: bool) -> None:
+        grid = RichTable(
+            box=box.SIMPLE_HEAD,
+            show_header=with_headings,
+            show_edge=False,
+            pad_edge=False,
+            padding=(0, 0, 0, padding),
+            width=sum(widths) + (1 + padding) * gaps,
         )
-    for texts, style in rows:
-        grid.add_row(*(Text(_printable(text)) for text in texts), style=style)
+        for index, heading in enumerate(headings):
+            justify: JustifyMethod = "left" if index in text_columns else "right"
+            grid.add_column(Text(_printable(heading)), justify=justify, overflow="fold", width=widths[index])
+        for texts, style in some:
+            grid.add_row(*(Text(_printable(text)) for text in texts), style=style)
+        console.print(grid, crop=False)
+
     console.print()
     for index, line in enumerate(title.split("\n")):
         _say(console, line, "" if index else "bold")
-    console.print(grid, crop=False)
+    print_rows([], with_headings=True)
+    for spanning, some in groupby(rows, key=lambda row: len(row[0]) < len(headings)):
+        if spanning:
+            for (text,), style in some:
+                _say(console, text, style)
+        else:
+            print_rows(some, with_headings=False)
+
+
+def _widths(headings: Sequence[str], rows: Sequence[tuple[Sequence[str], str]]) -> list[int]:
+    whole = [texts for texts, _ in rows if len(texts) == len(headings)]
+    return [
+        _widest([*heading.split(), *(_printable(texts[index]) for texts in whole)])
+        for index, heading in enumerate(headings)
+    ]
 
 
 def _widest(texts: Iterable[str]) -> int:
