@@ -2,10 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: sweep test test-long test-devices lint bench
+.PHONY: sweep table test test-long test-devices lint bench
 
 sweep: $(VENV)/.product
 	$(BIN)/cdfsl-bench sweep sweeps/tau.yaml
+
+table: $(VENV)/.product
+	$(BIN)/cdfsl-bench data get eurosat
+	$(BIN)/cdfsl-bench data get isic
+	$(BIN)/cdfsl-bench sweep sweeps/whole-sets.yaml
+	$(BIN)/cdfsl-bench results whole-sets --layout paper --format markdown --interval episodes
 
 test: $(VENV)/.dev
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)

@@ -38,15 +38,19 @@ def export(
 
 
 def import_(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="What `export` wrote.")],
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE", help="What `export` wrote, or the shipped whole-sets.")
+    ],
     workdir: WorkdirOption = DEFAULT_WORKDIR,
     db: DbOption = None,
 ) -> None:
     """Add an exported sweep to the store."""
     from cdfsl_bench.exchange.importing import import_sweep
+    from cdfsl_bench.records.shipped import shipped_exports
     from cdfsl_bench.store.database import Database
 
-    done = import_sweep(file, Database(workdir, db), Workdir(workdir))
+    found = file if file.is_file() else shipped_exports().get(str(file), file)
+    done = import_sweep(found, Database(workdir, db), Workdir(workdir))
     if done.changed or done.weights:
         print(
             f"Imported {file} as {done.reference}. New results: {done.results:,}; checkpoints: {done.weights}."

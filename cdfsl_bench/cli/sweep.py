@@ -19,7 +19,7 @@ def sweep(
         str,
         typer.Argument(
             metavar="FILE",
-            help="A sweep file, or a shipped one: tau, frozen, paper, claims, ablation, rollout.",
+            help="A sweep file, or a shipped one: tau, frozen, whole-sets, paper, claims, ablation, rollout.",
         ),
     ],
     target: Annotated[
@@ -83,7 +83,7 @@ def _show_ending(table: "Table", workdir: Path, db: str | None) -> None:
     from cdfsl_bench.cli.console import out
     from cdfsl_bench.report.writers.terminal import print_finished
 
-    steps: dict[str, list[str]] = {"Next, every note and each step of the verdict:": []}
+    steps: dict[str, list[str]] = {"Next, every note and what each step adds:": []}
     if table.cells:
         steps["Or a table and figures for a paper:"] = ["--layout", "paper", "--figures", "figures"]
     commands = {
@@ -99,7 +99,7 @@ def init(
     ),
 ) -> None:
     """Copy the shipped sweep files, to edit them. Existing files are kept."""
-    from cdfsl_bench.sweep.planning.file import shipped_sweeps
+    from cdfsl_bench.records.shipped import shipped_sweeps
 
     missing = [path for path in shipped_sweeps().values() if not (folder / path.name).exists()]
     if not missing:

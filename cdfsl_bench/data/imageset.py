@@ -81,6 +81,11 @@ class ImageSet:
         """A mask of the images that the other set holds too, by content: the check for any leak."""
         return np.isin(self.digests, others.digests)
 
+    def places_in(self, whole: Self) -> np.ndarray:
+        """Each image's index in a set that holds them all."""
+        order = np.argsort(whole.digests)
+        return order[np.searchsorted(whole.digests, self.digests, sorter=order)]
+
     def scaled_as(self, bit_depth: int | None) -> Self:
         """With its 16-bit images scaled as another set's are."""
         return replace(self, bit_depth=bit_depth, decoding=key_of(self.decoding, bit_depth))

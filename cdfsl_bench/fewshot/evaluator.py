@@ -78,10 +78,15 @@ class Evaluator:
         also: Collection[Part] = (),
         keep: Collection[int] | None = None,
         on_disk: bool = True,
+        cut_from: ImageSet | None = None,
     ) -> Tensor:
         """(images, dim), under the method's metric. The keywords are those of `pooled`."""
-        pooled = self.pooled(method, pool, preprocessing, also=also, keep=keep, on_disk=on_disk)
-        return place_in_parts(pooled, method, self.metric(method)) if method.metric else join(pooled, method)
+        pooled = self.pooled(
+            method, pool, preprocessing, also=also, keep=keep, on_disk=on_disk, cut_from=cut_from
+        )
+        if method.metric:
+            return place_in_parts(pooled, method, self.metric(method, cut_from))
+        return join(pooled, method)
 
     def pooled(
         self,
@@ -92,11 +97,16 @@ class Evaluator:
         also: Collection[Part] = (),
         keep: Collection[int] | None = None,
         on_disk: bool = True,
+        cut_from: ImageSet | None = None,
     ) -> Pooled:
         """What the method needs. A pass that has to be made gives the parts in `also` too, for later features.
 
-        With `keep`, outputs and the inputs of those blocks stay in memory for the next call.
+        With `keep`, outputs and the inputs of those blocks stay in memory for the next call. Where `cut_from` holds
+        all of the pool, the pass is over that, so that it serves its other parts too.
         """
+        if cut_from and cut_from.key != pool.key and pool.among(cut_from).all():
+            whole, rows = self.pooled(method, cut_from, preprocessing, also=also), pool.places_in(cut_from)
+            return {part: each[rows] for part, each in whole.items()}
         preprocessing = preprocessing or method.backbone.preprocessing
         request, name = Request.of(method, also), f"{method.pass_key(pool.key, preprocessing)}.safetensors"
         on_disk = on_disk and not self.afresh
@@ -116,7 +126,7 @@ class Evaluator:
                 self.workdir.cache.put_bytes("features", name, safetensors.torch.save(stored))
         return {part: pooled[part].to(self.device) for part in method.needs}
 
-    def metric(self, method: Method) -> FittedMetric:
+    def metric(self, method: Method, cut_from: ImageSet | None = None) -> FittedMetric:
         """Fitted once and kept with the checkpoints, since its images may be gone when it is next used."""
         metric, name = method.metric, f"{method.metric_key}.safetensors"
         assert metric is not None
@@ -129,7 +139,8 @@ class Evaluator:
             raise InputError(
                 f"{metric.data.data} has changed since this row's metric was fitted on it. Run the sweep again."
             )
-        fitted = fit_metric(metric, metric_inputs(self.pooled(method, pool), method), pool)
+        pooled = self.pooled(method, pool, cut_from=cut_from)
+        fitted = fit_metric(metric, metric_inputs(pooled, method), pool)
         if not self.afresh:
             self.workdir.checkpoints.put_bytes("metrics", name, safetensors.torch.save(fitted.tensors()))
         return fitted
@@ -141,9 +152,10 @@ class Evaluator:
         protocol: Protocol,
         also: Collection[Part] = (),
         advance_episodes: Callable[[int], object] = lambda episodes: None,
+        cut_from: ImageSet | None = None,
     ) -> Result:
         """For a method without fine-tuning."""
-        features = self.features(method, pool, protocol.preprocessing, also=also)
+        features = self.features(method, pool, protocol.preprocessing, also=also, cut_from=cut_from)
         scores, tally = score(features, pool, protocol, find_head(method.head), advance_episodes)
         reason = "half of the smallest class leaves no image to query" if scores.halves is None else None
         digest, environment = episodes_digest(pool, protocol), describe_environment(self.device)

@@ -73,6 +73,10 @@ class MethodSpec(Options):
     ] = None
     note: Annotated[str | None, Field(description="Printed under the table.")] = None
     seen: Annotated[str | None, Field(description="The .seen file from `results --winner`.")] = None
+    metric: Annotated[
+        Literal["unlabelled", "learned"] | None,
+        Field(description="unlabelled or learned, from one half of the target. Only under `methods`."),
+    ] = None
     vary: Annotated[
         dict[str, Annotated[tuple[JsonValue, ...], BeforeValidator(as_list), Field(min_length=1)]],
         Field(description="An option's values, which each make a row."),
@@ -192,7 +196,18 @@ class SweepSpec(Record):
             raise ValueError(f"{self.search.selection} chooses what it reports on. Remove protocol.pool.")
         if self.method.vary:
             raise ValueError("vary makes rows, so it belongs to a named method. Move it under `methods`.")
+        if self.method.metric:
+            raise ValueError("a metric belongs to a named method. Move it under `methods`.")
+        if self.has_metric and self.search and self.search.selection not in REPORT_POOLS:
+            raise ValueError(
+                f"a metric learns from half of the target, and {self.search.selection} reports on all of it. "
+                "Use selection: held-out-images, or a sweep without a search."
+            )
         return self
+
+    @property
+    def has_metric(self) -> bool:
+        return any(method.metric for method in self.methods.values())
 
     @property
     def report_pool(self) -> Pool:

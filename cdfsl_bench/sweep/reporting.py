@@ -32,8 +32,8 @@ class Reports:
             if each.method.finetune:
                 self._add_finetuning(each)
             else:
-                sharing[each.method.pass_key(each.pool.key, each.protocol.preprocessing)].append(each)
-        for group in sorted(sharing.values(), key=lambda group: -len(group[0].pool)):
+                sharing[each.pass_key].append(each)
+        for group in sorted(sharing.values(), key=lambda group: -len(group[0].cut_from)):
             self._add_group(phase, group)
 
     def _add_group(self, phase: str, group: Sequence[Evaluation], suffix: str = "") -> None:
@@ -42,15 +42,15 @@ class Reports:
             for each in group:
                 self._add_group(phase, [each], f", {each.protocol.shots}-shot")
 
-        first, pairs = group[0], [(each.method, each.protocol) for each in group]
+        first, cells = group[0], [(each.method, each.pool, each.protocol) for each in group]
         self._jobs.add(
             Job(
                 phase,
                 f"evaluate {first.entry.name} on {first.entry.dataset}{suffix}",
                 "evaluate",
-                (first.pool, pairs),
+                (first.cut_from, cells),
                 lambda reply: self._run_log.save_results(reply.value),
-                pixels_of([first.method], [first.pool]),
+                pixels_of([first.method], [first.cut_from]),
                 self._trainings.require([first.method]),
                 split if len({each.method.key for each in group}) > 1 else None,
             )

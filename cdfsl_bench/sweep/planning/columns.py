@@ -14,7 +14,7 @@ from cdfsl_bench.fewshot.episodes import POOL_NAMES, UNSEEN_PART, check_pool
 from cdfsl_bench.fewshot.groups import group_notes, with_groups
 from cdfsl_bench.records.data import Data
 from cdfsl_bench.records.errors import InputError
-from cdfsl_bench.records.protocol import Sampling
+from cdfsl_bench.records.protocol import Pool, Sampling
 from cdfsl_bench.records.result import Entry
 from cdfsl_bench.records.seen import Seen
 from cdfsl_bench.records.spec import SweepSpec
@@ -52,14 +52,16 @@ def report_pools(
     trained_on: ImageSet | None,
     workdir: Workdir,
 ) -> list[ReportPool]:
-    """The targets, and then the source's held-out classes if it has any."""
+    """The targets, and then the source's held-out classes if it has any.
+
+    A metric learns from one half of a target, so beside whole targets its rows need a column of the other half.
+    """
 
     def column(data: Data, whole: ImageSet, images: ImageSet, **fields: Any) -> ReportPool:
         entry = Entry(name="", dataset=images.name, data=data, **fields)
         return _column(entry, images, samplings, spec.protocol.groups, Matcher(whole, workdir))
 
-    columns, kept = [], spec.report_pool
-    for data, target in zip(spec.targets, targets, strict=True):
+    def target_column(data: Data, target: ImageSet, kept: Pool) -> ReportPool:
         if kept == "report-classes":
             check_classes_can_be_held_out(target, spec.protocol.ways)
         pool = report_pool(target, kept, spec.protocol.seed)
@@ -67,13 +69,19 @@ def report_pools(
             _check_size(pool, samplings, half_of=target)
         else:
             _check_size(pool, samplings, part=POOL_NAMES[kept])
-        columns.append(column(data, target, pool, pool=kept))
+        return column(data, target, pool, pool=kept)
+
+    named = list(zip(spec.targets, targets, strict=True))
+    columns = [target_column(data, target, spec.report_pool) for data, target in named]
+    if spec.report_pool == "all" and spec.has_metric:
+        columns += [target_column(data, target, "report") for data, target in named]
     if source is not None and trained_on is not None and spec.source is not None:
         test = source.subset(source.splits == "test")
         if len(test.classes) >= spec.protocol.ways and not np.isin(test.classes, trained_on.classes).any():
             _check_size(test, samplings, part="the test split")
             columns.append(column(spec.source.data.replace(split="test"), source, test, role="source"))
-    names = [each.entry.dataset for each in columns]
+    names = [target.name for target in targets]
+    names += [each.entry.dataset for each in columns if each.entry.role == "source"]
     if repeated := [name for name in names if names.count(name) > 1]:
         raise InputError(
             f'two data sets are named "{repeated[0]}". Give one another name: {{data: PATH, name: NAME}}.'

@@ -3,13 +3,14 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from importlib import resources
 from pathlib import Path
 from typing import Any
 
 from cdfsl_bench.data import locate
 from cdfsl_bench.records.data import Data
 from cdfsl_bench.records.errors import InputError
+from cdfsl_bench.records.paths import absolute
+from cdfsl_bench.records.shipped import shipped_sweeps
 from cdfsl_bench.records.spec import SearchSpec, SweepSpec
 from cdfsl_bench.records.text import parse_yaml, walk
 
@@ -21,11 +22,6 @@ class SweepFile:
     spec: SweepSpec
     # Where the user's plug-in modules are looked for.
     folder: Path
-
-
-def shipped_sweeps() -> dict[str, Path]:
-    files = Path(str(resources.files("cdfsl_bench.sweeps"))).glob("*.yaml")
-    return {path.stem: path for path in sorted(files)}
 
 
 def read_sweep(
@@ -96,7 +92,7 @@ def _with_absolute_paths(spec: SweepSpec, folder: Path, typed: set[str]) -> Swee
         return Path.cwd() if text in typed else folder
 
     def file_at(text: str) -> Path:
-        return (base(text) / Path(text.replace("\\", "/")).expanduser()).resolve()
+        return absolute(text, base(text))
 
     def data_at(data: Data) -> Data:
         return locate(data, base(data.data))

@@ -186,16 +186,15 @@ def _rows(plan: Plan, table: list[Evaluation], stored: set[str], clock: _Clock) 
         passes = 0.0
         for each in row:
             method, protocol = each.method, each.protocol
-            shared = method.pass_key(each.pool.key, protocol.preprocessing)
-            job = each.key if method.finetune else shared
+            job = each.key if method.finetune else each.pass_key
             if each.key in stored or job in counted:
                 continue
             counted.add(job)
             if method.finetune:
                 per_class = TRAINING_PASSES * method.finetune.steps * protocol.shots + protocol.queries
                 passes += count_episodes(method, protocol) * protocol.ways * per_class
-            elif not plan.workdir.cache.find("features", f"{shared}.safetensors"):
-                passes += len(each.pool)
+            elif not plan.workdir.cache.find("features", f"{each.pass_key}.safetensors"):
+                passes += len(each.cut_from)
         method, cached = row[0].method, sum(each.key in stored for each in row)
         yield Item(
             f"evaluate {name}",

@@ -7,12 +7,13 @@ from typing import Any
 
 from cdfsl_bench.cache import Workdir
 from cdfsl_bench.data import ImageSet
+from cdfsl_bench.data.pools import search_pool
 from cdfsl_bench.data.unseen import seen_by
 from cdfsl_bench.fewshot.episodes import make_protocol
 from cdfsl_bench.methods import Builder
 from cdfsl_bench.records.base import key_of
 from cdfsl_bench.records.errors import InputError
-from cdfsl_bench.records.features import METRIC_HEAD, UNLABELLED_HEAD, Blocks, Metric, Part
+from cdfsl_bench.records.features import Blocks, Metric, Part
 from cdfsl_bench.records.method import Method, Readout, check_mappable
 from cdfsl_bench.records.options import OPTIONS
 from cdfsl_bench.records.protocol import REPORT_POOLS, Protocol, Sampling
@@ -23,7 +24,7 @@ from cdfsl_bench.sweep.planning.checks import EpochCheck, checks_for_studies, ch
 from cdfsl_bench.sweep.planning.columns import ReportPool, report_pools
 from cdfsl_bench.sweep.planning.dimensions import Dimension, Dimensions, Point, build_dimensions
 from cdfsl_bench.sweep.planning.file import SweepFile
-from cdfsl_bench.sweep.planning.rows import NamedMethod, Rows
+from cdfsl_bench.sweep.planning.rows import METRIC_HEADS, NamedMethod, Rows
 from cdfsl_bench.sweep.planning.selection import Study, build_studies
 from cdfsl_bench.sweep.startup import collector_paused
 
@@ -35,6 +36,12 @@ class Evaluation:
     pool: ImageSet
     protocol: Protocol
     seen: Seen
+    # The images of the pass that gives its features: the pool, or a larger one that the sweep also reports on.
+    cut_from: ImageSet
+
+    @property
+    def pass_key(self) -> str:
+        return self.method.pass_key(self.cut_from.key, self.protocol.preprocessing)
 
     @property
     def key(self) -> str:
@@ -145,11 +152,13 @@ class Plan:
             replace(row, seen=row.seen | searches_behind(row.methods[0].key)) for row in self.rows.own_rows()
         ]
         rows = [*self.rows.baselines(), *self.rows.feature_rows(), *own]
-        fixed = [each for row in rows for each in self._evaluations(row, self.columns)]
+        fixed = [each for row in rows for each in self._on_every_column(row)]
         for study in self.studies:
             widest = self.rows.multi_block("multi-block+mean")
-            fixed += self._with_metric(NamedMethod("unlabelled-metric", (widest,)), study, labelled=False)
-            fixed += self._with_metric(NamedMethod("learned-metric", (widest,)), study)
+            for metric in ("unlabelled", "learned"):
+                fixed += self._built_in_metric(
+                    NamedMethod(f"{metric}-metric", (widest,), metric=metric), study
+                )
         return fixed
 
     def tuned_evaluations(self, study: Study, point: Point, trial_id: int) -> list[Evaluation]:
@@ -162,35 +171,44 @@ class Plan:
         return [
             *self._evaluations(row, self.columns_of(study), trial_id=trial_id),
             *self._evaluations(replace(row, name=name), source, trial_id=trial_id, **rule),
-            *self._with_metric(replace(row, name="tuned+metric"), study, trial_id=trial_id),
+            *self._built_in_metric(
+                replace(row, name="tuned+metric", metric="learned"), study, trial_id=trial_id
+            ),
         ]
 
-    def _with_metric(
-        self, row: NamedMethod, study: Study, labelled: bool = True, **fields: Any
-    ) -> list[Evaluation]:
-        """The row's features under a metric from the study's search pool, where that is cut from the target."""
-        search = self.spec.search
-        if (
-            search is None
-            or search.selection not in REPORT_POOLS
-            or self.faithfulness
-            or row.name in self.spec.methods
-        ):
+    def _on_every_column(self, row: NamedMethod) -> list[Evaluation]:
+        """For a row with a metric, on those that leave it images to learn from."""
+        if row.metric is None:
+            return self._evaluations(row, self.columns)
+        halves = [column for column in self.columns if column.entry.pool != "all"]
+        return [each for column in halves for each in self._with_metric(row, column)]
+
+    def _built_in_metric(self, row: NamedMethod, study: Study, **fields: Any) -> list[Evaluation]:
+        """Only where the study's search pool is cut from the target, and no method of the user's has the name."""
+        [column, *_] = self.columns_of(study)
+        if column.entry.pool == "all" or self.faithfulness or row.name in self.spec.methods:
             return []
-        [column], [pool] = self.columns_of(study), study.pools
-        cut = {
-            "selection": search.selection,
-            "seed": self.spec.protocol.seed,
-            "images_per_class": search.images_per_class,
-        }
+        assert row.metric is not None
+        methods = tuple(each.replace(head=METRIC_HEADS[row.metric]) for each in row.methods)
+        return self._with_metric(replace(row, methods=methods), column, **fields)
+
+    def _with_metric(self, row: NamedMethod, column: ReportPool, **fields: Any) -> list[Evaluation]:
+        """The metric learns from the search pool, or without a search from all that the column leaves."""
+        target, search, seed = column.matcher.images, self.spec.search, self.spec.protocol.seed
+        [rule] = [rule for rule, pool in REPORT_POOLS.items() if pool == column.entry.pool]
+        per_class = search.images_per_class if search else len(target)
+        pool, labelled = search_pool(target, rule, seed, per_class), row.metric == "learned"
         metric = Metric(
-            pool=pool.images.key, images=len(pool.images), data=column.entry.data, labelled=labelled, **cut
+            pool=pool.key,
+            images=len(pool),
+            data=column.entry.data,
+            selection=rule,
+            seed=seed,
+            images_per_class=per_class,
+            labelled=labelled,
         )
-        head = METRIC_HEAD if labelled else UNLABELLED_HEAD
-        methods = tuple(each.replace(metric=metric, head=head) for each in row.methods)
-        seen = row.seen | seen_by(
-            "metric", pool.images, rule=search.selection, target=pool.images.fingerprint, labelled=labelled
-        )
+        methods = tuple(each.replace(metric=metric) for each in row.methods)
+        seen = row.seen | seen_by("metric", pool, rule=rule, target=pool.fingerprint, labelled=labelled)
         return self._evaluations(replace(row, methods=methods, seen=seen), [column], **fields)
 
     def columns_of(self, study: Study) -> list[ReportPool]:
@@ -257,6 +275,7 @@ class Plan:
         seen, evaluations = self._seen_by(row), []
         for column in columns:
             entry = column.entry.replace(**column.matcher.marks(column.pool, seen) | fields)
+            widest = next(each.pool for each in self.columns if each.entry.dataset == entry.dataset)
             evaluations += [
                 Evaluation(
                     entry,
@@ -264,6 +283,8 @@ class Plan:
                     column.pool,
                     make_protocol(column.pool, sampling, method.backbone.image_size),
                     seen,
+                    # A hook's random draws depend on the other images of its pass.
+                    column.pool if method.hook else widest,
                 )
                 for sampling in column.samplings
                 for method in row.methods
@@ -323,7 +344,7 @@ class Plan:
             [
                 (each.entry.name, each.entry.dataset, each.key)
                 for row in rows
-                for each in self._evaluations(row, self.columns)
+                for each in self._on_every_column(row)
             ],
             [
                 (each.entry.dataset, [make_protocol(each.pool, one, size) for one in each.samplings])

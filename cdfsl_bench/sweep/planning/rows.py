@@ -7,6 +7,7 @@ from typing import Any
 
 from cdfsl_bench.methods import Builder
 from cdfsl_bench.records.errors import InputError
+from cdfsl_bench.records.features import METRIC_HEAD, UNLABELLED_HEAD
 from cdfsl_bench.records.method import Method, paper_adjustment
 from cdfsl_bench.records.options import OPTIONS, READING_OPTIONS, TRAINING_OPTIONS, Options, overlay
 from cdfsl_bench.records.seen import NOTHING, Seen
@@ -15,6 +16,7 @@ from cdfsl_bench.sweep.planning.dimensions import PAPER_ABANDONMENT
 from cdfsl_bench.sweep.planning.vary import variants, with_value
 
 PAPER_NOTE = "our reading of the published recipe, which was made for DINO ViT-S/16."
+METRIC_HEADS = {"learned": METRIC_HEAD, "unlabelled": UNLABELLED_HEAD}
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,8 @@ class NamedMethod:
     varied: dict[str, Any] | None = None
     # What the search or metric saw that made it. The weights' own record comes on top.
     seen: Seen = NOTHING
+    # `learned` or `unlabelled`. Each target has its own, so `methods` lack it.
+    metric: str | None = None
 
 
 @dataclass(frozen=True)
@@ -73,9 +77,10 @@ class Rows:
                     if label in rows:
                         raise InputError(f'two rows are named "{label}". Rename one.')
                     varied = {"method": name, "values": values} if values else None
-                    rows[label] = NamedMethod(
-                        label, self._build(options), method.note, varied, _read_seen(options.get("seen"))
-                    )
+                    seen, metric = _read_seen(options.get("seen")), options.pop("metric", None)
+                    if metric:
+                        options = {"head": METRIC_HEADS[metric]} | options
+                    rows[label] = NamedMethod(label, self._build(options), method.note, varied, seen, metric)
             except InputError as error:
                 raise InputError(f"methods.{name}: {error}") from None
         return list(rows.values())

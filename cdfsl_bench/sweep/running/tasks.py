@@ -125,13 +125,10 @@ class Tasks:
         scores = {"score": score, "early_score": early}
         return Step(columns | scores, {name: each for name, each in scores.items() if each is not None})
 
-    def evaluate(self, pool: ImageSet, pairs: Sequence[tuple[Method, Protocol]]) -> Step:
-        parts = {part for method, _ in pairs for part in method.parts}
+    def evaluate(self, cut_from: ImageSet, cells: Sequence[tuple[Method, ImageSet, Protocol]]) -> Step:
+        parts = {part for method, _, _ in cells for part in method.parts}
         advance = partial(self._count, "episodes")
-        return Step(
-            [self.evaluator.evaluate(method, pool, protocol, parts, advance) for method, protocol in pairs],
-            {},
-        )
+        return Step([self.evaluator.evaluate(*cell, parts, advance, cut_from) for cell in cells], {})
 
     def finetune(self, method: Method, pool: ImageSet, protocol: Protocol, first: int, last: int) -> Step:
         if self._tuner is None or self._tuner.method != method:
