@@ -6,6 +6,7 @@ passes through the default backbone at 112 pixels once; every draw then runs `fi
 
 import argparse
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -28,6 +29,7 @@ from cdfsl_bench.records.data import Data
 from cdfsl_bench.records.method import Method
 
 SIZE, SHOTS, DRAWS, INTERVAL_DRAWS, ADDED = 112, 8, 8, 100, 40
+RANDOM_DRAWS = 45
 IMAGES_PER_CLASS = {
     "cropdiseases": 90,
     "eurosat": 100,
@@ -101,6 +103,21 @@ def coverage(sample: Sample, seeds: range) -> dict[str, float]:
     return dict(zip(["held", "true", "reported", "multi-block"], np.mean(rows, axis=0), strict=True))
 
 
+def on_random_labels(sample: Sample, seeds: range) -> dict[str, float]:
+    """A draw's images, with their labels dealt out again."""
+    rows, chance = [], 100 / len(sample.pool.classes)
+    for seed in seeds:
+        known, _ = sample.draw(seed)
+        dealt = np.random.default_rng(seed).permutation(known)
+        images = replace(sample.pool.subset(known), groups=sample.pool.groups[dealt])
+        features = {name: each[dealt] for name, each in sample.features.items()}
+        report = decide(
+            [Wanted(sample.method)], images, lambda method, of=features: of[method.features], search=False
+        ).report
+        rows.append([report.accuracy - chance, 100 * (report.interval[0] > chance)])
+    return dict(zip(["over chance", "interval above it"], np.mean(rows, axis=0), strict=True))
+
+
 def marked(sample: Sample, samples: dict[str, Sample], seeds: range) -> dict[str, float]:
     rows = []
     for known, others in map(sample.draw, seeds):
@@ -154,6 +171,8 @@ def main() -> None:
     held = show(
         f"Over {INTERVAL_DRAWS} draws", {name: coverage(each, many) for name, each in samples.items()}
     )
+    dealt = range(arguments.first_seed, arguments.first_seed + RANDOM_DRAWS)
+    luck = show("On random labels", {name: on_random_labels(each, dealt) for name, each in samples.items()})
     near = right["miniimagenet"]
     targets = {
         "85% on CropDiseases and EuroSAT": all(
@@ -162,6 +181,8 @@ def main() -> None:
         "within 1 point of plain prototypes on miniImageNet": near["plain fit"]
         >= near["last, prototype"] - 1,
         "the interval holds in 90% of draws": all(row["held"] >= 90 for row in held.values()),
+        "within 1 point of chance on random labels": np.mean([row["over chance"] for row in luck.values()])
+        < 1,
         "marks at most 7% of the same domain": all(row[name] <= 7 for name, row in marks.items()),
         "marks 95% of each other sample": all(
             share >= 95 for name, row in marks.items() for other, share in row.items() if other != name

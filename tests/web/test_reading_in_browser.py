@@ -24,9 +24,10 @@ def tick(page, label):
     choose(page, page.get_by_role("checkbox", name=label, exact=True).click)
 
 
-def test_the_verdict_stands_above_the_table(page, store):
+@pytest.mark.parametrize("address", ["/", "/?sweep=demo"])
+def test_the_verdict_stands_above_the_table(page, store, address):
     store_sweep(store, targets=["eurosat"], extra={"untuned": 1})
-    page.goto("/?sweep=demo")
+    page.goto(address)
     verdict = page.locator("#verdict li")
     expect(verdict).to_have_count(1)
     for words in (

@@ -17,7 +17,7 @@ from cdfsl_bench.report.query.view import USUAL, View
 from cdfsl_bench.report.table.labels import column_labels
 from cdfsl_bench.report.table.ranking import average_targets, compare, rank
 from cdfsl_bench.report.table.table import Cell, Column, Comparison, Scope, Table
-from cdfsl_bench.report.table.verdict import STEPS, step_of
+from cdfsl_bench.report.table.verdict import HURDLES, STEPS, step_of
 from cdfsl_bench.stats.intervals import Estimate, estimate
 from cdfsl_bench.stats.seeds import Replicates, seed_differences
 from cdfsl_bench.store.sweeps import EVALUATE, find_sweep
@@ -95,11 +95,7 @@ class _Rivals:
     def __init__(self, groups: list[EntryGroup], scope: Scope) -> None:
         self._scope, self._on_episodes = scope, _by_episodes(groups)
         base = _base(groups)
-        self._steps = (
-            {}
-            if scope == "store" or base is None
-            else {each: step_of(each.entry, each.first.method, base) for each in groups}
-        )
+        self._steps = {each: step_of(each.entry, each.first.method, base) for each in groups} if base else {}
         self.default = "the baseline" if scope == "store" else "pretrained"
         if scope == "sweep" and "source-baseline" in self._steps.values():
             self.default = "source-baseline"
@@ -118,6 +114,10 @@ class _Rivals:
         step = self._steps.get(group)
         if step not in STEPS or group.entry.role != "target":
             return []
+        if self._scope == "store":
+            # Among many sweeps' rows there is no ladder, and a winner answers to the baselines of its own sweep.
+            rivals = [self._at_step(group, each) for steps in HURDLES for each in steps if step == "tuned"]
+            return [rival for rival in rivals if rival and not set(rival.origins).isdisjoint(group.origins)]
         rivals = [self._at_step(group, each) for each in STEPS[step].rivals]
         if step == "tuned":
             rivals.append(baseline)

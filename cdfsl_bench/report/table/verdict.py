@@ -69,7 +69,9 @@ def verdicts(table: Table) -> dict[str, str]:
 
 
 def ladders(table: Table) -> dict[str, list[str]]:
-    """For each target and protocol, a sentence for each step."""
+    """For each target and protocol, a sentence for each step. The whole store has none."""
+    if table.scope == "store":
+        return {}
     found = {}
     for column in table.columns:
         cells = [cell for cell in table.cells if cell.column is column and cell.comparisons]
