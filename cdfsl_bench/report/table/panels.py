@@ -156,7 +156,8 @@ def _headings(table: Table, columns: Sequence[Column], shared: list[str]) -> lis
     def own(column: Column) -> Heading:
         return Heading(f"data:{column.label}", column.label, (column,), shared)
 
-    headings, averaged = [], {each.setting for each in table.averages}
+    headings: list[Heading] = []
+    averaged = {each.setting for each in table.averages}
     for setting, alike in targets.items():
         headings += map(own, alike)
         if setting in averaged:

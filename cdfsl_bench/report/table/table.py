@@ -84,7 +84,8 @@ class Column:
 
     @cached_property
     def setting(self) -> Setting:
-        return Setting(**self.protocol.model_dump(include=set(Setting._fields)) | {"pool": self.pool})
+        sampling = self.protocol.model_dump(include=set(Setting._fields) - {"pool"})
+        return Setting(**sampling, pool=self.pool)
 
     @property
     def title(self) -> str:
