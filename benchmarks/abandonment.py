@@ -2,8 +2,8 @@
 
     python -m benchmarks.abandonment MINIIMAGENET TARGET... --seeds 0 1 2
 
-Each epoch's scores stay in the work folder, so a rerun does only what is missing. To use several cores, start one
-process for each seed, and then one with all seeds for the tables.
+Each epoch's scores stay in the work folder, so a stopped run resumes, and seeds can be added. Other targets need
+another work folder. To use several cores, start one process for each seed, and then one with all for the tables.
 """
 
 import argparse

@@ -26,6 +26,7 @@ from cdfsl_bench.records.options import (
 )
 from cdfsl_bench.records.plugins import resolve_plugin, resolve_shuffled
 from cdfsl_bench.records.seen import NOTHING, Seen, seen_in_weights
+from cdfsl_bench.weights.hub import checkpoint_file
 from cdfsl_bench.weights.identity import resolve_backbone
 
 
@@ -55,7 +56,7 @@ class Builder:
     def seen(self, method: Method) -> Seen:
         """What the weights of a method that was built here have seen: its checkpoint, and its own training."""
         checkpoint, training = method.backbone.checkpoint, method.training
-        seen = self._seen_in_weights(Path(checkpoint)) if checkpoint else NOTHING
+        seen = self._seen_in_weights(checkpoint_file(checkpoint)) if checkpoint else NOTHING
         return seen | self._seen_in_training(training.source, training.images_per_class) if training else seen
 
     def build(self, options: Mapping[str, Any], base: Method | None = None) -> Method:

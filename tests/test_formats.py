@@ -12,14 +12,19 @@ from cdfsl_bench.store.database import Database
 from cdfsl_bench.store.sweeps import list_trainings
 
 FORMATS = sorted((Path(__file__).parent / "formats").iterdir())
-each_format = pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
+
+
+def each_with(file):
+    """A folder holds the files whose format was new with it."""
+    folders = [folder for folder in FORMATS if (folder / file).exists()]
+    return pytest.mark.parametrize("folder", folders, ids=lambda folder: folder.name)
 
 
 def expected(folder, kind):
     return ({"options": {}} | json.loads((folder / "expected.json").read_text()))[kind]
 
 
-@each_format
+@each_with("results.db")
 def test_a_database_keeps_its_results(folder, tmp_path):
     shutil.copy(folder / "results.db", tmp_path)
     found = load_results("demo", workdir=tmp_path)
@@ -27,7 +32,7 @@ def test_a_database_keeps_its_results(folder, tmp_path):
         assert {name: record[name] for name in stored} == pytest.approx(stored)
 
 
-@each_format
+@each_with("checkpoint.safetensors")
 def test_a_checkpoint_keeps_its_accuracy(folder, tmp_path, monkeypatch):
     monkeypatch.chdir(folder)
     options = {"image_size": 16, "precision": "fp32", "episodes": 200, "workdir": tmp_path, "quiet": True}
@@ -36,7 +41,7 @@ def test_a_checkpoint_keeps_its_accuracy(folder, tmp_path, monkeypatch):
     assert record["accuracy"] == pytest.approx(expected(folder, "accuracy"), abs=0.05)
 
 
-@each_format
+@each_with("classifier.safetensors")
 def test_a_classifier_keeps_its_prediction(folder):
     [found] = Classifier.load(folder / "classifier.safetensors").predict([folder / "digit.png"])
     stored = expected(folder, "prediction")
@@ -60,6 +65,15 @@ def test_an_export_keeps_its_results_marks_trials_and_trainings(cli, workdir):
     ]
     with Database(workdir.root).read() as session:
         assert [len(row.figures) for row in list_trainings(session, 1)] == [3] * 5
+
+
+def test_an_export_keeps_its_metric_rows_beside_those_on_the_whole_set(cli, workdir):
+    folder = FORMATS[3]
+    assert cli("import", folder / "sweep.zip")[0] == 0
+    found = load_results("demo", workdir=workdir.root)
+    for record, stored in zip(found, expected(folder, "results"), strict=True):
+        assert {name: record[name] for name in stored} == pytest.approx(stored)
+    assert [each["pool"] for each in found if each["method"] == "mine"] == ["report"]
 
 
 def test_files_keep_their_record_of_seen_images():

@@ -70,12 +70,12 @@ class Validation:
             logits[fold[1]] = self._logits(candidate, fold)
         return logits
 
-    def calibrate(self, logits: np.ndarray, rows: np.ndarray | slice = slice(None)) -> tuple[float, float]:
+    def calibrate(self, logits: np.ndarray) -> tuple[float, float]:
         """The factor that turns held-out logits into the best probabilities, and the log loss there."""
-        logits, labels, groups = logits[rows], self.labels[rows], self.groups[rows]
+        labels, groups = self.labels, self.groups
         # Groups that span classes can leave a fold without one of them.
         known = np.isfinite(logits)
-        usable = known[np.arange(len(logits)), labels] & self.unseen[rows]
+        usable = known[np.arange(len(logits)), labels] & self.unseen
         if not usable.any():
             return 1.0, np.inf
         logits, known, labels = logits[usable], known[usable], labels[usable]
@@ -127,10 +127,21 @@ class Validation:
         """
         logits = np.zeros((len(self.labels), self.classes))
         for train, test in self.folds:
-            inner = Validation(self.labels[train], self.groups[train], self.classes, self.unseen[train])
-            held_out = (inner.held_out(each._replace(features=each.features[train])) for each in candidates)
-            logits[test] = self._logits(candidates[inner._best(held_out, head_start)], (train, test))
+            for part in self._parts(test):
+                rest = np.delete(np.arange(len(self.labels)), part)
+                inner = Validation(self.labels[rest], self.groups[rest], self.classes, self.unseen[rest])
+                held_out = (
+                    inner.held_out(each._replace(features=each.features[rest])) for each in candidates
+                )
+                logits[part] = self._logits(candidates[inner._best(held_out, head_start)], (train, part))
         return logits
+
+    def _parts(self, fold: np.ndarray) -> list[np.ndarray]:
+        """One of only two folds is left out in parts, since the other alone cannot be cross-validated."""
+        if len(self.folds) > 2:
+            return [fold]
+        numbers = np.unique(self.groups[fold], return_inverse=True)[1] % FOLDS
+        return [fold[numbers == number] for number in np.unique(numbers)]
 
     def _best(self, held_out: Iterable[np.ndarray], head_start: float = 0) -> int:
         # On a handful of images, accuracy is too coarse to rank by.

@@ -16,7 +16,7 @@ from cdfsl_bench.records.spec import SweepSpec
 from cdfsl_bench.records.values import Precision, Seed
 from cdfsl_bench.store.sweeps import EVALUATE
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST = "sweep.json"
 # Unpacked. Weights are never compressed and never held in memory, so they need no limit.
 MAX_MANIFEST_MIB, MAX_CONTENT_MIB = 128, 1024

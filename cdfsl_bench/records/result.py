@@ -80,6 +80,11 @@ class Entry(Record):
     standard_source: str | None = None
 
     @property
+    def searched(self) -> bool:
+        """Whether a search chose its method. A learned metric has a `selection` too."""
+        return any(use.by == "search" for use in self.seen)
+
+    @property
     def access(self) -> Access:
         overlaps = {use.overlap for use in self.seen}
         if "scored" in overlaps:

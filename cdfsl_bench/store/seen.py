@@ -25,12 +25,15 @@ def load_seen(session: Session, stored: Iterable[object]) -> Seen:
     return Seen.of(uses, {key: Members.unpack(content) for key, content in rows})
 
 
-def searches_behind(session: Session, method_key: str) -> Seen:
+def searches_behind(session: Session, *method_keys: str) -> Seen:
     """What the searches saw that chose this method, so that typing a winner's settings does not hide them.
 
-    A method that is also stored without any search, as a baseline is, owes nothing to one.
+    A method that is also stored without any search, as a baseline is, owes nothing to one. Several keys stand
+    for one method, without and with its metrics.
     """
-    lists = session.scalars(select(EntryRow.seen).join(ResultRow).where(ResultRow.method_key == method_key))
+    lists = session.scalars(
+        select(EntryRow.seen).join(ResultRow).where(ResultRow.method_key.in_(method_keys))
+    )
     searches = [[use for use in uses if use["by"] == "search"] for uses in lists]
     if not all(searches):
         return NOTHING

@@ -80,8 +80,8 @@ class RunLog:
         stored = self._write(lambda session: results.stored_keys(session, (each.key for each in wanted)))
         return [each for each in wanted if each.key not in stored]
 
-    def searches_behind(self, method_key: str) -> Seen:
-        return self._write(lambda session: searches_behind(session, method_key))
+    def searches_behind(self, *method_keys: str) -> Seen:
+        return self._write(lambda session: searches_behind(session, *method_keys))
 
     def save_results(self, new: Sequence[Result]) -> None:
         """With their names in the same transaction, so that no look at a report pool goes uncounted."""

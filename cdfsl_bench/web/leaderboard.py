@@ -1,6 +1,7 @@
 """The leaderboard's page and its downloads. Every choice of the reader's is in the address."""
 
 from collections import Counter
+from contextlib import suppress
 from dataclasses import replace
 from typing import Annotated, Any, Literal
 from urllib.parse import quote, urlencode
@@ -11,6 +12,7 @@ from pydantic import BaseModel
 from sqlalchemy.orm import Session
 
 from cdfsl_bench.charts import Plot
+from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.report import ALL, Table, View, ladders, load_table, notes, render, verdicts
 from cdfsl_bench.report.charts.differences import difference_charts
 from cdfsl_bench.report.charts.source_target import source_target_charts
@@ -132,15 +134,18 @@ def _of_store(session: Session, filters: Filters) -> tuple[Table, dict[str, Any]
     filters.sweep, filters.episodes, filters.shape = ALL, here.key, None
     lost_baseline, lost_methods = filters.keep, filters.keep_methods
     filters.keep, filters.keep_methods = None, []
-    if lost_baseline or lost_methods:
+    if lost_methods:
         known = load_table(session, View(episodes=here.key, best=1), episode_sets).offer.addresses
         filters.methods += [each for each in lost_methods if each in known]
         lost_methods = [each for each in lost_methods if each not in known]
-        if lost_baseline in known:
+    view, table = replace(filters.view(), best=BEST_ROWS if filters.rows == "best" else None), None
+    if lost_baseline:
+        # Here it may name no row, or several.
+        with suppress(InputError):
+            table = load_table(session, replace(view, against=lost_baseline), episode_sets)
             filters.against, lost_baseline = lost_baseline, None
-    view = replace(filters.view(), best=BEST_ROWS if filters.rows == "best" else None)
     others = incomparable(session, here, episode_sets)
-    return load_table(session, view, episode_sets), {
+    return table or load_table(session, view, episode_sets), {
         "sweep": None,
         "episode_sets": titles(episode_sets),
         "lost_baseline": lost_baseline,

@@ -47,7 +47,15 @@ def model_file(model: str, *names: str) -> Path:
 def checkpoint_file(checkpoint: str) -> Path:
     """The file itself, or the weights in an adapter's folder."""
     inside = (Path(checkpoint, name) for name in ADAPTER_FILES)
-    return next((path for path in inside if path.is_file()), Path(checkpoint))
+    path = next((path for path in inside if path.is_file()), Path(checkpoint))
+    # A file's format goes by its suffix, and an adapter's settings lie beside it. A link may lack either.
+    target = path.resolve()
+    return target if _says_more(target, path) else path
+
+
+def _says_more(target: Path, link: Path) -> bool:
+    other_suffix = target.suffix not in ("", link.suffix)
+    return other_suffix or (target.parent / ADAPTER_CONFIG).is_file()
 
 
 def local_file(model: str, name: str) -> Path | None:

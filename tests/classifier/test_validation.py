@@ -184,3 +184,14 @@ def test_an_interval_from_folds_reaches_up_as_far_as_a_third_of_the_images_would
     ]
     whole, third = (stats.binomtest(3 * size // 4, size).proportion_ci(method="wilson") for size in (60, 20))
     assert interval == pytest.approx((100 * whole.low, 100 * third.high), abs=0.01)
+
+
+@pytest.mark.parametrize("head", ["lda", "cosine"])
+@pytest.mark.parametrize("classes", [2, 8])
+def test_with_two_images_a_class_the_accuracy_is_still_that_of_the_choice(classes, head):
+    validation = validation_of([2] * classes)
+    blind = np.random.default_rng(0).normal(size=(2 * classes, 8))
+    sighted = Candidate("cosine", features_of(validation, signal=5))
+    best, logits = choose(validation, [Candidate(head, blind), sighted])
+    assert best == 1 and not np.isnan(logits).any()
+    assert classes == 2 or np.mean(logits.argmax(axis=1) == validation.labels) > 0.9

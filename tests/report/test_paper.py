@@ -11,6 +11,7 @@ import pytest
 from fastapi.testclient import TestClient
 from rich.console import Console
 
+from cdfsl_bench.records.features import Metric
 from cdfsl_bench.records.method import Adjustment
 from cdfsl_bench.report.table.curves import curves
 from cdfsl_bench.report.writers.terminal import print_finished
@@ -202,6 +203,20 @@ def test_a_report_pool_is_marked_beside_a_whole_set_and_never_averaged_with_it(d
     [line], caption = markdown(cli, "whole", "half")
     assert figures(line) == {"moss 5-shot": whole, f"rocks (report pool) {shots}-shot": half}
     assert "report pool" not in caption
+
+
+@pytest.mark.parametrize(("tau", "lines"), [(0.3, 1), (0.5, 2)])
+def test_metric_rows_of_one_name_are_one_line_only_if_they_are_one_method(database, cli, tau, lines):
+    for name, value in (("moss", 0.3), ("rocks", tau)):
+        cut = {"selection": "held-out-images", "seed": 0, "images_per_class": 20, "labelled": False}
+        method = {
+            "metric": Metric(pool=name, images=100, data=name, **cut),
+            "adjustment": {"tau": {0: value}},
+        }
+        store_results(
+            database, name, [scored("mine", 70, make_protocol(name, episodes=20), dataset=name, **method)]
+        )
+    assert len(markdown(cli, "moss", "rocks")[0]) == lines
 
 
 def test_a_result_shows_its_confusions_or_says_why_not(database):

@@ -124,3 +124,12 @@ def test_without_a_source_the_verdict_starts_from_the_backbone_and_a_winner_need
     store_results(database, "run", rows)
     [verdict] = verdicts(load()).values()
     assert re.sub(r" \(.*?\)", "", verdict) == "tuned beats pretrained, target-baseline and multi-block."
+
+
+def test_a_learned_metric_of_ones_own_is_no_winner(database, load):
+    entry, result = scored("mine", 90, entry=LABELS, **METRIC)
+    entry = entry.replace(seen=[use.replace(by="metric") for use in entry.seen])
+    tuned = scored("tuned", 50, entry=LABELS, **TAU)
+    store_results(database, "run", [scored("pretrained", 60), tuned, (entry, result)])
+    [verdict] = verdicts(load()).values()
+    assert verdict.startswith("tuned is worse than pretrained") and "The best row is mine" in verdict

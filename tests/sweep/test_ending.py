@@ -20,3 +20,5 @@ def test_a_search_ends_with_its_trainings_and_a_rerun_starts_no_ray(tmp_path, ti
     assert (run.status, run.trials) == ("finished", 3)
     again, said_again = sweep(work, file)
     assert again == records and "Ray dashboard" in said and "Ray dashboard" not in said_again
+    [left] = [each for each in sweep(work, file, "--dry-run")[0] if each["name"].startswith("search")]
+    assert (left["count"], left["cached"], left["seconds"]) == (3, 3, 0)

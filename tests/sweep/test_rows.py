@@ -14,6 +14,7 @@ from cdfsl_bench.sweep.planning.plan import Plan
 from cdfsl_bench.sweep.planning.trial import TrialWork
 from cdfsl_bench.sweep.running.scorer import Scorer
 from tests.fewshot.synthetic import save_tinted
+from tests.manual import ROOT
 from tests.sweep.running import TAU, write_sweep
 
 SOURCE = {"data": "glyphs", "epochs": 1}
@@ -167,3 +168,14 @@ def test_the_shipped_search_covers_its_first_pass(deep_model, shared_workdir):
         read_sweep("tau", settings=[f"backbone={{model: {deep_model}, image_size: 16}}"]), shared_workdir
     )
     assert plan.dimensions.first_pass() == 32 <= plan.spec.search.trials
+
+
+@pytest.mark.parametrize(
+    ("link", "target"), [("latest", "model.safetensors"), ("best.safetensors", "9f2c41d7")]
+)
+def test_a_checkpoint_behind_a_link_keeps_the_links_name_and_its_record(plan_of, tmp_path, link, target):
+    shutil.copy(ROOT / "tests/formats/3/checkpoint.safetensors", tmp_path / target)
+    (tmp_path / link).symlink_to(target)
+    mine = rows_of(plan_of(methods={"mine": {"checkpoint": link}}))["mine"]
+    assert mine.method.backbone.checkpoint == str(tmp_path / link)
+    assert [use.by for use in mine.seen.uses] == ["training"]

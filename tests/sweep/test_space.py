@@ -212,3 +212,13 @@ def test_a_study_compares_a_training_only_with_its_own():
     assert halving.keeps("hard", "b", 9, first_epoch(easy=50, hard=25))
     assert not halving.keeps("hard", "c", 9, first_epoch(easy=95, hard=20))
     assert halving.keeps("hard", "d", 1, first_epoch(hard=0))
+
+
+@pytest.mark.parametrize(
+    ("sampler", "trials"), [("blockwise", 3), ("tpe", 3), ("gradient", 3), ("gradient", 4)]
+)
+def test_trials_too_few_to_get_past_the_starting_points_are_noted(plan_of, sampler, trials):
+    space = TAU | {"abandonment": [0, 0.8], "readout_weight": [0, 0.5]}
+    plan = plan_of(source=SOURCE, search={"space": space, "sampler": sampler, "trials": trials})
+    notes = " ".join(shortfalls(plan.spec.search, plan.dimensions, plan.budget))
+    assert ("readout_weight may stay untried" in notes) == (trials == 3)

@@ -51,6 +51,11 @@ class StoredEntry(NamedTuple):
         return self.method.training.seed if self.method.training else None
 
 
+def recipe_of(method: Method) -> str:
+    unseeded = {"training": method.training.model_copy(update={"seed": 0})} if method.training else {}
+    return key_of(method.identity() | unseeded)
+
+
 def of_sweep(session: Session, sweep_id: int) -> list[StoredEntry]:
     """The current entries, in the order of the sweep's table."""
     return _stored(session, (EntryRow.sweep_id == sweep_id) & EntryRow.current, EntryRow.position)
@@ -144,8 +149,7 @@ def _entry(*values: Any) -> Entry:
 @lru_cache(maxsize=8192)
 def _method(definition: str) -> tuple[Method, str]:
     method = Method.model_validate(json.loads(definition))
-    unseeded = {"training": method.training.model_copy(update={"seed": 0})} if method.training else {}
-    return method, key_of(method.identity() | unseeded)
+    return method, recipe_of(method)
 
 
 @lru_cache(maxsize=1024)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from cdfsl_bench.records.method import Method
 from cdfsl_bench.records.result import ACCESSES, UNNAMED, Access, Entry, Scores
-from cdfsl_bench.report.query.entries import StoredEntry
+from cdfsl_bench.report.query.entries import StoredEntry, recipe_of
 from cdfsl_bench.report.table.labels import method_facts, own_facts, tell_apart
 from cdfsl_bench.report.table.table import Kind, Row
 from cdfsl_bench.stats.seeds import Replicates
@@ -99,8 +99,12 @@ def group_entries(stored: Iterable[StoredEntry], merge: Merge) -> list[EntryGrou
 def _one_row(ours: Mapping[Any, list[StoredEntry]], theirs: Mapping[Any, list[StoredEntry]]) -> bool:
     def nature(cells: Mapping[Any, list[StoredEntry]]) -> tuple[object, ...]:
         first = next(iter(cells.values()))[0]
-        if first.entry.selection or first.method.metric:
-            return first.entry.selection, first.method.backbone.key, _kind(first.method)
+        entry, method = first.entry, first.method
+        if method.metric and not entry.searched:
+            # Each target has a metric of its own.
+            return entry.selection, method.metric.labelled, recipe_of(method.replace(metric=None))
+        if entry.selection:
+            return entry.selection, method.backbone.key, _kind(method)
         return (first.recipe,)
 
     shared = ours.keys() & theirs.keys()

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from cdfsl_bench.records.result import Entry
-from cdfsl_bench.report.table.labels import backbone_name, settings
+from cdfsl_bench.report.table.labels import backbone_name, pool_fact, settings
 from cdfsl_bench.report.table.published import HOW_SCORED, differences, published_rows
-from cdfsl_bench.report.table.table import Cell, Table
+from cdfsl_bench.report.table.table import Cell, Column, Table
 
 SELECTIONS = {
     "held-out-images": "uses target labels: tuned on one part of the target, scored on the other images",
@@ -163,7 +163,7 @@ def _assumptions(table: Table) -> Iterator[str]:
         yield f"{_labels(cells)}: {_sentence(note)}"
     for column in table.columns:
         for note in column.data_notes:
-            yield f"{column.dataset}: {_sentence(note)}"
+            yield f"{_place(column, table)}: {_sentence(note)}"
     yield from _published(table)
 
 
@@ -182,7 +182,15 @@ def _published(table: Table) -> Iterator[str]:
 def _unlike_published(table: Table) -> Iterator[str]:
     for column in table.columns:
         if found := differences(table, column):
-            yield f"{column.dataset} differs from the published rows' set-up: {'; '.join(found)}."
+            yield f"{_place(column, table)} differs from the published rows' set-up: {'; '.join(found)}."
+
+
+def _place(column: Column, table: Table) -> str:
+    """The data set, and which of its pools where the table has several."""
+    pools = {each.protocol.pool for each in table.columns if each.dataset == column.dataset}
+    return (
+        f"{column.dataset} ({pool_fact(column.protocol, column.pool)})" if len(pools) > 1 else column.dataset
+    )
 
 
 def _labels(cells: list[Cell]) -> str:

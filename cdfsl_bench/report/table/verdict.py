@@ -41,7 +41,9 @@ def step_of(entry: Entry, method: Method, base: Method) -> str | None:
     if method.metric and not method.metric.labelled:
         return entry.name if entry.name == "unlabelled-metric" else None
     if entry.selection and method.metric:
-        return entry.name if entry.name in ("learned-metric", "tuned+metric") else "tuned"
+        if entry.name in ("learned-metric", "tuned+metric"):
+            return entry.name
+        return "tuned" if entry.searched else None
     if entry.selection:
         return "tuned"
     if entry.name == "multi-block":

@@ -88,12 +88,12 @@ def plan_budget(search: SearchSpec, dimensions: Dimensions, studies: Sequence[st
 
 def shortfalls(search: SearchSpec, dimensions: Dimensions, budget: Budget | None) -> Iterator[str]:
     """The dimensions that a search can never move, since its starting points use up its trials or trainings."""
-    starts = dimensions.starting_points()[: search.trials]
-    if search.trials == len(starts) and (unmoved := _at_rest(dimensions, starts)):
-        yield (
-            f"the starting points take all {search.trials} of search.trials, so {unmoved} cannot be tried. "
-            "Raise it, or search fewer."
-        )
+    trials = search.trials
+    if search.sampler == "gradient":
+        dimensions, trials = dimensions.besides_tau(), trials - 1
+    starts = dimensions.starting_points()[:trials]
+    if trials == len(starts) and (unmoved := _at_rest(dimensions, starts)):
+        yield f"search.trials is only {search.trials}, so {unmoved} may stay untried. Raise it, or search fewer."
     elif budget and not min(budget.own.values()) and (unmoved := _at_rest(budget.dimensions, budget.shared)):
         yield (
             f"the starting points take all of a study's share of search.trainings, so {unmoved} cannot be "

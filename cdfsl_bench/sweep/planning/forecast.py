@@ -16,10 +16,11 @@ from cdfsl_bench.fewshot.temperatures import IMAGES_SEEN
 from cdfsl_bench.records.describing import options_of
 from cdfsl_bench.records.method import Method
 from cdfsl_bench.records.options import BACKBONE_OPTIONS, TRAINING_OPTIONS
+from cdfsl_bench.records.spec import SearchSpec
 from cdfsl_bench.records.text import describe
 from cdfsl_bench.store import results, sweeps
 from cdfsl_bench.store.database import Database
-from cdfsl_bench.store.tables import TrainingRow, TrialRow
+from cdfsl_bench.store.tables import SweepRow, TrainingRow, TrialRow
 from cdfsl_bench.sweep.planning.plan import Evaluation, Plan, name_training, training_jobs
 
 # In passes of one image through the backbone: a step with gradients, one for tau alone, and one image's faithfulness.
@@ -49,12 +50,22 @@ def forecast(plan: Plan, database: Database) -> list[Item]:
         table = plan.fixed_evaluations()
         stored = results.stored_keys(session, (each.key for each in table))
     clock = _Clock(plan)
+    ended = run is not None and _has_ended(run, plan)
     return [
         *_training(plan, table, stored, clock),
         *_drawn_trainings(plan, trials, trainings, clock),
-        *_searches(plan, trials, clock),
+        *_searches(plan, trials, clock, ended),
         *_rows(plan, table, stored, clock),
     ]
+
+
+def _has_ended(run: SweepRow, plan: Plan) -> bool:
+    """A finished search may have run out of settings before trials. It goes on only if it is allowed more."""
+    search = plan.spec.search
+    if search is None or run.status != "finished":
+        return False
+    before = SearchSpec.checked(run.spec["search"])
+    return (before.trials, before.trainings) == (search.trials, search.trainings)
 
 
 def lay_out(items: list[Item]) -> str:
@@ -145,7 +156,7 @@ def _drawn_trainings(
     yield Item(name, count, done, seconds, ["tuned"], options)
 
 
-def _searches(plan: Plan, trials: list[TrialRow], clock: _Clock) -> Iterator[Item]:
+def _searches(plan: Plan, trials: list[TrialRow], clock: _Clock, ended: bool) -> Iterator[Item]:
     search, dimensions = plan.spec.search, plan.dimensions
     if search is None or dimensions is None:
         return
@@ -156,7 +167,8 @@ def _searches(plan: Plan, trials: list[TrialRow], clock: _Clock) -> Iterator[Ite
     )
     for study in plan.studies:
         done = sum(row.study == study.name and row.state in ("complete", "pruned") for row in trials)
-        left, images = max(plan.trials_per_study - done, 0), sum(len(pool.images) for pool in study.pools)
+        left = 0 if ended else max(plan.trials_per_study - done, 0)
+        images = sum(len(pool.images) for pool in study.pools)
         passes = left * share * images
         report = sum(len(column.pool) for column in plan.columns_of(study))
         if search.sampler == "gradient":

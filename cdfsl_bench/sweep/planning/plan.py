@@ -140,17 +140,18 @@ class Plan:
         )
 
     def fixed_evaluations(
-        self, searches_behind: Callable[[str], Seen] = lambda key: NOTHING
+        self, searches_behind: Callable[..., Seen] = lambda *keys: NOTHING
     ) -> list[Evaluation]:
         """Every cell of the table that does not wait for a search.
 
-        `searches_behind` gives what earlier searches saw that chose a method, by its key.
+        `searches_behind` gives what earlier searches saw that chose a method, by its keys.
         """
         if self.faithfulness:
             return []
-        own = [
-            replace(row, seen=row.seen | searches_behind(row.methods[0].key)) for row in self.rows.own_rows()
-        ]
+        own = []
+        for row in self.rows.own_rows():
+            with_metrics = [each.method.key for each in self._on_every_column(row)] if row.metric else []
+            own.append(replace(row, seen=row.seen | searches_behind(row.methods[0].key, *with_metrics)))
         rows = [*self.rows.baselines(), *self.rows.feature_rows(), *own]
         fixed = [each for row in rows for each in self._on_every_column(row)]
         for study in self.studies:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from cdfsl_bench.data import ImageSet
 from cdfsl_bench.store.tables import TrialRow
 from cdfsl_bench.sweep.planning.budget import Prospect, shortfalls
-from cdfsl_bench.sweep.planning.dimensions import Point
+from cdfsl_bench.sweep.planning.dimensions import GRID, Point
 from cdfsl_bench.sweep.planning.plan import Plan
 from cdfsl_bench.sweep.planning.selection import SearchPool, Study
 from cdfsl_bench.sweep.planning.trial import TrialWork
@@ -115,9 +115,8 @@ class Search:
 
         dimensions, search = self._plan.dimensions, self._plan.spec.search
         assert dimensions is not None and search is not None
-        if not self._gradient:
-            for note in shortfalls(search, dimensions, self._plan.budget):
-                self._run_log.say(f"note: {note}")
+        for note in shortfalls(search, dimensions, self._plan.budget):
+            self._run_log.say(f"note: {note}")
         seed, trials = self._plan.spec.protocol.seed, self._plan.trials_per_study
         for name, rows in self.trials.items():
             if not self._gradient:
@@ -153,18 +152,20 @@ class Search:
         return tried is not None and next(tried.left(), None) is None
 
     def _why_it_ended(self, study: str) -> str:
-        search, budget, rows = self._plan.spec.search, self._plan.budget, self.trials[study]
-        assert search is not None
+        search, dimensions, rows = self._plan.spec.search, self._plan.dimensions, self.trials[study]
+        assert search is not None and dimensions is not None
         ended = f"the search of {study} ended after {len(rows)} of {search.trials} trials"
         if self._gradient:
             return f"{ended}: tau is fitted, and every setting beside it has been tried."
-        if budget and budget.settings_for(study) < budget.dimensions.size:
+        trained = len(Tried(dimensions, (row.params for row in rows)).settings)
+        if self._most_settings(study) <= trained < dimensions.of_training().size:
             return (
-                f"{ended}: every setting that its {budget.settings_for(study)} training(s) allow has been tried. "
+                f"{ended}: every setting that its {trained} training(s) allow has been tried. "
                 "Raise search.trainings to go on."
             )
         stopped = " whose training was not ruled out" if any(row.state == "pruned" for row in rows) else ""
-        return f"{ended}: every setting{stopped} has been tried."
+        ranges = f", with each range at up to {GRID} values" if math.isinf(dimensions.size) else ""
+        return f"{ended}: every setting{stopped} has been tried{ranges}."
 
     def _most_settings(self, study: str) -> float:
         return self._plan.budget.settings_for(study) if self._plan.budget else math.inf
