@@ -109,7 +109,7 @@ def first(manifest):
 
 
 SPOILED = [
-    ("newer cdfsl-bench", lambda manifest, _: manifest.update(format=3, more=1)),
+    ("newer cdfsl-bench", lambda manifest, _: manifest.update(format=4, more=1)),
     ("not that of its method", lambda manifest, _: first(manifest)["method"].update(head="lda")),
     ("wrong number of scores", lambda manifest, _: first(manifest).update(episodes=19)),
     ("do not match", lambda manifest, _: manifest["entries"].pop()),

@@ -216,7 +216,10 @@ def test_metric_rows_of_one_name_are_one_line_only_if_they_are_one_method(databa
         store_results(
             database, name, [scored("mine", 70, make_protocol(name, episodes=20), dataset=name, **method)]
         )
-    assert len(markdown(cli, "moss", "rocks")[0]) == lines
+    assert (
+        cli("results", "moss", "rocks", "--layout", "paper", "--format", "markdown")[1].count("| mine")
+        == lines
+    )
 
 
 def test_a_result_shows_its_confusions_or_says_why_not(database):

@@ -14,6 +14,9 @@ BASELINES = ("pretrained", "source-baseline", "target-baseline", "untuned")
 # What a winner must beat. Where a sweep lacks the first row of a pair, the second stands in.
 HURDLES = (("source-baseline", "pretrained"), ("target-baseline",), ("untuned", "multi-block"))
 
+# By the sign of a difference.
+VERBS = {1: "beats", 0: "does not beat", -1: "is worse than"}
+
 
 class Step(NamedTuple):
     question: str
@@ -100,7 +103,9 @@ def _against_hurdles(tuned: Cell) -> str:
     rivals: dict[str, list[str]] = {}
     for each in _hurdles(tuned):
         rivals.setdefault(_verb(each.gap), []).append(f"{each.rival} ({_figures(each.gap)})")
-    outcomes = (f"{verb} {_listed(names)}" for verb, names in rivals.items())
+    outcomes = (
+        f"{verb} {_listed(names, 'or' if verb == VERBS[0] else 'and')}" for verb, names in rivals.items()
+    )
     return f"{tuned.row.label} {'; '.join(outcomes)}."
 
 
@@ -110,14 +115,14 @@ def _better_row(cell: Cell, column: list[Cell]) -> Iterator[str]:
     best = max(fair, key=lambda each: each.accuracy.mean, default=cell)
     if best is not cell and best.accuracy.mean > cell.accuracy.mean and cell.row.access != "leaked":
         gap = compare(best.row, best.runs, cell.row, cell.runs)
-        same = best.row.ranked_among == cell.row.ranked_among
-        about = "" if same else f" ({best.row.ranked_among.removeprefix('inductive, ')})"
+        had_no_more = best.row.ranked_among in ("inductive", cell.row.ranked_among)
+        about = "" if had_no_more else f" ({best.row.ranked_among.removeprefix('inductive, ')})"
         yield f"The best row is {best.row.label}{about}, at {_figures(gap)} over {cell.row.label}."
 
 
-def _listed(names: list[str]) -> str:
+def _listed(names: list[str], word: str) -> str:
     *others, last = names
-    return f"{', '.join(others)} and {last}" if others else last
+    return f"{', '.join(others)} {word} {last}" if others else last
 
 
 def _sentence_of(cell: Cell) -> str:
@@ -135,7 +140,7 @@ def _outcome(rival: str, gap: Estimate) -> str:
 def _verb(gap: Estimate) -> str:
     if gap.ci_data is None or gap.biased:
         return "has no paired interval, and so no win, against"
-    return {1: "beats", 0: "does not beat", -1: "is worse than"}[gap.sign]
+    return VERBS[gap.sign]
 
 
 def _figures(gap: Estimate) -> str:
