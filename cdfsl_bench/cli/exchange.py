@@ -57,7 +57,8 @@ def import_(
         )
     else:
         print(f"{file} is here already, as {done.reference}. Nothing changed.")
-    if done.rows_without_weights:
+    # A shipped sweep trains nothing, and its metrics are fitted again from the benchmark sets.
+    if done.rows_without_weights and found == file:
         print(
             f"note: the weights of {', '.join(done.rows_without_weights)} are not here. "
             "To score those rows again, ask for an export with --checkpoints.",

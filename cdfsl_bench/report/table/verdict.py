@@ -68,8 +68,9 @@ def verdicts(table: Table) -> dict[str, str]:
         elif compared:
             best = min(compared, key=lambda cell: (cell.row.precedence, -cell.accuracy.mean))
             assert best.baseline and best.delta
-            sentence = f"At best, {best.row.label} {_outcome(best.baseline.label, best.delta)}."
-            found[column.title] = " ".join([sentence, *_better_row(best, cells)])
+            sentence = f"{best.row.label} {_outcome(best.baseline.label, best.delta)}."
+            better = next(_better_row(best, cells), None)
+            found[column.title] = f"{sentence} {better}" if better else f"At best, {sentence}"
     return found
 
 
