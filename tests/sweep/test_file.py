@@ -1,7 +1,8 @@
 import pytest
 
 from cdfsl_bench.records.errors import InputError
-from cdfsl_bench.sweep.planning.file import MAX_BYTES, read_sweep, shipped_sweeps
+from cdfsl_bench.records.shipped import shipped_sweeps
+from cdfsl_bench.sweep.planning.file import MAX_BYTES, read_sweep
 
 CLEAN = """\
 name: café
