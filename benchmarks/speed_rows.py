@@ -12,6 +12,7 @@ from benchmarks import speed_baselines as baselines
 from benchmarks import speed_workers as jobs
 from benchmarks.speed_baselines import Timm, seconds_of
 from benchmarks.speed_bench import DEPTH, MODEL, SAMPLING, Bench
+from benchmarks.speed_feeding import feeding_seconds
 from benchmarks.speed_heads import head_costs
 from benchmarks.speed_lora import lora_seconds
 from benchmarks.sweep_overhead import time_start, time_sweep
@@ -72,6 +73,13 @@ def extraction(bench: Bench) -> Iterator[Row]:
     yield Row(
         "feature extraction, of the matrix-multiply ceiling", detail, 100 * rate * flops / ceiling, "%", 70
     )
+
+
+def feeding(bench: Bench) -> Iterator[Row]:
+    ours, plain = feeding_seconds(bench.pixels(bench.pool), bench.device)
+    detail = f"{len(bench.pool) / ours:,.0f} images/s; the plain copy {len(bench.pool) / plain:,.0f}"
+    work = "a pass with a network that costs nothing, of a plain copy of its bytes"
+    yield Row(work, detail, 100 * plain / ours, "%", at_least=60)
 
 
 def rollout(bench: Bench) -> Iterator[Row]:
@@ -285,6 +293,7 @@ ROWS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     for each in (
         all_blocks,
         extraction,
+        feeding,
         rollout,
         last_block,
         last_three,

@@ -47,11 +47,12 @@ def choose_method(
         for name, value in keywords.items()
         if value is not None
     }
-    device, builder = pick_device(given.pop("device", "auto")), Builder(workdir, Path.cwd())
+    wanted, builder = given.pop("device", "auto"), Builder(workdir, Path.cwd())
     reference, seed = given.pop("from_sweep", None), given.pop("training_seed", None)
     if reference is None:
         if seed is not None:
             raise InputError("--training-seed picks one of a sweep's checkpoints. Add --from.")
+        device = pick_device(wanted, given.get("precision"))
         method = new_method(builder, given, device)
         return Choice(method, device, builder.seen(method) | _searches_behind(method, workdir, db))
     options = Options.checked(given).given()
@@ -67,7 +68,7 @@ def choose_method(
         options["checkpoint"] = str(trained_file(origin.method, workdir))
         method = builder.build(options, origin.method.replace(training=None))
     changed = _searches_behind(method, workdir, db) if method.key != origin.method.key else NOTHING
-    return Choice(method, device, origin.seen | changed, origin)
+    return Choice(method, pick_device(wanted, method.precision), origin.seen | changed, origin)
 
 
 def new_method(builder: Builder, options: Mapping[str, Any], device: torch.device, **source: Any) -> Method:

@@ -1,7 +1,6 @@
 """A pool's pixels to its pooled outputs, computing only what no earlier pass has left behind."""
 
-from collections.abc import Callable, Collection, Hashable
-from contextlib import ExitStack
+from collections.abc import Callable, Collection, Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -11,7 +10,8 @@ from torch import Tensor
 
 from cdfsl_bench.encoder.activations import Activations
 from cdfsl_bench.encoder.base import Encoder, Pooled, Request, join
-from cdfsl_bench.encoder.hardware import pick_batch_size, seeded, to_device, true_fp32, within_memory
+from cdfsl_bench.encoder.feeding import feed, in_batches
+from cdfsl_bench.encoder.hardware import pick_batch_size, seeded, true_fp32, within_memory
 from cdfsl_bench.encoder.vit import Step, Vit
 from cdfsl_bench.records.base import seed_of
 from cdfsl_bench.records.errors import DivergedError
@@ -45,6 +45,7 @@ class _Route:
     start: int = 0
     source: Tensor | None = None  # the input of block `start`, or at block 0 the pixels on the device
     lower_maps: list[Tensor] = field(default_factory=list)
+    new_pixels: Tensor | None = None
     new_tokens: dict[int, Tensor] = field(default_factory=dict)
     new_maps: dict[int, Tensor] = field(default_factory=dict)
     to_keep: dict[Hashable, Tensor] = field(default_factory=dict)
@@ -120,39 +121,38 @@ class Extractor:
     def _pass(
         self, pixels: np.ndarray, request: Request, reuse: Reuse | None, advance: Callable[[int], object]
     ) -> Pooled:
-        route, encoder, size = (
-            self._route(pixels, request, reuse) if reuse else _Route(),
-            self.encoder,
-            self.batch_size,
-        )
+        route = self._route(pixels, request, reuse) if reuse else _Route()
+        encoder, size = self.encoder, self.batch_size
         if route.start and request.parts == {Part("cls", route.start)}:
             size *= LAST_BLOCK_FACTOR
-        pooled: Pooled = {}
         # A pool is sorted by class, so whatever a hook did alike to one batch would mark that class.
-        order = np.random.PCG64(0).random_raw(len(pixels)).argsort() if encoder.hook else None
-        for first in range(0, len(pixels), size):
+        count = len(pixels)
+        order = np.random.PCG64(0).random_raw(count).argsort() if encoder.hook else np.arange(count)
+        if route.source is None:
+            inputs: Iterable[Tensor] = feed(pixels, in_batches(order, size), encoder.device)
+        else:
+            inputs = route.source.split(size)
+        pooled: Pooled = {}
+        for first, given in zip(range(0, count, size), inputs, strict=True):
             batch = slice(first, first + size)
-            rows = batch if order is None else order[batch]
-            given = torch.tensor(pixels[rows]) if route.source is None else route.source[batch]
-            with ExitStack() as stack:
-                if encoder.hook:
-                    stack.enter_context(seeded(seed_of("hook", first), encoder.device))
-                    stack.enter_context(encoder.blame())
-                if reuse is None:
+            if route.new_pixels is not None:
+                route.new_pixels[batch] = given
+            if encoder.hook:
+                with seeded(seed_of("hook", first), encoder.device), encoder.blame():
                     parts = encoder.pool(given, request)
-                else:
-                    tokens, lower = (
-                        given if route.start else self.vit.embed(given),
-                        [each[batch] for each in route.lower_maps],
-                    )
-                    parts = self.vit.pool_from(
-                        route.start, tokens, request, lower, partial(route.fill, batch)
-                    )
+            elif reuse is None:
+                parts = encoder.pool(given, request)
+            else:
+                tokens = given if route.start else self.vit.embed(given)
+                lower = [each[batch] for each in route.lower_maps]
+                parts = self.vit.pool_from(route.start, tokens, request, lower, partial(route.fill, batch))
             for part, values in parts.items():
                 if part not in pooled:
-                    pooled[part] = values.new_empty(len(pixels), values.shape[1])
-                pooled[part][rows] = values
+                    pooled[part] = values.new_empty(count, values.shape[1])
+                pooled[part][batch] = values
             advance(len(given))
+        if encoder.hook:
+            pooled = {part: values[order.argsort()] for part, values in pooled.items()}
         if not torch.stack([each.isfinite().all() for each in pooled.values()]).all():
             cause = f'Check "{encoder.hook.plugin.name}"' if encoder.hook else "Check its weights"
             raise DivergedError(f"the backbone gave features that are NaN or infinite. {cause}.")
@@ -192,5 +192,5 @@ class Extractor:
         # Pixels on a GPU save only a copy, so they get no room that tokens could use.
         fits = kept.used_bytes + promised + pixels.nbytes <= kept.budget_bytes
         if route.source is None and vit.device.type == "cuda" and fits:
-            route.source = route.to_keep[token_keys[0]] = to_device(torch.tensor(pixels), vit.device)
+            route.new_pixels = allocate(token_keys[0], pixels.shape[1:], torch.uint8)
         return route

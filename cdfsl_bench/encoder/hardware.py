@@ -38,9 +38,9 @@ def prepare_process(threads: int | None = None) -> None:
         libc.mallopt(M_TRIM_THRESHOLD, 256 << 20)
 
 
-def pick_device(wanted: str = "auto") -> torch.device:
-    """`auto` is the first free GPU, if CUDA really computes there."""
-    if wanted == "cuda" or (wanted == "auto" and torch.cuda.device_count()):
+def pick_device(wanted: str = "auto", precision: str | None = None) -> torch.device:
+    """`auto` is the first free GPU, if CUDA really computes there. Only a CPU computes in int8."""
+    if wanted == "cuda" or (wanted == "auto" and precision != "int8" and torch.cuda.device_count()):
         index = _wait_for_gpu(BUSY_SECONDS if wanted == "cuda" else 0)
         fault = BUSY if index is None else cuda_fault([index])
         if index is not None and fault is None:
@@ -108,7 +108,7 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
 
 
 def to_device(batch: Tensor, device: torch.device) -> Tensor:
-    """Through pinned memory, so that the next batch is read and copied while the GPU works on this one."""
+    """Through pinned memory, so that the copy does not wait for the work that the GPU has yet to do."""
     pinned = batch.pin_memory() if batch.is_cpu and device.type == "cuda" else batch
     return pinned.to(device, non_blocking=device.type == "cuda")
 

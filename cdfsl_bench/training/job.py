@@ -15,6 +15,7 @@ import torch
 from cdfsl_bench.cache import Workdir
 from cdfsl_bench.data import ImageSet, load_pixels
 from cdfsl_bench.encoder.augment import augment
+from cdfsl_bench.encoder.feeding import feed, in_batches
 from cdfsl_bench.encoder.hardware import to_device
 from cdfsl_bench.records.base import seed_of
 from cdfsl_bench.records.errors import DivergedError
@@ -83,12 +84,11 @@ def train_epochs(
             torch.Generator().manual_seed(seed_of(use, training.seed, epoch)) for use in ("batches", "draws")
         )
         torch.manual_seed(seed_of("loss", training.seed, epoch))
-        order = torch.randperm(len(pool), generator=batches).split(training.batch_size)
+        order = in_batches(torch.randperm(len(pool), generator=batches).numpy(), training.batch_size)
         total = torch.zeros((), device=device)
-        for step, members in enumerate(order):
+        for step, (members, batch) in enumerate(zip(order, feed(pixels, order, device), strict=True)):
             if step == 0 or training.draw == "step":
                 adjustment = draw_abandonment(method.backbone.depth, training.abandonment, draws)
-            batch = to_device(torch.from_numpy(pixels[members.numpy()]), device)
             images = augment(batch, size, batches, flips=pool.flips)
             done, steps = epoch * len(order) + step, training.count_steps(len(pool))
             encoder.set_progress(done / steps)

@@ -7,6 +7,7 @@ import torch
 from cdfsl_bench.cache import Workdir
 from cdfsl_bench.data.unseen import seen_by
 from cdfsl_bench.encoder.devices import computation_fault, present_devices
+from cdfsl_bench.encoder.feeding import feed, in_batches
 from cdfsl_bench.fewshot.episodes import make_protocol
 from cdfsl_bench.fewshot.evaluator import Evaluator
 from cdfsl_bench.fewshot.finetune import Tuner
@@ -79,6 +80,18 @@ def distance(found, expected):
 
 def test_a_small_computation_is_right(device):
     assert computation_fault(device) is None
+
+
+def test_every_batch_arrives_whole_while_the_device_is_behind(device):
+    random = np.random.default_rng(0)
+    pixels = random.integers(256, size=(203, 64, 64, 3), dtype=np.uint8)
+    order, kept = random.permutation(len(pixels)), []
+    side = 4096 if device.type == "cuda" else 8
+    work = torch.ones(side, side, device=device)
+    for batch in feed(pixels, in_batches(order, 10), device):
+        work @ work
+        kept.append(batch.clone())
+    np.testing.assert_array_equal(torch.cat(kept).cpu().numpy(), pixels[order])
 
 
 @pytest.mark.parametrize(("precision", "allowed"), [("fp32", 2e-5), ("bf16", 0.06)])
