@@ -40,7 +40,7 @@ class Builder:
         self.precision = "fp32"
         self.open = cache(lambda data: open_data(data, workdir, progress))
         self.source_pool: Callable[[Data, int | None], ImageSet] = cache(
-            lambda source, images_per_class: training_pool(self.open(source), images_per_class)
+            lambda source, images_per_class: training_pool(self.open(source).as_said(), images_per_class)
         )
         self._backbone = cache(
             lambda model, checkpoint, size, reading: resolve_backbone(

@@ -68,7 +68,9 @@ class Classifier:
             check_method(choice.method)
         pool = None
         if unlabelled is not None:
-            wanted_pool = Data.checked({"data": str(unlabelled), "skip_damaged": reading.skip_damaged})
+            wanted_pool = Data.checked(
+                {"data": str(unlabelled), "skip_damaged": reading.skip_damaged, "groups": reading.groups}
+            )
             pool = open_pool(wanted_pool, images, folder, progress)
         # A stored row names its feature and head, and has no scaling.
         from_row = choice.origin is not None
@@ -139,20 +141,19 @@ class Classifier:
         self,
         data: str | Path,
         *,
-        split: str | None = None,
-        reroot: str | None = None,
-        skip_damaged: bool = False,
         include_unlabelled: bool = False,
         workdir: str | Path | None = None,
         progress: Progress = lambda done, total: None,
+        **reading: Any,
     ) -> ScoreReport:
-        """The accuracy on a labelled set. Images, copies and patients that the classifier has seen are left out."""
+        """The accuracy on a labelled set. Images, copies and patients that the classifier has seen are left out.
+
+        `reading` takes the flags that say how to read it, such as `split="test"`.
+        """
         folder, _ = find_places(workdir, None)
-        wanted = Data.checked(
-            {"data": str(data), "split": split, "reroot": reroot, "skip_damaged": skip_damaged}
-        )
+        wanted = Data.checked(reading | {"data": str(data)})
         images, seen = _open(wanted, folder), self._fitted.seen
-        if split and not self._fitted.knows_copies:
+        if wanted.split and not self._fitted.knows_copies:
             # The fitted images may be in another split, which then names their patients.
             whole = _open(wanted.replace(split=None, skip_damaged=True), folder)
             seen |= seen_by("fit", whole.subset(Matcher(whole, folder).mask(whole, seen)))
@@ -170,8 +171,7 @@ def _models(method: dict[str, Any]) -> list[Any]:
 
 
 def _open(data: Data, workdir: Workdir) -> ImageSet:
-    images = open_data(data, workdir, every_split=True)
+    images = open_data(data, workdir, every_split=True).as_said()
     # Whether a copy of a benchmark set is the standard one does not matter to a classifier.
-    return replace(
-        images, notes=tuple(note for note in images.notes if not note.startswith("non-standard copy"))
-    )
+    notes = tuple(note for note in images.notes if not note.startswith("non-standard copy"))
+    return replace(images, notes=notes + images.split_notes())

@@ -152,7 +152,7 @@ def run_evaluation(
                 "pool": pool,
                 "left_out": matcher.touching(asked, avoided).uses,
                 "standard": scored.standard,
-                "data_notes": scored.notes + group_notes(scored, protocol),
+                "data_notes": scored.notes + scored.split_notes() + group_notes(scored, protocol),
             }
             | matcher.marks(scored, seen)
         )

@@ -7,7 +7,7 @@ import numpy as np
 
 from cdfsl_bench.api.method import choose_method
 from cdfsl_bench.api.places import find_places
-from cdfsl_bench.data.opening import open_data, open_unlabelled
+from cdfsl_bench.data.opening import survey_any
 from cdfsl_bench.data.unseen import Matcher
 from cdfsl_bench.fewshot.evaluator import Evaluator
 from cdfsl_bench.progress import advancing, progress_bars
@@ -26,16 +26,13 @@ def extract_features(
 ) -> dict[str, np.ndarray]:
     """`features`, `paths`, `labels`, `groups`, `splits` and `seen`, each with a row for each image.
 
-    The other keywords are those of `evaluate`. With `labels=False`, it takes every image at any depth.
+    The other keywords are those of `evaluate`. With `labels=False`, or where there are none, it takes every image at any depth.
     """
     folder, db = find_places(workdir, db)
     wanted = Data.taken_from(method, data=str(data))
     with progress_bars(quiet=quiet) as bars:
-        checking = bars.counter("checking images")
-        if labels:
-            images = open_data(wanted, folder, checking, every_split=True)
-        else:
-            images, _ = open_unlabelled(wanted, folder, checking)
+        found = survey_any(wanted, folder, bars.counter("checking images"), labels=labels, every_split=True)
+        images = found.usable(wanted).as_said()
         choice = choose_method(method, folder, db)
         if choice.method.finetune:
             raise InputError("this method is fine-tuned in each episode, so it has no features of its own.")

@@ -28,13 +28,14 @@ def run_sweep(
     workdir: str | Path | None = None,
     db: str | None = None,
     quiet: bool = False,
+    **reading: Any,
 ) -> list[dict[str, Any]]:
     """Run or resume a sweep, and return the records of `cdfsl-bench sweep --json`.
 
-    `settings` are as for `--set`, such as `["search.trials=50"]`.
+    `settings` are as for `--set`, such as `["search.trials=50"]`. `reading` says how to read `targets`, as in `evaluate`.
     """
     targets = [targets] if isinstance(targets, str | Path) else targets
-    sweep = read_sweep(file, targets, [settings] if isinstance(settings, str) else settings)
+    sweep = read_sweep(file, targets, [settings] if isinstance(settings, str) else settings, reading)
     table, failure = sweep_leaderboard(sweep, address, *find_places(workdir, db), quiet=quiet)
     if failure:
         raise failure

@@ -71,6 +71,8 @@ def check_images(images: ImageSet, search: bool) -> None:
             f'class "{images.classes[smallest]}" in {images.own_name} has {has}; '
             f"{'nested ' if search else ''}cross-validation needs {needed}. "
             f"Add images{', or leave out --search' if groups == 2 else ''}."
+            + " If they are unrelated, add --groups ignored."
+            * int(groups < count)
         )
 
 

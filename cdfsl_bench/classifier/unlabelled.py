@@ -11,7 +11,7 @@ from cdfsl_bench.classifier.familiarity import fit_familiarity
 from cdfsl_bench.classifier.labelling import Progress
 from cdfsl_bench.classifier.reports import UnlabelledReport
 from cdfsl_bench.data import ImageSet
-from cdfsl_bench.data.opening import open_unlabelled
+from cdfsl_bench.data.opening import survey_unlabelled
 from cdfsl_bench.data.unseen import Matcher, seen_by
 from cdfsl_bench.fewshot.neighbours import MOST_IMAGES
 from cdfsl_bench.records.data import Data
@@ -30,7 +30,8 @@ class Unlabelled:
 
 def open_pool(data: Data, labelled: ImageSet, workdir: Workdir, progress: Progress) -> Unlabelled:
     """Without the labelled images and their copies, so that cross-validation meets them as it would new ones."""
-    sample, found = open_unlabelled(data, workdir, progress, most=MOST_IMAGES)
+    survey = survey_unlabelled(data, workdir, progress, most=MOST_IMAGES)
+    sample = survey.usable(data).as_said()
     known = Matcher(sample, workdir).mask(sample, seen_by("fit", labelled))
     images = sample.subset(~known).scaled_as(labelled.bit_depth)
     if (separate := len(set(images.groups.tolist()))) < FEWEST_IMAGES:
@@ -48,7 +49,7 @@ def open_pool(data: Data, labelled: ImageSet, workdir: Workdir, progress: Progre
         labelled=False,
     )
     return Unlabelled(
-        images, metric, UnlabelledReport(found=found, images=len(images), labelled=int(known.sum()))
+        images, metric, UnlabelledReport(found=survey.found, images=len(images), labelled=int(known.sum()))
     )
 
 

@@ -9,11 +9,9 @@ import typer
 from cdfsl_bench.cli.options import (
     DEFAULT_WORKDIR,
     DbOption,
-    GroupsOption,
-    RerootOption,
-    SkipDamagedOption,
     WorkdirOption,
 )
+from cdfsl_bench.cli.reading import with_reading
 
 if TYPE_CHECKING:
     from cdfsl_bench.analysis.findings import Finding
@@ -26,6 +24,7 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 1
 
 
+@with_reading
 def analyze(
     source: Annotated[str, typer.Argument(metavar="SOURCE", help="Data like the backbone's training data.")],
     targets: Annotated[list[str], typer.Argument(metavar="TARGETS...", help="Data from other domains.")],
@@ -33,6 +32,7 @@ def analyze(
         Path, typer.Option(metavar="DIR", file_okay=False, help="Where the figures and values go.")
     ],
     method: dict[str, Any],
+    reading: dict[str, Any],
     classes: Annotated[int, typer.Option(metavar="N", help="The most classes to take from a set.")] = 10,
     images_per_class: Annotated[int, typer.Option(metavar="N", help="The most to take from a class.")] = 20,
     curve_tau: Annotated[
@@ -48,12 +48,12 @@ def analyze(
     ways: Annotated[int, typer.Option(metavar="K")] = 5,
     shots: Annotated[int, typer.Option(metavar="N")] = 5,
     seed: Annotated[int, typer.Option(metavar="S", help="Draws the classes, images and episodes.")] = 0,
-    groups: GroupsOption = "auto",
     source_split: Annotated[
         str | None, typer.Option(metavar="NAME", help="[default: test, where the source has one]")
     ] = None,
-    reroot: RerootOption = None,
-    skip_damaged: SkipDamagedOption = False,
+    source_pattern: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="--pattern, --split and the columns are the targets'.")
+    ] = None,
     workdir: WorkdirOption = DEFAULT_WORKDIR,
     db: DbOption = None,
 ) -> None:
@@ -78,13 +78,20 @@ def analyze(
     from cdfsl_bench.store.database import Database
     from cdfsl_bench.store.results import save_artifacts
 
+    groups = reading.pop("groups", "auto")
     sampling = Sampling.checked({"ways": ways, "shots": shots, "seed": seed})
     scope = Scope.checked(
         {"sampling": sampling, "groups": groups, "classes": classes, "images_per_class": images_per_class}
         | ({"curve_tau": curve_tau} if curve_tau else {})
     )
-    folder, reading = Workdir(workdir), {"reroot": reroot, "skip_damaged": skip_damaged}
-    sets = [open_data(Data.checked({"data": source, "split": source_split, **reading}), folder)]
+    folder = Workdir(workdir)
+    of_source = {name: reading[name] for name in reading.keys() & {"reroot", "skip_damaged"}}
+    sets = [
+        open_data(
+            Data.checked(of_source | {"data": source, "split": source_split, "pattern": source_pattern}),
+            folder,
+        )
+    ]
     if source_split is None and "test" in sets[0].splits:
         sets[0] = sets[0].subset(sets[0].splits == "test")
     sets += [open_data(Data.checked({"data": each, **reading}), folder) for each in dict.fromkeys(targets)]

@@ -9,11 +9,10 @@ from cdfsl_bench.cli.options import (
     DEFAULT_WORKDIR,
     DataArgument,
     JsonOption,
-    RerootOption,
-    SkipDamagedOption,
-    SplitOption,
+    LabelsOption,
     WorkdirOption,
 )
+from cdfsl_bench.cli.reading import with_reading
 
 app = typer.Typer(
     help="Check a data set, or fetch a benchmark set.", no_args_is_help=True, rich_markup_mode=None
@@ -24,11 +23,11 @@ _FILES_SHOWN = 5
 
 
 @app.command()
+@with_reading
 def check(
     data: DataArgument,
-    split: SplitOption = None,
-    reroot: RerootOption = None,
-    skip_damaged: SkipDamagedOption = False,
+    reading: dict[str, Any],
+    labels: LabelsOption = True,
     as_json: JsonOption = False,
     workdir: WorkdirOption = DEFAULT_WORKDIR,
 ) -> None:
@@ -37,22 +36,26 @@ def check(
 
     from cdfsl_bench.cache import Workdir
     from cdfsl_bench.cli.console import err
-    from cdfsl_bench.data.opening import damage_error, survey
+    from cdfsl_bench.data.opening import damage_error, survey_any
     from cdfsl_bench.data.summary import summarise
     from cdfsl_bench.records.data import Data
 
-    wanted = Data.checked({"data": data, "split": split, "reroot": reroot})
+    wanted = Data.checked(reading | {"data": data})
     with Progress(console=err, transient=True, disable=not err.is_terminal) as bar:
         task = bar.add_task("Decoding", total=None)
-        found = survey(
-            wanted, Workdir(workdir), lambda done, total: bar.update(task, completed=done, total=total)
+        found = survey_any(
+            wanted,
+            Workdir(workdir),
+            lambda done, total: bar.update(task, completed=done, total=total),
+            labels=labels,
+            every_split=False,
         )
     summary = summarise(found, Workdir(workdir).cache)
     if as_json:
         print(json.dumps(summary, indent=2))
     else:
         _print_summary(summary)
-    if found.damaged and not skip_damaged:
+    if found.damaged and not wanted.skip_damaged:
         raise damage_error(wanted, found.damaged, len(found.images))
 
 
@@ -67,7 +70,7 @@ def get(
     from cdfsl_bench.cache import Workdir
     from cdfsl_bench.cli.console import err
     from cdfsl_bench.data.download import download
-    from cdfsl_bench.data.opening import home_of
+    from cdfsl_bench.data.locating import home_of
     from cdfsl_bench.data.standards import STANDARDS
     from cdfsl_bench.records.base import suggest
     from cdfsl_bench.records.errors import InputError
@@ -101,7 +104,10 @@ def _print_summary(summary: dict[str, Any]) -> None:
             "images",
             f"{summary['images']:,} in {len(summary['classes'])} classes and {summary['groups']:,} groups",
         ),
-        ("grouped by", ", ".join([*summary["grouped_by"], "content"])),
+        (
+            "grouped by",
+            ", ".join([*([each["clue"] for each in summary["clues"]] or summary["grouped_by"]), "content"]),
+        ),
         ("splits", splits or "none"),
         ("fingerprint", summary["fingerprint"]),
         ("duplicates", f"{len(summary['duplicates']):,} set(s) of identical files"),
@@ -115,6 +121,8 @@ def _print_summary(summary: dict[str, Any]) -> None:
     for heading, text in facts:
         print(f"{heading:<12} {text}")
 
+    if not summary["classes"]:
+        return
     classes = Table("class", "images", box=None, pad_edge=False)
     classes.columns[0].overflow, classes.columns[1].justify = "fold", "right"
     for name, count in summary["classes"].items():

@@ -9,18 +9,17 @@ from cdfsl_bench.cli.options import (
     DEFAULT_WORKDIR,
     DataArgument,
     DbOption,
-    GroupsOption,
     JsonOption,
-    RerootOption,
-    SkipDamagedOption,
-    SplitOption,
     WorkdirOption,
 )
+from cdfsl_bench.cli.reading import with_reading
 
 
+@with_reading
 def evaluate(
     data: DataArgument,
     method: dict[str, Any],
+    reading: dict[str, Any],
     ways: Annotated[int, typer.Option(metavar="K", help="Classes in an episode.")] = 5,
     shots: Annotated[int, typer.Option(metavar="N", help="Support images of each class.")] = 5,
     queries: Annotated[int, typer.Option(metavar="Q", help="Query images of each class.")] = 15,
@@ -36,7 +35,6 @@ def evaluate(
             help="The whole set, or the images or classes that a search never sees.",
         ),
     ] = "all",
-    groups: GroupsOption = "auto",
     recompute: Annotated[
         bool,
         typer.Option(
@@ -44,9 +42,6 @@ def evaluate(
         ),
     ] = False,
     name: Annotated[str | None, typer.Option(metavar="TEXT", help="What tables call the data.")] = None,
-    split: SplitOption = None,
-    reroot: RerootOption = None,
-    skip_damaged: SkipDamagedOption = False,
     as_json: JsonOption = False,
     workdir: WorkdirOption = DEFAULT_WORKDIR,
     db: DbOption = None,
@@ -56,8 +51,7 @@ def evaluate(
     from cdfsl_bench.cli.results import show
 
     method |= {"ways": ways, "shots": shots, "queries": queries, "episodes": episodes, "seed": seed}
-    method |= {"name": name, "split": split, "reroot": reroot, "skip_damaged": skip_damaged}
-    method |= {"query_shares": query_shares, "groups": groups}
+    method |= {"name": name, "query_shares": query_shares} | reading
     outcome = run_evaluation(data, pool=pool, recompute=recompute, workdir=workdir, db=db, **method)
     if isinstance(outcome, Recomputed):
         print(json.dumps(outcome.records(), indent=2) if as_json else outcome)

@@ -9,26 +9,22 @@ from cdfsl_bench.cli.options import (
     DEFAULT_WORKDIR,
     DataArgument,
     DbOption,
-    RerootOption,
-    SkipDamagedOption,
-    SplitOption,
+    LabelsOption,
     WorkdirOption,
 )
+from cdfsl_bench.cli.reading import with_reading
 
 FORMAT_VERSION = 1
 VERSION_KEY = "cdfsl_bench_features"
 
 
+@with_reading
 def features(
     data: DataArgument,
     out: Annotated[Path, typer.Option(metavar="FILE.npz", dir_okay=False, help="Where the arrays go.")],
     method: dict[str, Any],
-    labels: Annotated[
-        bool, typer.Option("--labels/--no-labels", help="Without labels, take every image at any depth.")
-    ] = True,
-    split: SplitOption = None,
-    reroot: RerootOption = None,
-    skip_damaged: SkipDamagedOption = False,
+    reading: dict[str, Any],
+    labels: LabelsOption = True,
     workdir: WorkdirOption = DEFAULT_WORKDIR,
     db: DbOption = None,
 ) -> None:
@@ -39,7 +35,6 @@ def features(
     from cdfsl_bench.cache import atomic
 
     _check_destination(out)
-    reading: dict[str, Any] = {"split": split, "reroot": reroot, "skip_damaged": skip_damaged}
     arrays: dict[str, Any] = extract_features(
         data, labels=labels, workdir=workdir, db=db, **method, **reading
     )

@@ -12,11 +12,9 @@ from cdfsl_bench.cli.options import (
     DataArgument,
     DbOption,
     JsonOption,
-    RerootOption,
-    SkipDamagedOption,
-    SplitOption,
     WorkdirOption,
 )
+from cdfsl_bench.cli.reading import with_reading
 
 if TYPE_CHECKING:
     from cdfsl_bench.classifier.reports import FitReport
@@ -24,10 +22,12 @@ if TYPE_CHECKING:
 _SUSPECTS_NAMED = 3
 
 
+@with_reading
 def fit(
     data: DataArgument,
     out: Annotated[Path, typer.Option(metavar="FILE", dir_okay=False, help="Where the classifier goes.")],
     method: dict[str, Any],
+    reading: dict[str, Any],
     model: Annotated[
         list[str] | None,
         typer.Option(
@@ -55,9 +55,6 @@ def fit(
             "--scale-channels/--no-scale-channels", help="Divide each channel of the feature by its spread."
         ),
     ] = None,
-    split: SplitOption = None,
-    reroot: RerootOption = None,
-    skip_damaged: SkipDamagedOption = False,
     as_json: JsonOption = False,
     workdir: WorkdirOption = DEFAULT_WORKDIR,
     db: DbOption = None,
@@ -81,7 +78,6 @@ def fit(
         check_onnx_destination(onnx)
     earlier, sheet = report_at(out), out.with_name(out.stem + SUSPECTS_ENDING)
     with progress_bars() as bars:
-        keywords = method | {"split": split, "reroot": reroot, "skip_damaged": skip_damaged}
         classifier = Classifier.fit(
             data,
             model=model,
@@ -94,7 +90,7 @@ def fit(
             workdir=workdir,
             db=db,
             progress=bars.counter("images"),
-            **keywords,
+            **method | reading,
         )
     classifier.save(out)
     if onnx:

@@ -27,12 +27,8 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 DataArgument = Annotated[
     str, typer.Argument(metavar="DATA", help="A folder, archive, CSV, JSON file list or known name.")
 ]
-SplitOption = Annotated[str | None, typer.Option(metavar="NAME", help="Use only this split of the data.")]
-RerootOption = Annotated[
-    str | None, typer.Option(metavar="OLD=NEW", help="Replace the start of the paths in a file list.")
-]
-SkipDamagedOption = Annotated[
-    bool, typer.Option("--skip-damaged", help="Leave out unreadable images, and record that with results.")
+LabelsOption = Annotated[
+    bool, typer.Option("--labels/--no-labels", help="Without labels, take every image at any depth.")
 ]
 DeviceOption = Annotated[str, typer.Option(metavar="auto|cpu|cuda|mps", help="auto is CUDA where present.")]
 
@@ -45,8 +41,3 @@ def next_command(words: list[str], workdir: Path, db: str | None) -> str:
     if db and db != os.environ.get("CDFSL_DB"):
         store += ["--db", "URL"]
     return shlex.join(["cdfsl-bench", *words, *store])
-
-
-GroupsOption = Annotated[
-    str, typer.Option(metavar="auto|apart|ignored", help="Whether one patient may be both support and query.")
-]

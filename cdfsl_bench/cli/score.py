@@ -1,7 +1,7 @@
 """`score`: a saved classifier's accuracy on a new labelled set."""
 
 import json
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -11,20 +11,17 @@ from cdfsl_bench.cli.options import (
     DataArgument,
     DeviceOption,
     JsonOption,
-    RerootOption,
-    SkipDamagedOption,
-    SplitOption,
     WorkdirOption,
 )
 from cdfsl_bench.cli.predict import ClassifierArgument
+from cdfsl_bench.cli.reading import with_reading
 
 
+@with_reading
 def score(
     file: ClassifierArgument,
     data: DataArgument,
-    split: SplitOption = None,
-    reroot: RerootOption = None,
-    skip_damaged: SkipDamagedOption = False,
+    reading: dict[str, Any],
     include_unlabelled: Annotated[
         bool,
         typer.Option("--include-unlabelled", help="Also score images that it learned from without labels."),
@@ -44,12 +41,10 @@ def score(
         progress = bars.counter("images")
         report = classifier.score(
             data,
-            split=split,
-            reroot=reroot,
-            skip_damaged=skip_damaged,
             include_unlabelled=include_unlabelled,
             workdir=workdir,
             progress=progress,
+            **reading,
         )
     if as_json:
         print(json.dumps({"file": str(file)} | report.model_dump(), indent=2))

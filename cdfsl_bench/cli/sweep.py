@@ -3,17 +3,19 @@
 import json
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from cdfsl_bench.cli.options import DEFAULT_WORKDIR, DbOption, JsonOption, WorkdirOption, next_command
+from cdfsl_bench.cli.reading import with_reading
 from cdfsl_bench.records.errors import InputError
 
 if TYPE_CHECKING:
     from cdfsl_bench.report import Table
 
 
+@with_reading
 def sweep(
     file: Annotated[
         str,
@@ -22,6 +24,7 @@ def sweep(
             help="A sweep file, or a shipped one: tau, frozen, whole-sets, paper, claims, ablation, rollout.",
         ),
     ],
+    reading: dict[str, Any],
     target: Annotated[
         list[str] | None,
         typer.Option(metavar="DATA", help="Replaces the file's targets. Repeat it for more."),
@@ -47,7 +50,7 @@ def sweep(
     from cdfsl_bench.sweep.running.cluster import sigterm_interrupts
 
     # Before torch is imported, so that a mistake in the file is reported at once.
-    sweep_file = read_sweep(file, target or (), settings or ())
+    sweep_file = read_sweep(file, target or (), settings or (), reading)
     folder, db = find_places(workdir, db)
     if dry_run:
         from cdfsl_bench.store.database import Database

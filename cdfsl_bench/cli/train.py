@@ -9,25 +9,22 @@ import typer
 from cdfsl_bench.cli.options import (
     DEFAULT_WORKDIR,
     DataArgument,
-    RerootOption,
-    SkipDamagedOption,
-    SplitOption,
     WorkdirOption,
 )
+from cdfsl_bench.cli.reading import with_reading
 
 
+@with_reading
 def train(
     data: DataArgument,
     training: dict[str, Any],
+    reading: dict[str, Any],
     images_per_class: Annotated[int | None, typer.Option(metavar="N", min=1, help="Train on fewer.")] = None,
     seed: Annotated[int, typer.Option(metavar="S", help="Draws batches, crops and abandonment.")] = 0,
     out: Annotated[
         Path | None,
         typer.Option(metavar="FILE", dir_okay=False, help="Also copy the weights to this .safetensors file."),
     ] = None,
-    split: SplitOption = None,
-    reroot: RerootOption = None,
-    skip_damaged: SkipDamagedOption = False,
     workdir: WorkdirOption = DEFAULT_WORKDIR,
 ) -> None:
     """Train on a source with attention abandonment, and print the checkpoint's path. Resumes if rerun."""
@@ -46,7 +43,7 @@ def train(
             f"--out must end in .safetensors, by which --checkpoint knows the format, not {out.name}."
         )
     folder, device = Workdir(workdir), pick_device(training.pop("device"))
-    source = Data.checked({"data": data, "split": split, "reroot": reroot, "skip_damaged": skip_damaged})
+    source = Data.checked(reading | {"data": data})
     source = locate(source, Path.cwd())
     with progress_bars() as bars:
         builder = Builder(folder, Path.cwd(), bars.counter("checking images"))

@@ -23,29 +23,12 @@ from cdfsl_bench.data.files import (
 from cdfsl_bench.records.base import key_of
 from cdfsl_bench.records.errors import InputError
 
-TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
-# Files that a user may point at, for the images beside or inside them.
-LIST_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx", ".xlsm", ".txt", ".npz")
-# Files that may hold labels in a form that we do not read.
-UNREAD_SUFFIXES = (
-    ".xls",
-    ".xlsb",
-    ".ods",
-    ".numbers",
-    ".mat",
-    ".xml",
-    ".pkl",
-    ".npy",
-    ".feather",
-    ".arrow",
-    ".yaml",
-)
 # An archive may unpack to this many times its own size, or to the allowance if that is more.
 MAX_EXPANSION = 100
 EXPANSION_ALLOWANCE = 2**30
 
 # Goes up when `_wanted` keeps more, so that a tar's earlier copy is not used.
-_REPACK_VERSION = 3
+_REPACK_VERSION = 4
 CORRUPT = (zipfile.BadZipFile, tarfile.TarError, lzma.LZMAError, zlib.error, EOFError)
 
 
@@ -70,7 +53,7 @@ class Zip(Tree):
             name = _inside(entry.filename, path)
             if entry.flag_bits & 1:
                 raise InputError(f"{path} needs a password. Unpack it and point at the folder.")
-            if _wanted(name):
+            if _wanted(name) and not entry.filename.endswith(("/", "\\")):
                 self._entries[name] = entry
 
     @cached_property
@@ -164,8 +147,7 @@ def _inside(name: str, archive: Path) -> str:
 
 
 def _wanted(name: str) -> bool:
-    useful = is_image(name) or name.lower().endswith(LIST_SUFFIXES + UNREAD_SUFFIXES)
-    return useful and not any(map(is_junk, name.split("/")))
+    return not any(map(is_junk, name.split("/")))
 
 
 def check_totals(path: Path, count: int, size: int) -> None:

@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, ImageFile, PpmImagePlugin, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, JpegImagePlugin, PpmImagePlugin, UnidentifiedImageError
 
 from cdfsl_bench.data import png
 from cdfsl_bench.data.files import Folder, UnreadableError
-from cdfsl_bench.data.padding import check_whole
 from cdfsl_bench.data.raster import (
     FLOATING,
+    MAX_JPEG_PIXELS,
+    MAX_PIXELS,
     STACK,
     TOO_LARGE,
     Raster,
@@ -24,10 +25,12 @@ from cdfsl_bench.data.raster import (
     upright,
 )
 from cdfsl_bench.data.signature import DECODED_SIDE, UNKNOWN, signature_of
+from cdfsl_bench.data.whole import check_whole, without_trailer
 from cdfsl_bench.records.data import Preprocessing
 from cdfsl_bench.records.errors import InputError
 
-_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "PPM")
+_JPEG_START = b"\xff\xd8\xff"
+_FORMATS = ("PNG", "WEBP", "BMP", "GIF", "PPM")
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 # A reduced JPEG keeps this many times the network's size, so that the resize still does the smoothing.
 _REDUCED_MARGIN = 2
@@ -89,8 +92,8 @@ def to_pixels(
     return preprocess(_picture(loaded, bit_depth), preprocessing)
 
 
-def decode(content: bytes, bit_depth: int | None) -> Image.Image:
-    return _picture(_load(content), bit_depth)
+def decode(content: bytes, bit_depth: int | None, least_side: int | None = None) -> Image.Image:
+    return _picture(_load(content, least_side), bit_depth)
 
 
 def _picture(loaded: Raster | Image.Image, bit_depth: int | None) -> Image.Image:
@@ -138,7 +141,7 @@ def _load(content: bytes, least_side: int | None = None) -> Raster | Image.Image
             return load_tiff(content)
         if content.startswith(png.SIGNATURE):
             return _load_png(content)
-        return _load_plain(content, least_side)
+        return _load_jpeg(content, least_side) if content.startswith(_JPEG_START) else _load_plain(content)
 
 
 @contextmanager
@@ -163,17 +166,31 @@ def _load_png(content: bytes) -> Raster | Image.Image:
         return _load_plain(png.without_metadata(content))
 
 
-def _load_plain(content: bytes, least_side: int | None = None) -> Raster | Image.Image:
+def _load_jpeg(content: bytes, least_side: int | None) -> Raster | Image.Image:
+    """Any second frame is a camera's preview. At a fraction of its size, a JPEG is still read to its end."""
+    image = JpegImagePlugin.JpegImageFile(io.BytesIO(content))
+    check_size(*image.size, MAX_JPEG_PIXELS)
+    if least_side or image.width * image.height > MAX_PIXELS:
+        image.draft(None, (least_side or 1,) * 2)
+    try:
+        image.load()
+    except OSError:
+        closed = without_trailer(content)
+        if closed is None or closed == content:
+            raise
+        return _load_jpeg(closed, least_side)
+    check_whole(image, content)
+    return _from_pillow(image)
+
+
+def _load_plain(content: bytes) -> Raster | Image.Image:
     image = Image.open(io.BytesIO(content), formats=_FORMATS)
     check_size(*image.size)
-    # A camera's JPEG often carries a preview as a second frame.
-    if image.format != "MPO" and getattr(image, "is_animated", False):
+    if getattr(image, "is_animated", False):
         raise UnsupportedError(STACK)
     # Any other largest value in a PPM's header is the white that the file really uses.
     if image.format == "PPM" and image.tile[0][3] == ("RGB", 2**16 - 1):
         return _deep_ppm(content, image)
-    if least_side:
-        image.draft(None, (least_side,) * 2)  # A JPEG is still read to its end, at a fraction of the cost.
     image.load()
     check_whole(image, content)
     if image.format == "PNG" and png.has_deep_colour(content):

@@ -1,8 +1,10 @@
 """A tree of files by name, and the plain folder as one."""
 
+import math
 import os
 import posixpath
 import stat
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
@@ -16,6 +18,22 @@ IMAGE_SUFFIXES = (
 )
 # Kept in the listing so that they are refused by name, and never left out unnoticed.
 FOREIGN_SUFFIXES = (".heic", ".heif", ".avif", ".jp2", ".dcm", ".nii", ".nii.gz")
+TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
+# Files that a user may point at, for the images beside or inside them.
+LIST_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx", ".xlsm", ".txt", ".npz")
+# Files that may hold labels in a form that we do not read.
+SPREADSHEETS = (".xls", ".xlsb", ".ods", ".numbers")
+UNREAD_SUFFIXES = (*SPREADSHEETS, ".mat", ".xml", ".pkl", ".npy", ".feather", ".arrow", ".yaml")
+_KNOWN_SUFFIXES = (
+    *IMAGE_SUFFIXES,
+    *FOREIGN_SUFFIXES,
+    *LIST_SUFFIXES,
+    *UNREAD_SUFFIXES,
+    *TAR_SUFFIXES,
+    ".zip",
+    ".safetensors",
+)
+NOT_READ = "file(s) without an image's suffix"
 # `fit` draws a sheet beside its classifier, which may lie among the images.
 SUSPECTS_ENDING = ".suspects.png"
 MAX_FILES = 2_000_000
@@ -57,17 +75,29 @@ class Tree(ABC):
     def images(self) -> list[str]:
         return [name for name in self.names if is_image(name)]
 
+    @cached_property
+    def passed_over(self) -> list[str]:
+        """The files that are neither images by their suffix, nor tables, archives or text."""
+        others = [name for name in self.names if not name.lower().endswith(_KNOWN_SUFFIXES)]
+        return list(filter(self._is_binary, others))
+
+    def _is_binary(self, name: str) -> bool:
+        try:
+            return self.stamp(name) is not None and b"\0" in self.read(name, 512)
+        except UnreadableError:
+            return False
+
 
 class Folder(Tree):
     """A name may also be absolute or lead out of the folder, as paths in a file list do."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, depth: float = math.inf) -> None:
+        self.path, self._depth = path, depth
 
     @cached_property
     def names(self) -> list[str]:
         found = []
-        for name in _walk(self.path, "", frozenset()):
+        for name in _walk(self.path, "", frozenset(), self._depth):
             found.append(name)
             check_file_count(len(found), self.path)
         return sorted(found)
@@ -97,7 +127,10 @@ def find_images(paths: Sequence[Path]) -> list[Path]:
     for path in paths:
         if not path.exists():
             raise InputError(f"{path} does not exist. Give image files, or folders that hold them.")
-        inside = [path / name for name in Folder(path).images] if path.is_dir() else [path]
+        folder = Folder(path)
+        inside = [path / name for name in folder.images] if path.is_dir() else [path]
+        if path.is_dir() and (others := folder.passed_over):
+            print(f"note: left out {len(others):,} {NOT_READ}, such as {path / others[0]}", file=sys.stderr)
         if not inside:
             raise no_images(path)
         found.update(inside)
@@ -113,7 +146,7 @@ def is_junk(part: str) -> bool:
     return (
         part.startswith((".", "~$"))
         or part.endswith(SUSPECTS_ENDING)
-        or part in ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
+        or part in ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "Thumbs.db", "desktop.ini")
     )
 
 
@@ -138,14 +171,15 @@ def check_file_size(size: int) -> None:
         raise UnreadableError(f"{size >> 20:,} MiB is past the limit of {MAX_FILE_BYTES >> 20} MiB a file")
 
 
-def _walk(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[str]:
+def _walk(folder: Path, prefix: str, above: frozenset[Path], depth: float) -> Iterator[str]:
     real = folder.resolve()
-    if real in above:
-        return  # A link back to a folder that is being listed.
+    # A link may lead back to a folder that is being listed, and a search nearby passes over those of others.
+    if real in above or len(above) > depth or not (depth == math.inf or os.access(folder, os.R_OK)):
+        return
     with os.scandir(folder) as entries:
         kept = [entry for entry in entries if not is_junk(entry.name)]
     for entry in kept:
         if entry.is_dir():
-            yield from _walk(folder / entry.name, f"{prefix}{entry.name}/", above | {real})
+            yield from _walk(folder / entry.name, f"{prefix}{entry.name}/", above | {real}, depth)
         else:
             yield prefix + entry.name

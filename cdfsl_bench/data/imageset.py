@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from cdfsl_bench.data.layouts.listing import SPLITS
 from cdfsl_bench.data.signature import SIGNATURE_BYTES
 from cdfsl_bench.records.base import key_of
 
@@ -50,6 +51,10 @@ class ImageSet:
     # For each image, a tuple of every name that the layout and file names give its group, such as "patient:p3".
     # They do not depend on which split is opened. The images of a group share one tuple.
     group_names: np.ndarray = field(default_factory=lambda: np.empty(0))
+    # What the user said of its groups: auto, apart or ignored.
+    wanted_groups: str = "auto"
+    # Whether its paths may link it to the groups of another set.
+    paths_link: bool = True
 
     def __post_init__(self) -> None:
         if self.signatures.ndim != 2:
@@ -85,6 +90,21 @@ class ImageSet:
         """Each image's index in a set that holds them all."""
         order = np.argsort(whole.digests)
         return order[np.searchsorted(whole.digests, self.digests, sorter=order)]
+
+    def split_notes(self) -> tuple[str, ...]:
+        splits = [split for split in SPLITS if split in self.splits]
+        return (
+            (f"its splits ({', '.join(splits)}) are taken together; --split takes one",) if splits[1:] else ()
+        )
+
+    def as_said(self) -> Self:
+        """For work without episodes. Where the user ignores its groups, only identical files stay together."""
+        if self.wanted_groups != "ignored":
+            return self
+        groups, notes = np.unique(self.digests, return_inverse=True)[1], self.notes
+        if len(np.unique(self.groups)) <= groups.max():
+            notes += ("its groups are ignored; if they are real, any accuracy is too high",)
+        return replace(self, groups=groups, group_names=np.empty(0), paths_link=False, notes=notes)
 
     def scaled_as(self, bit_depth: int | None) -> Self:
         """With its 16-bit images scaled as another set's are."""

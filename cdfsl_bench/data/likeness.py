@@ -90,6 +90,13 @@ def merged(groups: np.ndarray, pairs: np.ndarray) -> np.ndarray:
     return connected_components(graph, directed=False)[1].astype(np.int64)[groups]
 
 
+def linked(names: list[tuple[str, ...]]) -> np.ndarray:
+    """A number for each image, which it shares with all that have any of its names."""
+    first: dict[str, int] = {}
+    pairs = [(first.setdefault(name, at), at) for at, each in enumerate(names) for name in each]
+    return merged(np.arange(len(names)), np.array(pairs, np.int64).reshape(-1, 2).T)
+
+
 def _distinct(signatures: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The different signatures, sorted, and the place of each given one among them."""
     rows = np.ascontiguousarray(signatures).view(f"V{SIGNATURE_BYTES}")[:, 0]

@@ -2,31 +2,41 @@
 
 import hashlib
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
 import numpy as np
 
 from cdfsl_bench.cache import Cache, Workdir
-from cdfsl_bench.data.archives import LIST_SUFFIXES, TAR_SUFFIXES
 from cdfsl_bench.data.builtin import BUILTIN
-from cdfsl_bench.data.files import Tree
-from cdfsl_bench.data.groups import GroupNames, group_images, name_groups
+from cdfsl_bench.data.deciding import Finding, name_groups
+from cdfsl_bench.data.files import NOT_READ
+from cdfsl_bench.data.groups import all_names, group_images
 from cdfsl_bench.data.imageset import ImageSet
 from cdfsl_bench.data.layouts import read_layout
-from cdfsl_bench.data.layouts.listing import SPLITS, UNLABELLED, Listed, Listing, class_name, split_named
-from cdfsl_bench.data.layouts.packs.webdataset import WebDataset
+from cdfsl_bench.data.layouts.listing import (
+    SPLITS,
+    UNLABELLED,
+    Listed,
+    Listing,
+    NoClassesError,
+    UnclearError,
+    class_name,
+    split_named,
+)
 from cdfsl_bench.data.layouts.paths import is_absolute
+from cdfsl_bench.data.layouts.place import Place
+from cdfsl_bench.data.locating import open_place
 from cdfsl_bench.data.origin import Origin
+from cdfsl_bench.data.questions import with_answers
 from cdfsl_bench.data.scaling import scaling_of
 from cdfsl_bench.data.scan import MISSING, Progress, Scanned, digest_of, scan
 from cdfsl_bench.data.standards import STANDARDS, recognise
-from cdfsl_bench.records.base import key_of, suggest
+from cdfsl_bench.records.base import key_of
 from cdfsl_bench.records.data import Data
 from cdfsl_bench.records.errors import InputError
-from cdfsl_bench.records.paths import absolute
 
-KNOWN_NAMES = (*BUILTIN, *STANDARDS)
 _NAMED_PER_PROBLEM = 10
 
 
@@ -36,22 +46,14 @@ class Survey:
 
     images: ImageSet
     damaged: dict[str, str]
+    clues: list[Finding]
+    # How many images there are, where only a sample was opened.
+    found: int = 0
 
     def usable(self, data: Data) -> ImageSet:
         if self.damaged and not data.skip_damaged:
             raise damage_error(data, self.damaged, len(self.images))
         return self.images
-
-
-def locate(data: Data, base: Path) -> Data:
-    """Make the paths in `data` absolute, taking relative ones from `base`. Known names stay as they are."""
-    changes = {}
-    if data.data not in KNOWN_NAMES:
-        changes["data"] = str(absolute(data.data, base))
-    if data.reroot:
-        old, _, new = data.reroot.partition("=")
-        changes["reroot"] = f"{old}={absolute(new, base)}"
-    return data.replace(**changes)
 
 
 def open_data(
@@ -68,52 +70,58 @@ def survey(
     data: Data, workdir: Workdir, progress: Progress | None = None, *, every_split: bool = False
 ) -> Survey:
     """As `open_data`, but damaged files are an error only where no image is left."""
-    located = locate(data, Path.cwd())
-    origin, chosen = _find(located.data, workdir)
-    other_split = data.split is not None and split_named(data.split) != "train"
-    with origin.open(workdir.cache) as tree:
-        listing = read_layout(tree, chosen, located.reroot, every_split or other_split)
-        return _survey(data, origin, tree, listing, workdir, progress)
+    try:
+        with open_place(data, workdir, every_split) as (origin, place):
+            return _survey(origin, place, read_layout(place), workdir, progress)
+    except UnclearError as error:
+        raise with_answers(error, data, workdir) from None
 
 
-def open_unlabelled(
+def survey_unlabelled(
     data: Data, workdir: Workdir, progress: Progress | None = None, *, most: int | None = None
-) -> tuple[ImageSet, int]:
-    """Every image at any depth, as one class without a name, and how many there are.
+) -> Survey:
+    """Every image at any depth, as one class without a name.
 
     Past `most`, only a sample is opened. It goes by a hash of each name, so it is the same every time.
     """
-    located = locate(data, Path.cwd())
-    origin, chosen = _find(located.data, workdir)
-    with origin.open(workdir.cache) as tree:
-        if chosen or data.split or not tree.images:
-            listing = read_layout(tree, chosen, located.reroot, True)
-            listed = _in_split([*listing.entries, *listing.unlabelled], data)
-            names = list(dict.fromkeys(entry.path for entry in listed))
-        else:
-            names = tree.images
-        sample = sorted(names, key=lambda name: digest_of(name.encode(errors="replace")))[:most]
-        listing = Listing("unlabelled", [Listed(name, UNLABELLED) for name in sorted(sample)])
-        found = _survey(data.replace(split=None), origin, tree, listing, workdir, progress)
-    return found.usable(data), len(names)
+    with open_place(data, workdir, every_split=True) as (origin, place):
+        listing = read_layout(place, labels=False)
+        listed = {entry.path: entry for entry in _in_split([*listing.entries, *listing.unlabelled], data)}
+        sample = sorted(listed, key=lambda name: digest_of(name.encode(errors="replace")))[:most]
+        entries = [listed[name]._replace(label=UNLABELLED, split="") for name in sorted(sample)]
+        place = replace(place, data=place.data.replace(split=None))
+        return replace(
+            _survey(origin, place, Listing("unlabelled", entries), workdir, progress), found=len(listed)
+        )
+
+
+def survey_any(
+    data: Data, workdir: Workdir, progress: Progress | None, *, labels: bool, every_split: bool
+) -> Survey:
+    """With its labels, if they are wanted and it has any."""
+    if labels:
+        with suppress(NoClassesError):
+            return survey(data, workdir, progress, every_split=every_split)
+    return survey_unlabelled(data, workdir, progress)
 
 
 def _survey(
-    data: Data, origin: Origin, tree: Tree, listing: Listing, workdir: Workdir, progress: Progress | None
+    origin: Origin, place: Place, listing: Listing, workdir: Workdir, progress: Progress | None
 ) -> Survey:
-    entries = _in_split(listing.entries, data)
-    verdicts = scan(tree, [entry.path for entry in entries], workdir.cache, progress)
+    data, entries = place.data, _in_split(listing.entries, place.data)
+    verdicts = scan(place.tree, [entry.path for entry in entries], workdir.cache, progress)
     judged = list(zip(entries, verdicts, strict=True))
     damaged = {entry.path: verdict.problem for entry, verdict in judged if verdict.problem}
     kept = [(entry, verdict) for entry, verdict in judged if not verdict.problem]
     if not kept:
         raise damage_error(data, damaged, 0)
-    return Survey(_assemble(locate(data, Path.cwd()), origin, listing, kept, damaged, workdir.cache), damaged)
-
-
-def home_of(benchmark: str, workdir: Workdir) -> Path:
-    """The folder that a benchmark set's name stands for."""
-    return workdir.root.absolute() / "data" / benchmark
+    if not (place.chosen or listing.files):
+        listing = listing.leaving_out(place.tree.passed_over, NOT_READ)
+    # From the whole listing, so that the names do not depend on the split.
+    own, clues = name_groups(listing.entries, place.lineups)
+    names = dict(zip(listing.entries, all_names(own), strict=True))
+    listing = listing.noting(*map(str, clues))
+    return Survey(_assemble(data, origin, listing, kept, names, damaged, workdir.cache), damaged, clues)
 
 
 def damage_error(data: Data, damaged: dict[str, str], readable: int) -> InputError:
@@ -152,35 +160,6 @@ def _shared_folder(paths: list[str]) -> str:
     return str(next(holding, first.parent))
 
 
-def _find(place: str, workdir: Workdir) -> tuple[Origin, str | None]:
-    """Where the files are, and the label file among them if the user pointed at one."""
-    if place in BUILTIN:
-        return Origin(place), None
-    if place in STANDARDS:
-        folder = home_of(place, workdir)
-        if not folder.exists():
-            raise InputError(
-                f"{STANDARDS[place].title} is not in {folder}. Run `cdfsl-bench data get {place}`, "
-                f"or give the path of your own copy, such as ./{place}."
-            )
-        return Origin(folder), None
-    path = Path(place)
-    if not path.exists():
-        raise InputError(
-            f"{path} does not exist. Give a folder, archive, label CSV, JSON list or known name. "
-            f"{suggest(path.name, KNOWN_NAMES)}"
-        )
-    if path.is_file() and (path.suffix.lower() in LIST_SUFFIXES or _is_shard(path)):
-        # ISIC's label file unpacks into a folder of its own, beside the folder of images.
-        root = path.parents[1] if path.parent.name.endswith("_GroundTruth") else path.parent
-        return Origin(root), path.relative_to(root).as_posix()
-    return Origin(path), None
-
-
-def _is_shard(path: Path) -> bool:
-    return path.name.lower().endswith(TAR_SUFFIXES) and WebDataset(path, path.name).table() is not None
-
-
 def _in_split(entries: list[Listed], data: Data) -> list[Listed]:
     if data.split is None:
         return entries
@@ -198,6 +177,7 @@ def _assemble(
     origin: Origin,
     listing: Listing,
     kept: list[tuple[Listed, Scanned]],
+    names: dict[Listed, tuple[str, ...]],
     damaged: dict[str, str],
     cache: Cache,
 ) -> ImageSet:
@@ -210,10 +190,8 @@ def _assemble(
         bytes.fromhex("".join(verdict.traits.signature for _, verdict in kept)), np.uint8
     )
     signatures = signatures.reshape(len(kept), -1)
-    # From the whole listing, so that the names do not depend on the split.
-    names_of, unnamed = name_groups(listing.entries), GroupNames()
-    group_names = [names_of.get(entry, unnamed) for entry in entries]
-    groups, group_notes = group_images(entries, group_names, digests, signatures, cache)
+    paths, group_names = [entry.path for entry in entries], [names[entry] for entry in entries]
+    groups, group_notes = group_images(paths, group_names, digests, signatures, cache)
 
     notes = list(listing.notes)
     listed = {entry.label for entry in listing.entries}
@@ -227,9 +205,9 @@ def _assemble(
     if namesake and not published:
         notes.insert(0, f"non-standard copy: {namesake.difference(usable) or 'its classes have other names'}")
     if damaged:
-        names = ", ".join(list(damaged)[:3]) + (", ..." if len(damaged) > 3 else "")
-        notes.append(f"skipped {len(damaged):,} damaged or missing image(s): {names}")
-    if repeats := len(entries) - len({entry.path for entry in entries}):
+        first = ", ".join(list(damaged)[:3]) + (", ..." if len(damaged) > 3 else "")
+        notes.append(f"skipped {len(damaged):,} damaged or missing image(s): {first}")
+    if repeats := len(entries) - len(set(paths)):
         notes.append(f"{repeats:,} image(s) are listed in more than one split, and count once for each")
     notes += [*group_notes, *scaling.notes]
     whole = len(entries) == len(listing.entries)
@@ -244,7 +222,7 @@ def _assemble(
         digests=np.array(digests),
         groups=groups,
         splits=np.array([entry.split for entry in entries]),
-        paths=np.array([entry.path for entry in entries], dtype=object),
+        paths=np.array(paths, dtype=object),
         origin=origin,
         notes=tuple(map(class_name, notes)),
         standard=standard.name if standard and whole and not difference else None,
@@ -254,7 +232,8 @@ def _assemble(
         decoding=scaling.key,
         given_name=data.name or _stem(data.data),
         signatures=signatures,
-        group_names=np.fromiter((each.linked for each in group_names), object),
+        group_names=np.fromiter(group_names, object),
+        wanted_groups=data.groups,
     )
 
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cdfsl_bench.cache import Cache
-from cdfsl_bench.data.archives import TAR_SUFFIXES, Zip, open_tar
+from cdfsl_bench.data.archives import Zip, open_tar
 from cdfsl_bench.data.builtin import builtin_archive
-from cdfsl_bench.data.files import Tree
+from cdfsl_bench.data.files import TAR_SUFFIXES, Tree
 from cdfsl_bench.data.layouts.packs.tree import PackedFolder
 from cdfsl_bench.records.errors import InputError
 

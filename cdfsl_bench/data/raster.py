@@ -9,7 +9,11 @@ from PIL import Image
 from cdfsl_bench.data.files import UnreadableError
 
 MAX_PIXELS = 80_000_000
-TOO_LARGE = f"past the limit of {MAX_PIXELS:,} pixels; reduce it or cut it into tiles"
+# A JPEG between the two is decoded at an eighth of its size.
+MAX_JPEG_PIXELS = 250_000_000
+TOO_LARGE = (
+    f"past the limit of {MAX_PIXELS:,} pixels ({MAX_JPEG_PIXELS:,} in a JPEG); reduce it or cut it into tiles"
+)
 STACK = "an image stack; save each frame as a file of its own"
 FLOATING = "floating-point pixels; save it with 8 or 16 bits"
 BIT_DEPTHS = (8, 10, 12, 14, 16)
@@ -97,6 +101,6 @@ def unsigned(values: np.ndarray) -> np.ndarray:
     return values.astype(np.uint8 if values.itemsize == 1 else np.uint16, copy=False)
 
 
-def check_size(width: int, height: int) -> None:
-    if width * height > MAX_PIXELS:
+def check_size(width: int, height: int, most: int = MAX_PIXELS) -> None:
+    if width * height > most:
         raise UnsupportedError(TOO_LARGE)

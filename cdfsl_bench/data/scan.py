@@ -12,7 +12,7 @@ from cdfsl_bench.data.threads import in_threads
 from cdfsl_bench.records.base import key_of
 
 MISSING = "no such file"
-_VERSION = 4
+_VERSION = 5
 
 Progress = Callable[[int, int], object]
 

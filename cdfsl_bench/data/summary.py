@@ -16,16 +16,23 @@ _USUAL_SHOTS = (1, 5, 20, 50)
 
 
 def summarise(found: Survey, cache: Cache) -> dict[str, Any]:
-    images = found.images
+    images = found.images.as_said()
     return {
         "name": images.name,
         "layout": images.layout,
         "images": len(images),
-        "classes": dict(zip(images.classes, images.counts.tolist(), strict=True)),
+        "classes": {
+            name: count for name, count in zip(images.classes, images.counts.tolist(), strict=True) if name
+        },
         "fingerprint": images.fingerprint,
         "splits": {split: count for split in SPLITS if (count := int(np.sum(images.splits == split)))},
         "groups": len(np.unique(images.groups)),
         "grouped_by": sorted({name.partition(":")[0] for name in _names_in(images)}),
+        "clues": [
+            {"clue": each.clue, "images": each.images, "groups": each.groups}
+            | {"share": each.evidence.share, "chance": each.evidence.chance, "z": each.evidence.z}
+            for each in found.clues
+        ],
         "standard": images.standard,
         "bit_depth": images.bit_depth,
         "notes": list(images.notes),

@@ -21,6 +21,12 @@ logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
 def load_tiff(content: bytes) -> Raster | Image.Image:
     with TiffFile(io.BytesIO(content)) as file:
+        if (
+            (file.is_imagej or file.is_ome)
+            and len(file.pages) > 1
+            and [each.axes for each in file.series] == ["CYX"]
+        ):
+            return _composite([page.aspage() for page in file.pages], len(content))
         number, page = _main_page(file)
         _check(page)
         _check_whole(page, len(content))
@@ -28,6 +34,19 @@ def load_tiff(content: bytes) -> Raster | Image.Image:
         if page.photometric in _GREY_OR_RGB and page.bitspersample >= 8 and not is_plain_jpeg:
             return _raster(page)
         return _converted(content, number, page)
+
+
+def _composite(pages: list[TiffPage], size: int) -> Raster:
+    """Fiji and microscopes give each channel a page."""
+    if not 1 < len(pages) <= 4:
+        raise UnsupportedError(f"a {len(pages)}-channel TIFF; save three of its channels as RGB")
+    for page in pages:
+        _check(page)
+        _check_whole(page, size)
+    channels = [page.asarray(maxworkers=1) for page in pages[:3]]
+    values = unsigned(np.dstack([*channels, np.zeros_like(channels[0])])[..., :3])
+    colours = ", ".join(("red", "green", "blue")[: len(channels)])
+    return Raster(values, note=f"the first {len(channels)} of {len(pages)} channels are read as {colours}")
 
 
 def _main_page(file: TiffFile) -> tuple[int, TiffPage]:

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from cdfsl_bench.cache import Workdir
+from cdfsl_bench.data.clues import possible_names
 from cdfsl_bench.data.imageset import ImageSet
+from cdfsl_bench.data.layouts.listing import Listed
 from cdfsl_bench.data.likeness import has_copy
 from cdfsl_bench.data.traces import follow_trace
 from cdfsl_bench.records.base import key_of
@@ -129,8 +132,20 @@ class Matcher:
             # Unrelated sets often number their patients alike.
             if met.any() or self._is_home_of(use) or _shares_a_class(images, members):
                 met |= _has_group(images, members)
+                if len(members.group_names) and images.paths_link and use.fingerprint != images.fingerprint:
+                    met |= np.isin(self._possible_names, members.group_names).any(axis=0)
             self._found[use] = members, np.unique(images.groups[met])
         return self._found[use]
+
+    @cached_property
+    def _possible_names(self) -> np.ndarray:
+        """(clues, images), hashed. One frame of a clip shows no group here, but the seen images may have."""
+        images = self.images
+        entries = [
+            Listed(path, images.classes[label])
+            for path, label in zip(images.paths, images.labels, strict=True)
+        ]
+        return np.array([hashed(names) for names in possible_names(entries)])
 
     def _has_picture(self, images: ImageSet, members: Members, copies: bool = True) -> np.ndarray:
         found = np.isin(hashed(images.digests.tolist()), members.digests)

@@ -14,6 +14,7 @@ EPISODES_COUNTED = 1000
 
 def with_groups(sampling: Sampling, pool: ImageSet, wanted: str) -> Sampling:
     """`auto` keeps groups apart, except in a standard benchmark set. Without any group, the two are one protocol."""
+    wanted = wanted if pool.wanted_groups == "auto" else pool.wanted_groups
     apart = wanted == "apart" or (wanted == "auto" and not pool.benchmark)
     if not (apart and _has_groups(pool)):
         return sampling.replace(groups="ignored")

@@ -1,7 +1,7 @@
 """Where a data set is, and how its images become pixels."""
 
 from pathlib import PurePath
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator, model_validator
 
@@ -13,6 +13,13 @@ class Data(Record):
 
     data: Annotated[str, Field(description="A path or a known name. It may stand alone.")]
     name: Annotated[str | None, Field(description="The name on results.")] = None
+    pattern: Annotated[str | None, Field(description="What a path means, as in `{label}/{group}/*`.")] = None
+    file_column: Annotated[str | None, Field(description="A table's column of images.")] = None
+    label_column: Annotated[str | None, Field(description="A table's column of classes.")] = None
+    group_column: Annotated[str | None, Field(description="A table's column of groups.")] = None
+    groups: Annotated[Literal["auto", "apart", "ignored"], Field(description="Overrides the protocol's.")] = (
+        "auto"
+    )
     split: Annotated[str | None, Field(description="Only train (or base), val, or test (or novel).")] = None
     reroot: Annotated[
         str | None, Field(description="OLD=NEW replaces the start of a label file's paths.")
@@ -30,6 +37,13 @@ class Data(Record):
         if not data.strip():
             raise ValueError("needs a path or a known name, not empty text.")
         return data
+
+    @field_validator("pattern", "file_column", "label_column", "group_column", mode="before")
+    @classmethod
+    def _as_text(cls, value: Any) -> Any:
+        if isinstance(value, dict):
+            raise ValueError("needs quotes around it, since it starts with a brace.")
+        return str(value) if isinstance(value, int) else value
 
     @field_validator("reroot")
     @classmethod

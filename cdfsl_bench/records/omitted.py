@@ -11,6 +11,13 @@ OMITTED: dict[str, dict[str, Any]] = {
     "Adjustment": {"tau": {}, "mask_cls_from": None, "mask_mode": "renormalize"},
     "Architecture": {"norm_eps": None, "pooling": "cls"},
     "Blocks": {"cls": (), "mean": ()},
+    "Data": {
+        "pattern": None,
+        "file_column": None,
+        "label_column": None,
+        "group_column": None,
+        "groups": "auto",
+    },
     "Finetune": {
         "scope": "all",
         "blocks": 1,

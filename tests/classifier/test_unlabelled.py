@@ -10,7 +10,7 @@ from PIL import Image
 
 from cdfsl_bench import Classifier, InputError
 from cdfsl_bench.classifier import unlabelled as unlabelled_module
-from cdfsl_bench.data.opening import open_unlabelled
+from cdfsl_bench.data.opening import survey_unlabelled
 from cdfsl_bench.records.data import Data
 from tests.classifier.conftest import COUNTS
 from tests.fewshot.synthetic import save_tinted
@@ -92,7 +92,7 @@ def test_only_a_sample_of_a_large_pool_is_opened(fit, pool, monkeypatch):
 
 def test_folders_are_no_groups_unless_they_name_a_source(pool, workdir):
     shutil.move(pool / "plain", pool / "clip7")
-    images, _ = open_unlabelled(Data(data=str(pool)), workdir)
+    images = survey_unlabelled(Data(data=str(pool)), workdir).images
     assert sorted(np.unique(images.groups, return_counts=True)[1]) == [1] * 35 + [5]
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from cdfsl_bench import InputError, evaluate
 from cdfsl_bench.data import load_pixels
-from cdfsl_bench.data.opening import open_unlabelled
+from cdfsl_bench.data.opening import survey_unlabelled
 from cdfsl_bench.records.data import Data, Preprocessing
 from tests.data.packing import arrays, parquet, shard, stacked, table_file
 from tests.data.samples import PETS, groups_of, noise, opened, write, zipped
@@ -87,7 +87,7 @@ def test_splits_groups_and_missing_labels(open_files, workdir, tmp_path):
     )
     assert set(found.splits) == {"train"} and "left out 1 image(s) without a label" in found.notes[0]
     assert ["train-0.parquet#0", "train-0.parquet#4"] in groups_of(found) and len(groups_of(found)) == 4
-    assert open_unlabelled(Data(data=str(tmp_path / "set")), workdir)[1] == 6
+    assert survey_unlabelled(Data(data=str(tmp_path / "set")), workdir).found == 6
     for name, content in {
         "a.npz": arrays(images=IMAGES, labels=WORDS, patient_ids=[1, 1, 1, 1]),
         "a.tar": shard(PETS, "json", patient_id=3),

@@ -129,13 +129,16 @@ def _are_annotations(tree: Tree, mark: str, suspects: list[_Suspect]) -> bool:
 
 def _mostly_flat(tree: Tree, names: list[str]) -> bool:
     examined = names[:: max(1, len(names) // _FILES_EXAMINED)]
-    return 2 * sum(_is_flat(tree, name) for name in examined) > len(examined)
+    try:
+        return 2 * sum(is_flat(tree.read(name)) for name in examined) > len(examined)
+    except UnreadableError:
+        return False
 
 
-def _is_flat(tree: Tree, name: str) -> bool:
+def is_flat(content: bytes) -> bool:
     """Whether the picture is regions of a few colours, or black and bright with only its edges between."""
     try:
-        image = decode(tree.read(name), None)
+        image = decode(content, None)
     except UnreadableError:
         return False
     if max(image.size) > 512:

@@ -18,7 +18,7 @@ _NO_LABEL = re.compile(
 _LIST, _LIST_JOINS = re.compile(r"[\[({](.*)[\])}]"), re.compile(r"[,;]|['\"]\s+['\"]|(?<=\d)\s+")
 # These join labels, and hardly ever stand in a name.
 _SURE_JOINS = re.compile(r"[|;]")
-_OTHER_JOINS = (re.compile(r"[,+&/:]|\band\b"), re.compile(r"[\s,]"))
+_OTHER_JOINS, _SPACES = re.compile(r"[,+&/:]|\band\b"), re.compile(r"[\s,]")
 
 
 def listing_of(layout: str, placed: Iterable[tuple[str, Listed]]) -> Listing:
@@ -32,7 +32,7 @@ def listing_of(layout: str, placed: Iterable[tuple[str, Listed]]) -> Listing:
     for _, entry in placed:
         splits[entry.label].add(entry.split)
     _refuse_two_spellings(first_places, splits)
-    _refuse_joined(first_places)
+    _refuse_joined(first_places, are_typed=layout not in ("class folders", "pattern"))
     listing = Listing(layout, without_repeats(placed), unlabelled=tuple(entry for _, entry in unlabelled))
     if not unlabelled:
         return listing
@@ -80,8 +80,9 @@ def _folded(label: str) -> str:
     return text.casefold() if len(text) > 1 else text
 
 
-def _refuse_joined(first_places: dict[str, str]) -> None:
-    for label, parts in _joined(first_places.keys()).items():
+def _refuse_joined(first_places: dict[str, str], are_typed: bool) -> None:
+    tags = _tags(first_places.keys()) if are_typed else {}
+    for label, parts in (_joined(first_places.keys()) | tags).items():
         error = several_labels(first_places[label], parts)
         raise InputError(f'{error} If "{label}" is one class, join its words with underscores.')
 
@@ -95,12 +96,19 @@ def _joined(labels: Collection[str]) -> dict[str, list[str]]:
     for label, parts in split.items():
         if len(parts) > 1 and any(uses[part] > 1 for part in parts):
             joined.setdefault(label, parts)
-    for joins in _OTHER_JOINS:
-        split = {label: _parts(joins, label) for label in labels}
-        for label, parts in split.items():
-            if len(parts) > 1 and _are_labels(parts, split):
-                joined.setdefault(label, parts)
-    return joined
+    return _joined_by(_OTHER_JOINS, labels) | joined
+
+
+def _tags(labels: Collection[str]) -> dict[str, list[str]]:
+    """`ski mask` may be a class beside `ski` and `mask`. Tags are joined by spaces often, and each with several."""
+    joined = _joined_by(_SPACES, labels)
+    uses = Counter(part for parts in joined.values() for part in parts)
+    return joined if 4 * len(joined) >= len(labels) and max(uses.values(), default=0) > 1 else {}
+
+
+def _joined_by(joins: re.Pattern[str], labels: Collection[str]) -> dict[str, list[str]]:
+    split = {label: _parts(joins, label) for label in labels}
+    return {label: parts for label, parts in split.items() if len(parts) > 1 and _are_labels(parts, split)}
 
 
 def _are_labels(parts: list[str], split: dict[str, list[str]]) -> bool:

@@ -7,30 +7,20 @@ from functools import partial
 from itertools import islice
 
 from cdfsl_bench.data.files import Tree
-from cdfsl_bench.data.layouts.sheet import Line, Sheet
-from cdfsl_bench.data.layouts.table import (
-    HEAD_BYTES,
-    HEAD_ROWS,
-    read_text,
-)
+from cdfsl_bench.data.layouts.table import HEAD_BYTES, HEAD_ROWS, LabelTable, Line, header_readings, read_text
 from cdfsl_bench.records.errors import InputError
 
 _DELIMITERS = ",;\t|"
 
 
-def possible_headers(tree: Tree, name: str) -> Iterator[Sheet]:
-    """Each early row that, by some delimiter, names a file column."""
-    head = read_text(tree, name, HEAD_BYTES)
-    for number, line in enumerate(islice(io.StringIO(head, newline=""), HEAD_ROWS), 1):
-        for delimiter in _DELIMITERS:
-            titles = [
-                cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-            ]
-            reading = Sheet(
-                name, "label CSV", titles, partial(_below, tree, name, delimiter, number, len(titles))
-            )
-            if reading.names_files:
-                yield reading
+def csv_readings(tree: Tree, name: str, file: str) -> list[LabelTable]:
+    """By each delimiter."""
+    lines, readings = list(islice(io.StringIO(read_text(tree, name, HEAD_BYTES), newline=""), HEAD_ROWS)), []
+    for delimiter in _DELIMITERS:
+        rows = (next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)) for line in lines)
+        head = [[cell.strip() for cell in row] for row in rows]
+        readings += header_readings(name, "label CSV", head, partial(_below, tree, name, delimiter), file)
+    return readings
 
 
 def _below(tree: Tree, name: str, delimiter: str, header_line: int, width: int) -> Iterator[Line]:
@@ -55,5 +45,6 @@ def needs_header(tree: Tree, name: str) -> str:
     first = next(iter(read_text(tree, name, HEAD_BYTES).strip().splitlines()), "")
     return (
         f'{name} needs a header row that names the columns "file" and "label", separated by a comma, '
-        f"semicolon, tab or bar. It starts with {first[:80]!r}."
+        f"semicolon, tab or bar. It starts with {first[:80]!r}. For other names, add --file-column and "
+        "--label-column."
     )

@@ -5,13 +5,20 @@ import warnings
 import zipfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from cdfsl_bench.data.archives import EXPANSION_ALLOWANCE
 from cdfsl_bench.data.files import MAX_FILES, Tree
-from cdfsl_bench.data.layouts.sheet import Line, Sheet
-from cdfsl_bench.data.layouts.table import HEAD_ROWS, read_bytes, without_point
+from cdfsl_bench.data.layouts.table import (
+    HEAD_ROWS,
+    LabelTable,
+    Line,
+    header_readings,
+    read_bytes,
+    without_point,
+)
 from cdfsl_bench.records.errors import InputError
 
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
@@ -21,26 +28,18 @@ _MOST_COLUMNS = 2000
 warnings.filterwarnings("ignore", category=UserWarning, module="openpyxl")
 
 
-def possible_sheets(tree: Tree, name: str) -> list[list[Sheet]]:
-    """For each visible worksheet, each early row that names a file column."""
+def sheet_readings(tree: Tree, name: str, file: str) -> list[list[LabelTable]]:
+    """For each visible worksheet."""
     content, found = read_bytes(tree, name), []
     with _opened(content, name) as book:
-        for worksheet in (each for each in book.worksheets if each.sheet_state == "visible"):
-            readings = [
-                Sheet(
-                    name,
-                    "Excel sheet",
-                    titles,
-                    partial(_below, content, name, worksheet.title, number),
-                    worksheet.title,
-                )
-                for number, titles in enumerate(_rows(worksheet, 1, HEAD_ROWS), 1)
-            ]
-            found.append([reading for reading in readings if reading.names_files])
-    return [readings for readings in found if readings]
+        for sheet in (each for each in book.worksheets if each.sheet_state == "visible"):
+            head, below = list(_rows(sheet, 1, HEAD_ROWS)), partial(_below, content, name, sheet.title)
+            readings = header_readings(name, "Excel sheet", head, below, file)
+            found.append([replace(each, sheet=sheet.title) for each in readings])
+    return found
 
 
-def _below(content: bytes, name: str, title: str, header_row: int) -> Iterator[Line]:
+def _below(content: bytes, name: str, title: str, header_row: int, _width: int) -> Iterator[Line]:
     with _opened(content, name) as book:
         for number, cells in enumerate(_rows(book[title], header_row + 1, None), header_row + 1):
             if number > MAX_FILES:

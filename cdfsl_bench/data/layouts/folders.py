@@ -1,8 +1,9 @@
 """A folder for each class, at any depth, with or without a folder for each split."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from os.path import commonprefix
 from pathlib import Path
 
 from cdfsl_bench.data.files import no_images
@@ -10,13 +11,18 @@ from cdfsl_bench.data.layouts.classnames import listing_of
 from cdfsl_bench.data.layouts.listing import (
     Listed,
     Listing,
+    NoClassesError,
+    UnclearError,
+    are_numbered,
     class_name,
-    names_a_source,
     split_named,
     split_within,
 )
-from cdfsl_bench.data.layouts.placeholders import is_no_class
-from cdfsl_bench.records.errors import InputError
+from cdfsl_bench.data.lineup import LEAST_Z, Lineups, are_no_classes, shuffled
+
+# An image, and the folders on the way from its class to it, but for splits.
+Placed = tuple[Listed, tuple[str, ...]]
+_ADD_A_TABLE = 'or add a CSV with the columns "file" and "label".'
 
 
 @dataclass
@@ -33,42 +39,54 @@ class _Node:
             yield from child.everything()
 
 
-def read_folders(images: list[str], place: Path) -> Listing:
+def read_folders(images: list[str], place: Path, lineups: Lineups) -> Listing:
     if not images:
         raise no_images(place)
     top = _unwrap(_nest(images))
     if not top.children:
-        raise InputError(
+        raise NoClassesError(
             f"the images in {place / top.path} are all in one folder, so they have no labels. "
-            'Put each class in a folder of its own, or add a CSV with the columns "file" and "label".'
+            f"Put each class in a folder of its own, {_ADD_A_TABLE}"
         )
-    if all(map(split_within, top.children)):
-        parents = [
-            (_unwrap(node, stop_at_class=True), split_within(name)) for name, node in top.children.items()
-        ]
-    else:
-        parents = [(top, next(filter(None, map(split_named, reversed(top.path.split("/")))), ""))]
-    entries = [entry for parent, split in parents for entry in _classes_in(parent, split, place)]
-    entries = _without_unlabelled_test(entries)
-    if not entries:
-        raise InputError(
+    placed = _without_unlabelled(
+        [each for parent, split in _parents(top) for each in _classes_in(parent, split)]
+    )
+    if not placed:
+        raise UnclearError(
             f"{', '.join(top.children)} in {place / top.path} are splits, not classes. "
-            'Give each a folder for every class, or add a CSV with the columns "file" and "label".'
+            f"Give each a folder for every class, {_ADD_A_TABLE}"
         )
-    notes = []
-    if len(entries) < len(images):
-        loose = sorted(set(images) - {entry.path for entry in entries})
-        notes.append(f"left out {len(loose):,} image(s) outside the class folders, such as {loose[0]}")
-    return listing_of("class folders", ((entry.path, entry) for entry in entries)).noting(*notes)
+    notes = _check_depth(placed, place / top.path, lineups)
+    listing = listing_of("class folders", ((entry.path, entry) for entry, _ in placed)).noting(*notes)
+    return listing.leaving_out(
+        set(images) - {entry.path for entry, _ in placed}, "image(s) outside the class folders"
+    )
 
 
-def _without_unlabelled_test(entries: list[Listed]) -> list[Listed]:
-    """Loaders need a class folder, so people put a competition's test images in one such as `unknown`."""
-    tested = {entry.label for entry in entries if entry.split == "test"}
-    others = [entry for entry in entries if entry.split != "test"]
-    if len(tested) != 1 or not others or not tested.isdisjoint(entry.label for entry in others):
-        return entries
-    return others if is_no_class(tested.pop()) else entries
+def _parents(top: _Node) -> list[tuple[_Node, str]]:
+    """The folders that hold the classes, each with its split. Beside two splits, a flat folder is no class."""
+    splits = {
+        name: _unwrap(node, stop_at_class=True) for name, node in top.children.items() if split_within(name)
+    }
+    others = [_unwrap(node) for name, node in top.children.items() if name not in splits]
+    have_classes = sum(len(node.children) > 1 for node in splits.values()) > 1
+    if not others or (have_classes and not any(node.children for node in others)):
+        return [(node, split_within(name)) for name, node in splits.items()]
+    return [(top, next(filter(None, map(split_named, reversed(top.path.split("/")))), ""))]
+
+
+def _without_unlabelled(placed: list[Placed]) -> list[Placed]:
+    """Loaders need a class folder, so people put the images to predict in one such as `test/unknown`."""
+    classes = defaultdict(set)
+    for entry, _ in placed:
+        classes[entry.split].add(entry.label)
+    known = classes["train"]
+    flat = [
+        split
+        for split in ("val", "test")
+        if len(known) > 1 == len(classes[split] - known) == len(classes[split])
+    ]
+    return [(entry, inner) for entry, inner in placed if entry.split not in flat]
 
 
 def _nest(images: list[str]) -> _Node:
@@ -94,34 +112,38 @@ def _unwrap(node: _Node, stop_at_class: bool = False) -> _Node:
     return node
 
 
-def _classes_in(parent: _Node, split: str, place: Path) -> Iterator[Listed]:
-    _refuse_unclear_depth(parent, place)
+def _classes_in(parent: _Node, split: str) -> Iterator[Placed]:
     for name, node in parent.children.items():
-        label = class_name(name)
-        yield from (Listed(path, label, split) for path in node.images)
-        for inner, child in node.children.items():
-            yield from (Listed(path, label, split or split_named(inner)) for path in child.everything())
+        for path in node.everything():
+            folders = path.removeprefix(node.path).split("/")[:-1]
+            entry = Listed(path, class_name(name), split or (split_named(folders[0]) if folders else ""))
+            yield entry, tuple(folder for folder in folders if not split_named(folder))
 
 
-def _refuse_unclear_depth(parent: _Node, place: Path) -> None:
-    """Folders inside a class are fine, unless they might be the classes themselves."""
-    inner = {
-        name: [part for part in _unwrap(node).children if not (split_named(part) or names_a_source(part))]
-        for name, node in parent.children.items()
+def _check_depth(placed: list[Placed], place: Path, lineups: Lineups) -> list[str]:
+    """Folders inside a class might be the classes, unless they are counted off or each shows one thing."""
+    inside = defaultdict(set)
+    for entry, folders in placed:
+        inside[entry.label].add(folders)
+    # Where a class's images part ways, if it has none of its own.
+    depths = {label: len(commonprefix(list(each))) for label, each in inside.items() if len(each) > 1}
+    depths = {
+        label: depth for label, depth in depths.items() if all(len(each) > depth for each in inside[label])
     }
-    holders = [name for name, parts in inner.items() if len(parts) > 1]
-    repeats = Counter(part for name in holders for part in inner[name])
-    suspects = [
-        name
-        for name in holders
-        if split_within(name)
-        or sum(repeats[part] > 1 for part in inner[name]) > 1
-        or (len(holders) < len(inner) and not parent.children[name].images)
+    if not depths:
+        return []
+    inner = [
+        name for label, depth in depths.items() for name in sorted({each[depth] for each in inside[label]})
     ]
-    if suspects:
-        raise InputError(
-            f"cannot tell which folders in {place / parent.path} are the classes: "
-            f"{', '.join(list(inner)[:4])}, or those inside {suspects[0]} "
-            f"({', '.join(inner[suspects[0]][:4])}). "
-            'Point at the folder that holds the classes, or add a CSV with the columns "file" and "label".'
+    images = [placed[at] for at in shuffled(len(placed)) if placed[at][0].label in depths]
+    paths, labels = [entry.path for entry, _ in images], [entry.label for entry, _ in images]
+    evidence = lineups.test(paths, labels, [folders[depths[entry.label]] for entry, folders in images])
+    if are_no_classes(evidence):
+        return []
+    if not are_numbered(inner) or len(set(inner)) < len(inner) or any(map(split_within, depths)):
+        raise UnclearError(
+            f"cannot tell which folders in {place} are the classes: {', '.join(list(inside)[:4])}, or those inside "
+            f"them ({', '.join(inner[:4])}). Say so with --pattern, or point at the folder that holds the classes."
         )
+    note = f"folders such as {inner[0]} lie within the classes; if they are the classes, or groups, say so with --pattern"
+    return [] if any(each.is_strong and each.z >= LEAST_Z for each in evidence) else [note]

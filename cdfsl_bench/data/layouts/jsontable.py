@@ -2,18 +2,16 @@
 
 import io
 import json
-from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
+from collections.abc import Iterable, Iterator
+from itertools import islice, starmap
 from typing import Any
 
 from cdfsl_bench.data.files import Tree
 from cdfsl_bench.data.layouts.table import (
-    FILE_COLUMNS,
     HEAD_ROWS,
     LABEL_COLUMNS,
     LabelRow,
     LabelTable,
-    NoLabelsError,
     column_name,
     read_text,
     several_labels,
@@ -38,27 +36,23 @@ def parse_json(text: str, place: str) -> Any:
 def lines_table(tree: Tree, name: str) -> LabelTable:
     text = read_text(tree, name)
 
-    def rows() -> Iterator[LabelRow]:
+    def records() -> Iterator[tuple[str, Any]]:
         for number, line in enumerate(io.StringIO(text, newline=None), 1):
             if line.strip():
-                place = f"{name}, line {number}"
-                yield record_row(place, parse_json(line.strip(), place))
+                yield f"{name}, line {number}", parse_json(line.strip(), f"{name}, line {number}")
 
-    return _table(name, "JSON lines", islice(rows(), HEAD_ROWS), rows)
+    titles = _keys(record for _, record in islice(records(), HEAD_ROWS))
+    return LabelTable(name, "JSON lines", titles, lambda: starmap(record_row, records()))
 
 
 def records_table(name: str, records: list[Any]) -> LabelTable:
     rows = [record_row(f"{name}, record {number}", record) for number, record in enumerate(records, 1)]
-    return _table(name, "JSON records", rows, lambda: iter(rows))
+    return LabelTable(name, "JSON records", _keys(records), rows.__iter__)
 
 
-def _table(
-    name: str, layout: str, first: Iterable[LabelRow], rows: Callable[[], Iterator[LabelRow]]
-) -> LabelTable:
-    columns = list(dict.fromkeys(column for row in first for column in row.cells))
-    if not set(columns) & set(FILE_COLUMNS):
-        raise NoLabelsError(f'{name} needs records with the keys "file_name" and "label".')
-    return LabelTable(name, layout, columns, rows)
+def _keys(records: Iterable[Any]) -> list[str]:
+    keys = {column_name(key): key for record in records if isinstance(record, dict) for key in record}
+    return list(keys.values())
 
 
 def record_row(place: str, record: Any) -> LabelRow:

@@ -6,43 +6,56 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 
 from cdfsl_bench.data.layouts.classnames import listing_of
-from cdfsl_bench.data.layouts.groupcolumns import groups_in, kind_of, refuse_possible_groups
-from cdfsl_bench.data.layouts.listing import (
-    UNLABELLED,
-    Listed,
-    Listing,
-    class_name,
-    split_named,
-)
+from cdfsl_bench.data.layouts.columns import SAYS_LABEL, Columns
+from cdfsl_bench.data.layouts.groupcolumns import group_columns, group_name
+from cdfsl_bench.data.layouts.listing import UNLABELLED, Listed, Listing, class_name, split_named
 from cdfsl_bench.data.layouts.packs.pack import SEPARATOR
-from cdfsl_bench.data.layouts.paths import Finder
-from cdfsl_bench.data.layouts.table import (
-    FILE_COLUMNS,
-    LABEL_COLUMNS,
-    LabelRow,
-    LabelTable,
-    several_labels,
-    without_point,
-)
+from cdfsl_bench.data.layouts.place import Place
+from cdfsl_bench.data.layouts.table import LabelRow, LabelTable, several_labels, without_point
 from cdfsl_bench.records.errors import InputError
 
 _FURTHER_LABEL = re.compile(r"(label|class)[2-9]|second(ary)?(label|class)s?")
 
 
-def read_labelled(tables: list[LabelTable], finder: Finder) -> Listing | None:
-    tables = [table for table in tables if table.column(*LABEL_COLUMNS)]
-    if not tables:
-        return None
+def read_labelled(tables: list[LabelTable], place: Place) -> Listing:
+    if published := [table for table in tables if table.benchmark]:
+        # A challenge's validation and test sets may lie beside its training set, which is the benchmark.
+        tables = [
+            min(
+                published,
+                key=lambda each: bool(re.search("valid|test", PurePosixPath(each.name).stem.lower())),
+            )
+        ]
     splits = [table.split for table in tables]
     one_for_each_split = all(splits) and len(set(splits)) == len(splits)
     are_parts = one_for_each_split or _one_in_each_folder(tables) or all(table.is_pack for table in tables)
+    names = [table.name for table in tables]
     if len(tables) > 1 and not are_parts:
-        names = ", ".join(table.title for table in tables)
-        raise InputError(f"several files hold labels: {names}. Point at the one to use.")
-    placed = [
-        pair for table, split in zip(tables, splits, strict=True) for pair in _entries(table, split, finder)
-    ]
-    return replace(listing_of(tables[0].layout, placed), tables=tuple(table.name for table in tables))
+        raise place.choice_of_files(
+            f"several files hold labels: {', '.join(each.title for each in tables)}", names
+        )
+    placed = [pair for table in tables for pair in _entries(table.in_memory(), place.columns)]
+    return replace(listing_of(tables[0].layout, placed), files=tuple(names), benchmark=tables[0].benchmark)
+
+
+def with_label(table: LabelTable, columns: Columns) -> LabelTable:
+    """For a table that must have a column of classes."""
+    if label := table.label or columns.guess_label(table):
+        return replace(table, label=label)
+    raise columns.which_label(table)
+
+
+def with_groups(table: LabelTable, columns: Columns) -> Iterator[tuple[LabelRow, Listed]]:
+    """Each row, and an entry that has only its groups and the cells that may be groups."""
+    kinds = group_columns(table, columns.group)
+    may_group = [] if columns.group or table.benchmark else list(columns.repeating(table))
+    may_group = [column for column in may_group if not SAYS_LABEL.search(column)]
+    for row in table.rows():
+        groups = tuple(group_name(kind, row.get(column)) for column, kind in kinds.items() if row.get(column))
+        yield (
+            row,
+            Listed("", "", groups=groups, cells=tuple((column, row.get(column)) for column in may_group)),
+        )
 
 
 def _one_in_each_folder(tables: list[LabelTable]) -> bool:
@@ -50,40 +63,20 @@ def _one_in_each_folder(tables: list[LabelTable]) -> bool:
     return all(table.describes_its_folder for table in tables) and len(folders) == len(tables)
 
 
-def _entries(table: LabelTable, table_split: str, finder: Finder) -> Iterator[tuple[str, Listed]]:
-    file, label_column = table.file_column, _label_column(table)
-    split_column = table.column("split")
-    for column in filter(kind_of, table.columns):
-        table.column(column)  # Refuses a column that is there twice.
-    further_labels, labelled = list(filter(_FURTHER_LABEL.fullmatch, table.columns)), []
-    for row in table.rows():
-        written = row.need(file)
-        is_unlabelled = table.lists_unlabelled and not row.get(label_column)
-        label = UNLABELLED if is_unlabelled else _label_in(row, label_column)
+def _entries(table: LabelTable, columns: Columns) -> Iterator[tuple[str, Listed]]:
+    split_column, table_split = table.column("split"), "" if table.benchmark else table.split
+    further_labels = [] if columns.label else list(filter(_FURTHER_LABEL.fullmatch, table.columns))
+    for row, entry in with_groups(table, columns):
+        written = row.need(table.file)
+        is_unlabelled = table.lists_unlabelled and not row.get(table.label)
+        label = UNLABELLED if is_unlabelled else _label_in(row, table.label)
         if further := [row.get(column) for column in further_labels if row.get(column) not in ("", label)]:
             raise several_labels(row.place, [label, *further])
-        split = split_in(row, split_column) or table_split
-        path = finder.find(written, table.name, hints=(split, label))
+        split = _split_in(row, split_column) or table_split
+        # Kaggle's copies of the benchmark sets hold every image twice.
+        path = columns.finder.find(written, table.name, hints=(split, label), any_copy=bool(table.benchmark))
         named = (row.named or f"{written.rpartition(SEPARATOR)[2]}.image") if table.is_pack else ""
-        entry = Listed(path, label, split, groups_in(row), named)
-        if not is_unlabelled:
-            labelled.append((row, entry))
-        yield row.place, entry
-    refuse_possible_groups(
-        table.name,
-        labelled,
-        used={file, split_column, *LABEL_COLUMNS, *(FILE_COLUMNS if table.is_pack else ())},
-    )
-
-
-def _label_column(table: LabelTable) -> str:
-    present = [name for name in LABEL_COLUMNS if table.column(name)]
-    if len(present) > 1 and present[0] != "label":
-        raise InputError(
-            f'{table.name} has the columns "{present[0]}" and "{present[1]}". '
-            'Rename the one that holds the classes to "label".'
-        )
-    return present[0]
+        yield row.place, entry._replace(path=path, label=label, split=split, named=named)
 
 
 def _label_in(row: LabelRow, column: str) -> str:
@@ -96,7 +89,7 @@ def _label_in(row: LabelRow, column: str) -> str:
     return without_point(class_name(text))
 
 
-def split_in(row: LabelRow, column: str | None) -> str:
+def _split_in(row: LabelRow, column: str | None) -> str:
     text = row.get(column)
     if text and not split_named(text):
         raise InputError(f'{row.place}: "{text}" is not a split. Write train, val or test.')

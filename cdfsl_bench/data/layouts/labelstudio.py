@@ -1,19 +1,14 @@
 """Label Studio's exports, whose label column is named after a control of the labelling page."""
 
-from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
+from cdfsl_bench.data.layouts.columns import Columns
 from cdfsl_bench.data.layouts.groupcolumns import kind_of
 from cdfsl_bench.data.layouts.jsontable import parse_json
-from cdfsl_bench.data.layouts.table import (
-    FILE_COLUMNS,
-    LABEL_COLUMNS,
-    LabelRow,
-    LabelTable,
-    several_labels,
-)
+from cdfsl_bench.data.layouts.table import FILE_COLUMNS, LABEL_COLUMNS, LabelTable, several_labels
 from cdfsl_bench.records.errors import InputError
 
 _OWN_COLUMNS = ("id", "annotationid", "annotator", "createdat", "updatedat", "leadtime", "agreement")
@@ -38,31 +33,27 @@ def is_label_studio(columns: list[str]) -> bool:
     return "annotationid" in columns and "annotator" in columns
 
 
-def with_plain_columns(table: LabelTable) -> LabelTable:
-    """A CSV or JSON-MIN export as a table of `file` and `label`."""
-    file = table.column(*_IMAGE_COLUMNS)
-    kept = [column for column in table.columns if column == "split" or kind_of(column)]
-    free = [column for column in table.columns if column not in ("", file, *kept, *_OWN_COLUMNS)]
-    label = table.column("label", "choice", *LABEL_COLUMNS) or (free[0] if len(free) == 1 else None)
-    if not file or not label:
+def with_plain_columns(table: LabelTable, said: Columns) -> LabelTable:
+    """A CSV or JSON-MIN export as a table of files and labels."""
+    file = table.column(*filter(None, [said.file]), *_IMAGE_COLUMNS)
+    free = [
+        each for each in table.columns if each not in ("", "split", file, *_OWN_COLUMNS) and not kind_of(each)
+    ]
+    label = table.column(*filter(None, [said.label]), "label", "choice", *LABEL_COLUMNS) or (
+        free[0] if len(free) == 1 else ""
+    )
+    if not file:
         raise InputError(
-            f"cannot tell which columns of {table.name} hold the images and their classes. "
-            'Rename them to "image" and "label".'
+            f"cannot tell which column of {table.name} holds the images. Name it with --file-column."
         )
-
-    def rows() -> Iterator[LabelRow]:
-        for row in table.rows():
-            others = {
-                column: cell
-                for column, cell in row.cells.items()
-                if column not in (file, label, *_OWN_COLUMNS)
-            }
-            yield LabelRow(
-                row.place, others | {"file": row.need(file), "label": _choice(row.place, row.get(label))}
-            )
-
+    rows = [
+        replace(row, cells=row.cells | {label: _choice(row.place, row.get(label))}) for row in table.rows()
+    ]
+    titles = [
+        title for title, column in zip(table.titles, table.columns, strict=True) if column not in _OWN_COLUMNS
+    ]
     return LabelTable(
-        table.name, "Label Studio export", ["file", "label", *kept], rows, lists_unlabelled=True
+        table.name, "Label Studio export", titles, rows.__iter__, file, label, lists_unlabelled=True
     )
 
 

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import NamedTuple, Self
@@ -17,9 +17,6 @@ _SPLIT_WORDS = {
     **dict.fromkeys(("val", "valid", "validation"), "val"),
     **dict.fromkeys(("test", "testing", "novel"), "test"),
 }
-_SOURCES = "clip|video|vid|seq|sequence|patient|person|subject|participant|case|slide|wsi|lesion|specimen"
-# Such as `clip7` or `patient_12`, in lower case.
-NUMBERED_SOURCE = rf"(?P<word>{_SOURCES})[ _-]?\d+"
 
 
 class Listed(NamedTuple):
@@ -32,6 +29,8 @@ class Listed(NamedTuple):
     groups: tuple[str, ...] = ()
     # For an image in a pack: the path that it had before.
     named: str = ""
+    # The cells of a table's other columns, by column. The pixels may show that one of them holds groups.
+    cells: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -41,13 +40,28 @@ class Listing:
     notes: tuple[str, ...] = ()
     # The benchmark set, where the layout itself tells.
     benchmark: str | None = None
-    # The label tables that the entries come from.
-    tables: tuple[str, ...] = ()
+    # Those that the labels come from.
+    files: tuple[str, ...] = ()
     # The images that it lists without a label. They are no entries.
     unlabelled: tuple[Listed, ...] = ()
 
     def noting(self, *notes: str) -> Self:
         return replace(self, notes=(*self.notes, *notes))
+
+    def leaving_out(self, paths: Collection[str], what: str) -> Self:
+        return self.noting(f"left out {len(paths):,} {what}, such as {min(paths)}") if paths else self
+
+
+class UnclearError(InputError):
+    """A set may be read in several ways. Each choice has the fields of `Data` that might settle it."""
+
+    def __init__(self, problem: str, choices: Sequence[dict[str, str]] = ()) -> None:
+        super().__init__(problem)
+        self.choices = choices
+
+
+class NoClassesError(UnclearError):
+    """Its images lie in one folder."""
 
 
 def split_named(name: str) -> str:
@@ -61,8 +75,10 @@ def split_within(name: str) -> str:
     return found.pop() if len(found) == 1 else ""
 
 
-def names_a_source(folder: str) -> bool:
-    return bool(re.fullmatch(NUMBERED_SOURCE, folder.lower()))
+def are_numbered(names: Collection[str]) -> bool:
+    """Whether names differ only in a count beside some text, as `clip7` and `clip12` do, and `7` and `12` do not."""
+    shapes = {re.sub(r"(?<!\d)\d{1,7}(?!\d)", "0", name.lower()) for name in names}
+    return len(shapes) == 1 < len(names) and shapes != {"0"}
 
 
 @cache

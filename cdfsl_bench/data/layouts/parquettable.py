@@ -5,14 +5,7 @@ from collections.abc import Iterator
 from cdfsl_bench.data.files import Tree, check_file_count
 from cdfsl_bench.data.layouts.jsontable import record_row
 from cdfsl_bench.data.layouts.packs.parquet import class_names, named_label, records
-from cdfsl_bench.data.layouts.table import (
-    FILE_COLUMNS,
-    LabelRow,
-    LabelTable,
-    NoLabelsError,
-    column_name,
-    read_bytes,
-)
+from cdfsl_bench.data.layouts.table import LabelRow, LabelTable, read_bytes
 from cdfsl_bench.records.errors import InputError
 
 
@@ -25,8 +18,6 @@ def parquet_table(tree: Tree, name: str) -> LabelTable:
         raise InputError(f"{name} is damaged or cut short ({error}). Download or copy it again.") from None
     check_file_count(file.metadata.num_rows, tree.path / name)
     titles, names = file.schema_arrow.names, class_names(file.schema_arrow)
-    if not set(map(column_name, titles)) & set(FILE_COLUMNS):
-        raise NoLabelsError(f'{name} needs a column "image" or "file_name", and a column "label".')
 
     def rows() -> Iterator[LabelRow]:
         for number, record in enumerate(records(file, titles)):
@@ -40,4 +31,4 @@ def parquet_table(tree: Tree, name: str) -> LabelTable:
                 record[title] = value["path"] if is_path else named_label(value, names.get(title), place)
             yield record_row(place, record)
 
-    return LabelTable(name, "Parquet table", list(map(column_name, titles)), rows)
+    return LabelTable(name, "Parquet table", titles, rows)

@@ -7,7 +7,7 @@ from collections import defaultdict
 from functools import cached_property
 from urllib.parse import unquote, urlsplit
 
-from cdfsl_bench.data.files import IMAGE_SUFFIXES, Tree, tidy_path
+from cdfsl_bench.data.files import IMAGE_SUFFIXES, Folder, Tree, is_image, tidy_path
 from cdfsl_bench.data.layouts.annotations import find_annotations
 from cdfsl_bench.data.layouts.listing import SPLITS, split_within
 from cdfsl_bench.records.errors import InputError
@@ -15,13 +15,14 @@ from cdfsl_bench.records.errors import InputError
 # A URL, or a path on a Label Studio server, which puts eight hex digits before an uploaded file's name.
 _ADDRESS = re.compile(r"[a-z][a-z0-9-]+://[^\[\]/]+/|/data/(upload|local-files)/")
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")
+_DEPTH_AROUND = 2
 
 
 class Finder:
-    """Finds the files that the lists in one tree name."""
+    """Finds the files that the lists in one tree name. One that `looks_around` also tries the folders beside it."""
 
-    def __init__(self, tree: Tree, reroot: str | None) -> None:
-        self._tree = tree
+    def __init__(self, tree: Tree, reroot: str | None, looks_around: bool = False) -> None:
+        self._tree, self._looks_around = tree, looks_around
         self._reroot = [tidy_path(side).rstrip("/") + "/" for side in reroot.split("=", 1)] if reroot else []
         self._root = f"{tree.path.as_posix()}/"
 
@@ -54,6 +55,13 @@ class Finder:
             matches = [name for name in matches if name not in self._annotations] or matches
         return _only(matches[:1] if any_copy else matches, text, listed_in) or path
 
+    def has(self, text: str, listed_in: str) -> bool:
+        try:
+            path = self.find(text, listed_in, any_copy=True)
+        except InputError:
+            return True
+        return is_image(path) and self._tree.stamp(path) is not None
+
     def _downloaded(self, address: str, listed_in: str) -> str | None:
         """The image whose path shares the longest ending with an address. Nothing is fetched."""
         url = urlsplit(address)
@@ -82,8 +90,10 @@ class Finder:
 
     @cached_property
     def _by_stem(self) -> dict[str, list[tuple[str, str]]]:
-        index = defaultdict(list)
-        for name in self._tree.images:
+        index, images = defaultdict(list), self._tree.images
+        if self._looks_around and not images:
+            images = [f"../{name}" for name in Folder(self._tree.path.parent, _DEPTH_AROUND).images]
+        for name in images:
             loose = "/" + _loose(name)
             index[loose.rpartition("/")[2]].append((name, loose))
         return index

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 from pathlib import PurePosixPath
 
-from cdfsl_bench.data.layouts.table import LABEL_COLUMNS, LabelTable
+from cdfsl_bench.data.layouts.table import LabelTable
 
 _SUBMISSION = re.compile(r"submission|(sample|example).?sub(mit)?$|^submit", re.IGNORECASE)
 _NO_CLASS = re.compile(
@@ -17,23 +17,20 @@ def is_submission(name: str) -> bool:
     return _SUBMISSION.search(PurePosixPath(name).stem) is not None
 
 
-def is_no_class(label: str) -> bool:
-    return _NO_CLASS.fullmatch(label) is not None
-
-
 def repeated_label(table: LabelTable) -> str | None:
     """The label in every row of a table that may be a test list, unless the images' folders bear it out."""
-    column = table.column(*LABEL_COLUMNS)
-    if not column or table.split in ("train", "val") or table.describes_its_folder:
+    if table.benchmark or table.split in ("train", "val") or table.describes_its_folder:
         return None
     labels: list[str] = []
     for row in table.rows():
-        labels.append(row.get(column))
-        if labels[-1] != labels[0] or labels[0] in PurePosixPath(row.get(table.file_column)).parent.parts:
+        labels.append(row.get(table.label))
+        if labels[-1] != labels[0] or labels[0] in PurePosixPath(row.get(table.file)).parent.parts:
             return None
     return labels[0] if len(labels) >= _FEWEST_ROWS or set(labels) == {""} else None
 
 
 def is_placeholder(label: str, classes: Collection[str]) -> bool:
     """Whether a label that all test images share is a stand-in, given the classes that are known elsewhere."""
-    return len(classes) > 1 and (label in classes or label in ("0", "0.5") or is_no_class(label))
+    return len(classes) > 1 and (
+        label in classes or label in ("0", "0.5") or bool(_NO_CLASS.fullmatch(label))
+    )

@@ -3,44 +3,34 @@
 from collections import defaultdict
 from dataclasses import replace
 
-from cdfsl_bench.data.files import Tree
-from cdfsl_bench.data.layouts.groupcolumns import groups_in, kind_of
-from cdfsl_bench.data.layouts.jsontable import LINES_SUFFIXES, lines_table
-from cdfsl_bench.data.layouts.labelfiles import TABLE_SUFFIXES, readings_of
-from cdfsl_bench.data.layouts.listing import Listing
-from cdfsl_bench.data.layouts.parquettable import parquet_table
+from cdfsl_bench.data.layouts.groupcolumns import group_columns
+from cdfsl_bench.data.layouts.labelled import with_groups
+from cdfsl_bench.data.layouts.listing import Listed, Listing
 from cdfsl_bench.data.layouts.place import Place
-from cdfsl_bench.data.layouts.table import LabelTable
 from cdfsl_bench.records.errors import InputError
 
 
-def with_side_groups(listing: Listing, place: Place) -> Listing:
-    """The listing, with the groups that the tree's other tables give its images."""
-    tree, finder = place.tree, place.finder
-    names = [name for name in place.loose_files(TABLE_SUFFIXES) if name not in listing.tables]
-    stated: dict[str, list[str]] = defaultdict(list)
-    for table in filter(None, (_group_table(tree, name) for name in names)):
-        file = table.file_column
-        for row in table.rows():
-            if row.get(file):
-                stated[finder.find(row.get(file), table.name, hints=(table.split,))] += groups_in(row)
-    if not stated:
+def with_side_tables(listing: Listing, place: Place) -> Listing:
+    """The listing, with what the tree's other tables say of its images' groups."""
+    if place.pattern and "group" in place.pattern.fields:
         return listing
-    entries = [
-        entry._replace(groups=tuple(dict.fromkeys([*entry.groups, *stated.get(entry.path, ())])))
-        for entry in listing.entries
-    ]
+    rows, any_copy = defaultdict[str, list[Listed]](list), bool(listing.benchmark)
+    for table in (each for each in place.tables.all if each.name not in listing.files):
+        states_groups = bool(group_columns(table, place.columns.group))
+        try:
+            for row, said in with_groups(table, place.columns) if states_groups or not any_copy else ():
+                if row.get(table.file) and (said.groups or said.cells):
+                    rows[place.finder.find(row.get(table.file), table.name, (table.split,), any_copy)].append(
+                        said
+                    )
+        except InputError:
+            if states_groups:
+                raise
+    entries = list(listing.entries)
+    for at, entry in enumerate(entries):
+        for said in rows.get(entry.path, ()):
+            entry = entry._replace(
+                groups=tuple(dict.fromkeys(entry.groups + said.groups)), cells=entry.cells + said.cells
+            )
+        entries[at] = entry
     return replace(listing, entries=entries)
-
-
-def _group_table(tree: Tree, name: str) -> LabelTable | None:
-    try:
-        if name.lower().endswith(LINES_SUFFIXES):
-            tables = [lines_table(tree, name)]
-        elif name.lower().endswith(".parquet"):
-            tables = [parquet_table(tree, name)]
-        else:
-            tables = [reading.table() for readings in readings_of(tree, name) for reading in readings]
-    except InputError:
-        return None  # It is no table about images.
-    return next((table for table in tables if any(map(kind_of, table.columns))), None)

@@ -3,8 +3,10 @@
 import codecs
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import PurePosixPath
+from typing import Self
 
 from cdfsl_bench.data.files import Tree, UnreadableError
 from cdfsl_bench.data.layouts.listing import split_within
@@ -23,8 +25,8 @@ HEAD_ROWS = 50
 _NO_VALUE = {"NA", "N/A", "n/a", "<NA>", "NaN", "nan", "NULL", "null", "#N/A", "#REF!", "#VALUE!", "#NAME?"}
 
 
-class NoLabelsError(InputError):
-    """The file names images, but has no column of labels."""
+# A row's place, for messages, and its cells.
+Line = tuple[str, list[str]]
 
 
 @dataclass(frozen=True)
@@ -49,8 +51,15 @@ class LabelRow:
 class LabelTable:
     name: str
     layout: str
-    columns: list[str]
+    titles: list[str]
     rows: Callable[[], Iterator[LabelRow]]
+    # The columns that hold the images' files and their classes, once they are known.
+    file: str = ""
+    label: str = ""
+    # The benchmark set whose table it is.
+    benchmark: str | None = None
+    # The cells by position, in a CSV or workbook.
+    lines: Callable[[], Iterator[Line]] | None = None
     # Labelling tools also export the images that nobody has labelled yet.
     lists_unlabelled: bool = False
     # Whether the file holds the images too, as one of any number of shards.
@@ -62,18 +71,22 @@ class LabelTable:
     def title(self) -> str:
         return f"{self.name} ({self.sheet})" if self.sheet else self.name
 
+    @cached_property
+    def columns(self) -> list[str]:
+        return list(map(column_name, self.titles))
+
+    def title_of(self, column: str) -> str:
+        return self.titles[self.columns.index(column)]
+
+    def in_memory(self) -> Self:
+        return replace(self, rows=list(self.rows()).__iter__)
+
     def column(self, *names: str) -> str | None:
         """The first of these names that the table has."""
         found = next((name for name in names if name in self.columns), None)
         if found and self.columns.count(found) > 1:
             raise InputError(f'{self.name} has two columns called "{found}". Rename or remove one.')
         return found
-
-    @property
-    def file_column(self) -> str:
-        column = self.column(*FILE_COLUMNS)
-        assert column, "a file is only taken for a table if it has one"
-        return column
 
     @property
     def split(self) -> str:
@@ -87,6 +100,43 @@ class LabelTable:
     def describes_its_folder(self) -> bool:
         """Hugging Face and Roboflow put a table in each folder of images."""
         return PurePosixPath(self.name).stem in ("metadata", "_classes")
+
+
+def header_readings(
+    name: str, layout: str, head: list[list[str]], below: Callable[[int, int], Iterator[Line]], file: str
+) -> list[LabelTable]:
+    """The table under each of its first rows that names a column of files, or else under the first full one.
+
+    `below` gives the lines under the row of some number and width.
+    """
+    keys = [file] if file else FILE_COLUMNS
+    headers = {
+        number: at
+        for number, titles in enumerate(head, 1)
+        for at, title in reversed(list(enumerate(titles)))
+        if column_name(title) in keys
+    }
+    filled = [sum(map(bool, titles)) for titles in head]
+    if not headers and max(filled, default=0) > 1:
+        number = 1 + next(
+            at for at, count in enumerate(filled) if count > 1 and count >= filled[min(at + 1, len(head) - 1)]
+        )
+        headers[number] = next(at for at, title in enumerate(head[number - 1]) if title)
+
+    def lines(number: int) -> Iterator[Line]:
+        """But for empty ones and repeats of the header."""
+        titles, at = head[number - 1], headers[number]
+        for place, cells in below(number, len(titles)):
+            if any(cells) and not (at < len(cells) and column_name(cells[at]) == column_name(titles[at])):
+                yield place, cells
+
+    def rows(number: int) -> Iterator[LabelRow]:
+        columns = list(map(column_name, head[number - 1]))
+        return (LabelRow(place, dict(zip(columns, cells, strict=False))) for place, cells in lines(number))
+
+    return [
+        LabelTable(name, layout, head[at - 1], partial(rows, at), lines=partial(lines, at)) for at in headers
+    ]
 
 
 def read_bytes(tree: Tree, name: str, head: int | None = None) -> bytes:

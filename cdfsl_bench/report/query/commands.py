@@ -17,6 +17,10 @@ def evaluate_command(method: StoredEntry, episodes: StoredEntry) -> list[str]:
         "--from": f"{method.origin}:{method.method_key}",
         **protocol_flags(episodes.protocol, entry.pool),
         "--name": None if entry.dataset == data.data else entry.dataset,
+        "--pattern": data.pattern,
+        "--file-column": data.file_column,
+        "--label-column": data.label_column,
+        "--group-column": data.group_column,
         "--split": data.split,
         "--reroot": data.reroot,
     }

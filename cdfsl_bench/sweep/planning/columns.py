@@ -93,7 +93,9 @@ def _column(
     entry: Entry, pool: ImageSet, samplings: Sequence[Sampling], groups: str, matcher: Matcher
 ) -> ReportPool:
     own = tuple(with_groups(each, pool, groups) for each in samplings)
-    notes = dict.fromkeys([*pool.notes, *(note for each in own for note in group_notes(pool, each))])
+    notes = dict.fromkeys(
+        [*pool.notes, *pool.split_notes(), *(note for each in own for note in group_notes(pool, each))]
+    )
     return ReportPool(entry.replace(data_notes=tuple(notes), standard=pool.standard), pool, own, matcher)
 
 

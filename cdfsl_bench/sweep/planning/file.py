@@ -25,9 +25,15 @@ class SweepFile:
 
 
 def read_sweep(
-    file: str | Path, targets: Sequence[str | Path] = (), settings: Sequence[str] = ()
+    file: str | Path,
+    targets: Sequence[str | Path] = (),
+    settings: Sequence[str] = (),
+    reading: dict[str, Any] | None = None,
 ) -> SweepFile:
-    """`file` is a path or a shipped sweep's name. Paths in it are relative to it; typed ones are not."""
+    """`file` is a path or a shipped sweep's name. Paths in it are relative to it; typed ones are not.
+
+    `reading` has the keys that say how to read `targets`.
+    """
     path, folder = Path(file), Path(file).resolve().parent
     if not path.is_file():
         shipped = shipped_sweeps()
@@ -51,7 +57,11 @@ def read_sweep(
         values = _with_value(values, place.strip().split("."), value, setting)
         typed |= {each for each in walk(value) if isinstance(each, str)}
     if targets:
-        values["targets"] = [str(target) for target in targets]
+        values["targets"] = [{"data": str(target), **(reading or {})} for target in targets]
+    elif reading:
+        raise InputError(
+            f"--{min(reading).replace('_', '-')} is for a --target. In {file}, write it as a key beside `data`."
+        )
     _refuse_flags_as_numbers(values, f"{file}: ")
     spec = SweepSpec.checked(
         values if values.get("name") is not None else values | {"name": path.stem}, f"{file}: "

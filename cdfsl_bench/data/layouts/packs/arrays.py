@@ -76,13 +76,9 @@ class Arrays(Pack):
                         )
                         number += 1
 
+        titles = ["file", "label", "split", *groups]
         return LabelTable(
-            self.name,
-            "NumPy arrays",
-            ["file", "label", "split", *groups],
-            rows,
-            lists_unlabelled=True,
-            is_pack=True,
+            self.name, "NumPy arrays", titles, rows, "file", "label", lists_unlabelled=True, is_pack=True
         )
 
     def contents(self, numbers: Sequence[int]) -> Iterator[bytes | UnreadableError]:

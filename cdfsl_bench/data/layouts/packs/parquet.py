@@ -30,9 +30,8 @@ class Parquet(Pack):
             holder = image.removesuffix(".bytes")
             titles = [each.name for each in file.schema_arrow if each.name != holder and _is_plain(each)]
             has_paths = f"{holder}.path" in _leaves(file)
-        label = _label_column(self.name, titles, names)
-        columns = [column_name(title) for title in titles if title != label]
-        file_column = next((column for column in FILE_COLUMNS[:7] if column in columns), None)
+        columns = list(map(column_name, titles))
+        file_title = next((titles[columns.index(each)] for each in FILE_COLUMNS[:7] if each in columns), "")
 
         def rows() -> Iterator[LabelRow]:
             with self._opened() as file:
@@ -40,17 +39,16 @@ class Parquet(Pack):
                     records(file, [*titles, *([f"{holder}.path"] if has_paths else [])])
                 ):
                     place, named = f"{self.name}, row {number}", (record.pop(holder, None) or {}).get("path")
-                    value = named_label(record.pop(label), names.get(label), place)
-                    cells = record_row(place, record | {"label": value}).cells
-                    yield LabelRow(
-                        place,
-                        cells | {"file": self.file_of(number)},
-                        named or cells.get(file_column or "", ""),
-                    )
+                    values = {
+                        title: named_label(each, names.get(title), place) for title, each in record.items()
+                    }
+                    cells = record_row(place, values).cells | {"file": self.file_of(number)}
+                    yield LabelRow(place, cells, named or str(record.get(file_title) or ""))
 
-        others = [column for column in columns if column not in (*FILE_COLUMNS, *LABEL_COLUMNS)]
+        others = [title for title in titles if column_name(title) not in FILE_COLUMNS]
+        label = _label_column(columns, list(map(column_name, names)))
         return LabelTable(
-            self.name, "Parquet", ["file", "label", *others], rows, lists_unlabelled=True, is_pack=True
+            self.name, "Parquet", ["file", *others], rows, "file", label, lists_unlabelled=True, is_pack=True
         )
 
     def contents(self, numbers: Sequence[int]) -> Iterator[bytes | UnreadableError]:
@@ -133,17 +131,13 @@ def named_label(value: Any, names: list[str] | None, place: str) -> Any:
     return None if value == -1 else names[value]
 
 
-def _label_column(name: str, titles: list[str], names: dict[str, list[str]]) -> str:
-    by_name = [title for title in titles if column_name(title) in (*LABEL_COLUMNS, "cls")]
-    exact = [title for title in by_name if column_name(title) == "label"]
-    found = exact or by_name or [title for title in titles if title in names]
-    if len(found) != 1:
-        raise InputError(
-            f"cannot tell which column of {name} holds the classes; "
-            f"it has {', '.join(found or titles) or 'only images'}. "
-            'Call that one "label".'
-        )
-    return found[0]
+def _label_column(columns: list[str], named: list[str]) -> str:
+    found = [each for each in columns if each in (*LABEL_COLUMNS, "cls")] or [
+        each for each in columns if each in named
+    ]
+    if len(found) == 1:
+        return found[0]
+    return "label" if "label" in found else ""
 
 
 def _is_plain(field: Any) -> bool:

@@ -6,8 +6,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
-from cdfsl_bench.data.archives import TAR_SUFFIXES
-from cdfsl_bench.data.files import Folder, Reader, UnreadableError
+from cdfsl_bench.data.files import TAR_SUFFIXES, Folder, Reader, UnreadableError
 from cdfsl_bench.data.layouts.packs.arrays import Arrays
 from cdfsl_bench.data.layouts.packs.pack import SEPARATOR, Pack
 from cdfsl_bench.data.layouts.packs.parquet import Parquet

@@ -9,11 +9,13 @@ from itertools import groupby, islice
 
 from cdfsl_bench.data.archives import CORRUPT, check_end, check_totals
 from cdfsl_bench.data.files import MAX_FILE_BYTES, UnreadableError, check_file_size, is_image, is_junk
+from cdfsl_bench.data.layouts.annotations import is_flat
 from cdfsl_bench.data.layouts.jsontable import parse_json, record_row
 from cdfsl_bench.data.layouts.packs.pack import Pack
 from cdfsl_bench.data.layouts.table import FILE_COLUMNS, HEAD_BYTES, LABEL_COLUMNS, LabelRow, LabelTable
 from cdfsl_bench.records.errors import InputError
 
+NAME_COLUMN = "labelname"
 _LABEL_ENDINGS = ("cls", "cls2", "class", "label", "cls.txt", "label.txt")
 # A tar is a shard if one of its first files is a label beside an image.
 _FIRST_FILES = 40
@@ -28,6 +30,14 @@ class _Sample:
     @property
     def images(self) -> list[str]:
         return [ending for ending in self.files if is_image(f".{ending}")]
+
+    @property
+    def photo(self) -> str:
+        """Beside it may lie a mask, which has a few flat colours, or a depth map such as `KEY.depth.png`."""
+        images = sorted(self.images, key=lambda each: ("." in each, not each.startswith("jp"), each))
+        return next(
+            (each for each in images if len(images) == 1 or not is_flat(self.files[each][1])), images[0]
+        )
 
 
 class WebDataset(Pack):
@@ -44,22 +54,28 @@ class WebDataset(Pack):
 
         def rows() -> Iterator[LabelRow]:
             for number, sample in enumerate(self._samples(set())):
-                if len(sample.images) > 1 and not {"jpg", "png"} & set(sample.images):
+                if len(sample.images) > 1 and all("." in ending for ending in sample.images):
                     raise InputError(
                         f"{self.name}: {sample.key} has several images ({', '.join(sample.images)}). Keep one."
                     )
                 yield self._row(number, sample)
 
         return LabelTable(
-            self.name, "WebDataset", ["file", *columns], rows, lists_unlabelled=True, is_pack=True
+            self.name,
+            "WebDataset",
+            ["file", *columns],
+            rows,
+            "file",
+            "label",
+            lists_unlabelled=True,
+            is_pack=True,
         )
 
     def contents(self, numbers: Sequence[int]) -> Iterator[bytes | UnreadableError]:
         wanted = set(numbers)
         for number, sample in enumerate(islice(self._samples(wanted), numbers[-1] + 1)):
             if number in wanted:
-                # A mask beside its photo is `KEY.seg.png`, or a PNG beside a JPEG.
-                member, content = sample.files[min(sample.images, key=lambda each: (len(each), each))]
+                member, content = sample.files[sample.photo]
                 try:
                     check_file_size(member.size)
                     yield content
@@ -79,14 +95,13 @@ class WebDataset(Pack):
             }
             cells = record_row(place, plain).cells
         labels = [texts[ending].strip() for ending in _LABEL_ENDINGS if ending in texts]
-        # A name says more than its number.
         named = [
             cells.pop(column)
             for column in ("classname", "labelname", *LABEL_COLUMNS, "cls")
             if column in cells
         ]
-        if label := [*named, *labels][:1]:
-            cells["label"] = label[0]
+        if labels or named:
+            cells |= {"label": [*labels, *named][0], NAME_COLUMN: [*named, *labels][0]}
         return LabelRow(place, cells | {"file": self.file_of(number)}, f"{sample.key}.{sample.images[0]}")
 
     def _samples(self, with_images: set[int], most_files: int | None = None) -> Iterator[_Sample]:
