@@ -3,7 +3,8 @@
     python -m benchmarks.abandonment MINIIMAGENET TARGET...
 
 It trains as the paper does, which needs a GPU. Scores stay in the work folder, so a stopped run resumes, and seeds can
-be added. Other targets need another work folder. To fill a GPU, start one process for each seed, and then one with all for the tables.
+be added. Other targets need another work folder. To fill a GPU, start one process for each seed, and then one with
+all for the tables.
 """
 
 import argparse

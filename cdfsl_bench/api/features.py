@@ -26,7 +26,7 @@ def extract_features(
 ) -> dict[str, np.ndarray]:
     """`features`, `paths`, `labels`, `groups`, `splits` and `seen`, each with a row for each image.
 
-    The other keywords are those of `evaluate`. With `labels=False`, or where there are none, it takes every image at any depth.
+    The other keywords are those of `evaluate`. With `labels=False`, or with no labels, it takes every image.
     """
     folder, db = find_places(workdir, db)
     wanted = Data.taken_from(method, data=str(data))

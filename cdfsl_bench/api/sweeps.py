@@ -32,7 +32,7 @@ def run_sweep(
 ) -> list[dict[str, Any]]:
     """Run or resume a sweep, and return the records of `cdfsl-bench sweep --json`.
 
-    `settings` are as for `--set`, such as `["search.trials=50"]`. `reading` says how to read `targets`, as in `evaluate`.
+    `settings` are as for `--set`, such as `["search.trials=50"]`. `reading` says how to read `targets`.
     """
     targets = [targets] if isinstance(targets, str | Path) else targets
     sweep = read_sweep(file, targets, [settings] if isinstance(settings, str) else settings, reading)

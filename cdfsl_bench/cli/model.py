@@ -17,8 +17,10 @@ def model(
 
     from cdfsl_bench.analysis.stages import list_stages
     from cdfsl_bench.cli.console import out
+    from cdfsl_bench.records.options import Options
     from cdfsl_bench.weights.library import read_architecture, read_weights
 
+    name = Options.checked({"model": name}).model
     stages = list_stages(read_architecture(name), image_size)
     numbers = (Column(heading, justify="right") for heading in ("times", "parameters", "MFLOPs"))
     table = Table("stage", "output", *numbers, box=None, pad_edge=False)

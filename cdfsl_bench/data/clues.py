@@ -9,7 +9,10 @@ from cdfsl_bench.data.layouts.listing import Listed, class_name
 
 _MOST_PARTS = 8
 # A name is cut at its punctuation into words, and also between letters and digits into pieces.
-_CUTS = {"word": re.compile(r"([\W_]+)"), "piece": re.compile(r"([\W_]+|(?<=\d)(?=\D)|(?<=\D)(?=\d))")}
+_CUTS = {
+    "word": re.compile(r"([\W_]+)"),
+    "piece": re.compile(r"([\W_]+|(?<=\d)(?=[^\W\d_])|(?<=[^\W\d_])(?=\d))"),
+}
 # Roboflow and Augmentor call their versions of a photo so. These need no test.
 _SUFFIX = r"(?:jpe?g|png|bmp|tiff?|webp|gif)"
 _EXPORTS = (

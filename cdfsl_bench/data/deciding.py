@@ -9,7 +9,7 @@ import numpy as np
 from cdfsl_bench.data.clues import Clue, Names, exported_photos, propose
 from cdfsl_bench.data.layouts.listing import UNLABELLED, Listed
 from cdfsl_bench.data.likeness import linked
-from cdfsl_bench.data.lineup import Evidence, Lineups, are_no_classes, least_z, shuffled
+from cdfsl_bench.data.lineup import Evidence, Lineups, are_things, least_z, passing, shuffled
 
 # Clues are sought among this many names at most, of which each class may have this many at least.
 _NAMES, _NAMES_OF_A_CLASS = 10_000, 2_500
@@ -44,7 +44,7 @@ def name_groups(entries: list[Listed], lineups: Lineups) -> tuple[list[tuple[str
     chosen, findings = _sample(entries), list[Finding]()
     sample = Names([entries[at] for at in chosen])
     untaken = _distinct_clues(sample)
-    bar = least_z(3 * len(untaken) or 1)
+    bar = least_z(len(untaken))
     while best := _strongest(untaken, sample, linked([own[at] for at in chosen]), lineups, bar):
         clue, evidence = best
         del untaken[clue]
@@ -99,8 +99,9 @@ def _strongest(
     for clue, values in clues.items():
         values = _keeping_whole(groups, values)
         evidence = lineups.test(paths, labels, [values[at] for at in firsts])
-        strong = [each for each in evidence if each.is_strong and each.z >= bar]
-        if strong and (labels[0] != UNLABELLED or are_no_classes(evidence)):
+        # Without labels, a clue may name the classes. A count's tens may only mark images that are close in time.
+        is_doubtful = labels[0] == UNLABELLED or clue.kind == "number"
+        if (strong := passing(evidence, bar)) and (are_things(evidence) or not is_doubtful):
             strength = sum(each.z for each in evidence if not each.is_style), sum(each.z for each in evidence)
             passed.append((strength, clue, max(strong, key=lambda each: each.z)))
     return max(passed, key=lambda each: each[0])[1:] if passed else None

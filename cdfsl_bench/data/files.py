@@ -24,15 +24,7 @@ LIST_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".xls
 # Files that may hold labels in a form that we do not read.
 SPREADSHEETS = (".xls", ".xlsb", ".ods", ".numbers")
 UNREAD_SUFFIXES = (*SPREADSHEETS, ".mat", ".xml", ".pkl", ".npy", ".feather", ".arrow", ".yaml")
-_KNOWN_SUFFIXES = (
-    *IMAGE_SUFFIXES,
-    *FOREIGN_SUFFIXES,
-    *LIST_SUFFIXES,
-    *UNREAD_SUFFIXES,
-    *TAR_SUFFIXES,
-    ".zip",
-    ".safetensors",
-)
+_OTHER_SUFFIXES = (*LIST_SUFFIXES, *UNREAD_SUFFIXES, *TAR_SUFFIXES, ".zip", ".safetensors")
 NOT_READ = "file(s) without an image's suffix"
 # `fit` draws a sheet beside its classifier, which may lie among the images.
 SUSPECTS_ENDING = ".suspects.png"
@@ -78,7 +70,9 @@ class Tree(ABC):
     @cached_property
     def passed_over(self) -> list[str]:
         """The files that are neither images by their suffix, nor tables, archives or text."""
-        others = [name for name in self.names if not name.lower().endswith(_KNOWN_SUFFIXES)]
+        others = [
+            name for name in self.names if not (is_image(name) or name.lower().endswith(_OTHER_SUFFIXES))
+        ]
         return list(filter(self._is_binary, others))
 
     def _is_binary(self, name: str) -> bool:

@@ -14,16 +14,17 @@ import numpy as np
 from cdfsl_bench.cache import Cache
 from cdfsl_bench.data.decode import decode
 from cdfsl_bench.data.files import Reader, Tree, UnreadableError
-from cdfsl_bench.data.looks import describe, thumbnail
+from cdfsl_bench.data.looks import DESCRIPTIONS, GREY_LAYOUT, describe, thumbnail
 from cdfsl_bench.data.signature import DECODED_SIDE
 from cdfsl_bench.data.threads import in_threads
 from cdfsl_bench.records.base import key_of
 
 TIMES_CHANCE, LEAST_SHARE, LEAST_Z = 2.5, 0.25, 3
 # Images that share a clue are plainly one thing at this share of neighbours, and this part of others' distance.
-PLAIN_SHARE, PLAIN_DISTANCE = 0.9, 0.65
-# By one description or another, images of one kind are further apart than this part of others' distance.
-KIND_DISTANCE = 0.85
+PLAIN_SHARE, PLAIN_DISTANCE = 0.9, 0.7
+SAME_LAYOUT, NEARLY_SAME = 0.8, 0.25
+# More values than this that keep their look across classes may well be patients with several diagnoses.
+MOST_STYLES = 12
 
 _VERSION = 1
 _IMAGES, _IMAGES_OF_A_CLASS, _IMAGES_OF_A_GROUP = 240, (30, 80), 3
@@ -47,21 +48,28 @@ class Evidence(NamedTuple):
     def is_plain(self) -> bool:
         return self.share >= PLAIN_SHARE and self.within <= PLAIN_DISTANCE * self.between
 
-    @property
-    def is_strong(self) -> bool:
-        """With two groups in a class, nothing reaches so many times chance."""
-        return self.is_plain or self.share >= max(TIMES_CHANCE * self.chance, LEAST_SHARE)
+
+def passing(evidence: list[Evidence], bar: float) -> list[Evidence]:
+    """With two groups in a class, nothing reaches so many times chance. Then they must plainly be things."""
+    return [
+        each
+        for each in evidence
+        if each.z >= bar and not (each.is_style and each.chance > 1 / MOST_STYLES)
+        if each.share >= max(TIMES_CHANCE * each.chance, LEAST_SHARE)
+        or (each.is_plain and are_things(evidence))
+    ]
 
 
-def are_no_classes(evidence: list[Evidence]) -> bool:
-    """A clue may also name kinds of thing, which resemble each other, but less than one thing's pictures do."""
-    is_plain = any(each.is_plain and each.z >= least_z(len(evidence)) for each in evidence)
-    return is_plain and all(each.within <= KIND_DISTANCE * each.between for each in evidence)
+def are_things(evidence: list[Evidence]) -> bool:
+    """Whether each value is one photo, clip or lesion. Kinds of thing look alike too, but hardly in their layout."""
+    plain = [each for each in evidence if each.is_plain and each.z >= least_z(1)]
+    same_layout = plain and evidence[GREY_LAYOUT].within <= SAME_LAYOUT * evidence[GREY_LAYOUT].between
+    return bool(same_layout) or any(each.within <= NEARLY_SAME * each.between for each in plain)
 
 
-def least_z(tests: int) -> float:
-    """So that all these tests together are as hard to pass by luck as one."""
-    return -NormalDist().inv_cdf(NormalDist().cdf(-LEAST_Z) / tests)
+def least_z(clues: int) -> float:
+    """So that all the tests of so many clues together are as hard to pass by luck as one."""
+    return -NormalDist().inv_cdf(NormalDist().cdf(-LEAST_Z) / (DESCRIPTIONS * max(clues, 1)))
 
 
 def shuffled(count: int) -> list[int]:

@@ -34,7 +34,5 @@ def with_answers(error: UnclearError, data: Data, workdir: Workdir) -> UnclearEr
         answers.setdefault(
             outcome, f"  {shlex.join(word for word in words if word != '--data')}\n      {gives}"
         )
-    heading = (
-        ["It can be read with one of these (in a sweep file, as a key beside `data`):"] if answers else []
-    )
+    heading = ["Use one of these (in a sweep file, a flag is a key beside `data`):"] if answers else []
     return type(error)("\n".join([str(error), *heading, *answers.values()]))

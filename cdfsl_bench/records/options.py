@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from cdfsl_bench.records.base import Record
 from cdfsl_bench.records.features import Block, WrittenFeatures
@@ -31,6 +31,11 @@ from cdfsl_bench.records.values import (
 DEFAULT_MODEL = "vit_small_patch16_224.dino"
 
 
+def _without_source(model: str) -> str:
+    """timm's own names say where a model is."""
+    return re.sub("^(hf[-_]hub|local-dir):", "", model)
+
+
 def _name_blocks(tau: Any) -> Any:
     if not isinstance(tau, Mapping):
         raise ValueError("needs a value for each block, such as {0: 0.3, 11: 0} or {all: 0.5}.")
@@ -46,9 +51,11 @@ def _name_blocks(tau: Any) -> Any:
 class Options(Record):
     """In the order that an image meets them. Training runs at the paper's rates."""
 
-    model: Annotated[str, Option("backbone.model", "A timm name, hub repository or folder.", "M")] = (
-        DEFAULT_MODEL
-    )
+    model: Annotated[
+        str,
+        AfterValidator(_without_source),
+        Option("backbone.model", "A timm name, hub repository or folder.", "M"),
+    ] = DEFAULT_MODEL
     checkpoint: Annotated[
         str | None, Option("backbone.checkpoint", "Weights to use in place of the model's.", "F")
     ] = None

@@ -3,7 +3,7 @@
 import math
 import zipfile
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +15,14 @@ from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.text import some
 from cdfsl_bench.weights.checkpoint import Architecture, Weights
 from cdfsl_bench.weights.inputs import for_colour, takes_grey, with_square_grid
-from cdfsl_bench.weights.names import choose_network, find_networks, find_vits, rename_vit, under
+from cdfsl_bench.weights.names import (
+    choose_network,
+    find_networks,
+    find_vits,
+    rename_vit,
+    under,
+    without_numbering,
+)
 from cdfsl_bench.weights.saved import SAVE_THE_WEIGHTS, Saved, read_saved
 from cdfsl_bench.weights.settings import with_clues
 from cdfsl_bench.weights.unused import check_beside, refuse_tensors, unused_among
@@ -122,6 +129,7 @@ def _import_plain(saved: Saved, how: _Import) -> Weights:
     net, path = how.architecture.create(), how.path
     expected = net.state_dict()
     needed = [name for name in expected if not name.endswith("num_batches_tracked")]
+    saved = replace(saved, tensors=without_numbering(saved.tensors, net))
     networks = find_networks(saved.tensors, net, needed)
     _refuse_missing([name for name in needed if name not in next(iter(networks.values()))], path)
     prefix, own, remarks = how.choose(saved, networks)

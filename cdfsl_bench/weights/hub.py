@@ -1,5 +1,6 @@
 """A model's files, from a folder or the Hugging Face hub."""
 
+import json
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,7 +14,14 @@ from huggingface_hub.errors import (
 
 from cdfsl_bench.records.errors import InputError
 
-WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
+# Weights in several files have an index that lists them.
+INDEX = ".index.json"
+WEIGHT_FILES = (
+    "model.safetensors",
+    "pytorch_model.bin",
+    f"model.safetensors{INDEX}",
+    f"pytorch_model.bin{INDEX}",
+)
 ADAPTER_CONFIG, ADAPTER_FILES = "adapter_config.json", ("adapter_model.safetensors", "adapter_model.bin")
 
 
@@ -38,15 +46,34 @@ def model_file(model: str, *names: str) -> Path:
             ) from None
     if found is None:
         raise InputError(
-            f"{model} holds no {' or '.join(names)}. Name a folder or repository where transformers saved "
-            "both the model and its image processor."
+            f"{model} holds no {names[0]}. Name a folder or repository where timm saved a model, or "
+            "transformers both a model and its image processor."
         )
     return found
 
 
+def weights_file(model: str) -> Path:
+    """Any files that it lists lie beside it."""
+    path = model_file(model, *WEIGHT_FILES)
+    for shard in shards_of(path):
+        model_file(model, shard.name)
+    return path
+
+
+def shards_of(path: Path) -> list[Path]:
+    if not path.name.endswith(INDEX):
+        return []
+    try:
+        return [
+            path.with_name(name) for name in sorted(set(json.loads(path.read_bytes())["weight_map"].values()))
+        ]
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise InputError(f"{path} is damaged. Copy or download it again.") from None
+
+
 def checkpoint_file(checkpoint: str) -> Path:
-    """The file itself, or the weights in an adapter's folder."""
-    inside = (Path(checkpoint, name) for name in ADAPTER_FILES)
+    """The file itself, or the weights in an adapter's or a model's folder."""
+    inside = (Path(checkpoint, name) for name in (*ADAPTER_FILES, *WEIGHT_FILES))
     path = next((path for path in inside if path.is_file()), Path(checkpoint))
     # A file's format goes by its suffix, and an adapter's settings lie beside it. A link may lack either.
     target = path.resolve()

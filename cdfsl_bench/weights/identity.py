@@ -8,10 +8,10 @@ from cdfsl_bench.cache import Workdir
 from cdfsl_bench.records.base import key_of
 from cdfsl_bench.records.method import Backbone
 from cdfsl_bench.records.options import AS_NAMED, Reading
-from cdfsl_bench.weights.hub import ADAPTER_CONFIG, WEIGHT_FILES, checkpoint_file, local_file
+from cdfsl_bench.weights.hub import ADAPTER_CONFIG, WEIGHT_FILES, checkpoint_file, local_file, shards_of
 
 # Goes up when the same files are read as another backbone.
-READER_VERSION = 4
+READER_VERSION = 5
 
 
 def resolve_backbone(
@@ -52,6 +52,7 @@ def _name(model: str, checkpoint: str | None, image_size: int, reading: Reading)
     if checkpoint:
         weights = checkpoint_file(checkpoint)
         files += [weights, weights.parent / ADAPTER_CONFIG]
+    files += [shard for path in files if path and path.is_file() for shard in shards_of(path)]
     stamps = [
         (str(path.absolute()), path.stat().st_size, path.stat().st_mtime_ns, path.stat().st_ctime_ns)
         for path in files

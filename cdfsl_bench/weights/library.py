@@ -13,10 +13,10 @@ from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.method import Backbone, Method
 from cdfsl_bench.records.options import Reading
 from cdfsl_bench.records.paths import absolute
-from cdfsl_bench.weights import transformers_format
+from cdfsl_bench.weights import timm_format, transformers_format
 from cdfsl_bench.weights.checkpoint import HOOK_PREFIX, Architecture, Weights, stored_architecture
 from cdfsl_bench.weights.foreign import checked_vit, import_checkpoint
-from cdfsl_bench.weights.hub import ADAPTER_CONFIG, WEIGHT_FILES, checkpoint_file, model_file
+from cdfsl_bench.weights.hub import ADAPTER_CONFIG, checkpoint_file, weights_file
 from cdfsl_bench.weights.lora import find_lora, merged
 from cdfsl_bench.weights.saved import read_saved
 from cdfsl_bench.weights.settings import describe, with_settings
@@ -32,7 +32,8 @@ def read_architecture(model: str) -> Architecture:
         )
     if model.startswith((".", "/", "~")) and not Path(model).is_dir():
         raise InputError(f"the model folder {model} does not exist.")
-    return transformers_format.read_architecture(model)
+    config = transformers_format.read_json(model, "config.json")
+    return (timm_format if "architecture" in config else transformers_format).read_architecture(model, config)
 
 
 def read_weights(model: str, checkpoint: str | None = None, network: str | None = None) -> Weights:
@@ -42,7 +43,7 @@ def read_weights(model: str, checkpoint: str | None = None, network: str | None 
     path = checkpoint_file(checkpoint)
     if not path.is_file():
         raise InputError(
-            f"the checkpoint {checkpoint} {'is a folder, and no PEFT adapter' if path.is_dir() else 'does not exist'}."
+            f"the checkpoint {checkpoint} {'is a folder without weights' if path.is_dir() else 'does not exist'}."
         )
     if _is_ours(path):
         return _read_ours(path)
@@ -64,20 +65,23 @@ def read_weights(model: str, checkpoint: str | None = None, network: str | None 
 def _model_weights(model: str, network: str | None) -> Weights:
     architecture = read_architecture(model)
     if not _is_timm_name(model):
-        path = model_file(model, *WEIGHT_FILES)
+        path = weights_file(model)
         saved = replace(read_saved(path), arguments=transformers_format.input_arguments(model))
         return import_checkpoint(path, architecture, network=network, saved=saved)
     config = timm.get_pretrained_cfg(model.removeprefix("timm/"))
     if config is None or not config.hf_hub_id:
         raise InputError(f'timm has no weights for "{model}" on the hub. Give them as a checkpoint.')
-    return import_checkpoint(
-        model_file(config.hf_hub_id, *WEIGHT_FILES), architecture, network=network, trusted=True
-    )
+    return import_checkpoint(weights_file(config.hf_hub_id), architecture, network=network, trusted=True)
 
 
 def _check_base(model: str, base: str | None, path: Path) -> None:
     """Many models have layers of one shape, so an adapter would fit the wrong one. A folder may be a copy."""
-    if base and not Path(model).is_dir() and Path(base).name != Path(model).name:
+    if not base or Path(model).is_dir():
+        return
+    named = Path(model).name
+    if _is_timm_name(model) and (config := timm.get_pretrained_cfg(named, allow_unregistered=True)):
+        named = f"{config.architecture}.{config.tag}".replace("_quickgelu", "")
+    if not {Path(model).name, named} & {Path(base).name, transformers_format.timm_name_of(base)}:
         raise InputError(f'{path} is an adapter for "{base}", not for "{model}". Name that with --model.')
 
 

@@ -22,6 +22,7 @@ _KNOWN_SETTINGS = re.compile(
     r"|base_model_name_or_path|auto_mapping|(target|exclude)_modules|modules_to_save|layers_.*|bias|init_lora_weights"
     r"|megatron_core|qalora_group_size"
 )
+_TEXT_TOWER = re.compile(r"(^|\.)text(_\w+)?\.|^(base_model\.model\.)?transformer\.resblocks\.")
 MERGE_IT = "Merge it with PEFT's model.merge_and_unload(), and save that model's weights."
 
 
@@ -71,9 +72,15 @@ def find_lora(tensors: Mapping[str, Tensor], path: Path) -> Lora | None:
 
 
 def merged(weights: Weights, lora: Lora, path: Path) -> Weights:
+    """A text tower's layers have the names and shapes of the image tower's, and are left out."""
     tensors, unplaced = {name: each.clone() for name, each in weights.tensors.items()}, []
+    of_text = set(filter(_TEXT_TOWER.search, [*lora.updates, *lora.rest]))
+    if of_text >= lora.updates.keys():
+        raise InputError(
+            f"{path} updates only a text tower, so the images' features would be the untuned ones."
+        )
     for changes, adds in (({} if lora.is_whole else lora.rest, False), (lora.updates, True)):
-        for name, values in changes.items():
+        for name, values in ((name, each) for name, each in changes.items() if name not in of_text):
             target = _target(name, tensors)
             if target is not None and target.numel() == values.numel():
                 target.copy_(values.view_as(target) + (target if adds else 0))
@@ -84,7 +91,10 @@ def merged(weights: Weights, lora: Lora, path: Path) -> Weights:
             f"{path} updates layers that the model lacks ({some(unplaced)}). Name the model that it was trained from."
         )
     refuse_tensors(unplaced, path)
-    return replace(weights, tensors=tensors, remarks=(*weights.remarks, "its LoRA merged"))
+    remark = (
+        "its LoRA merged, but for the text tower's" if of_text & lora.updates.keys() else "its LoRA merged"
+    )
+    return replace(weights, tensors=tensors, remarks=(*weights.remarks, remark))
 
 
 def _read_config(path: Path) -> dict[str, Any]:

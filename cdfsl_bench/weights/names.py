@@ -94,6 +94,8 @@ def _converted(
     convert = getattr(sys.modules[type(net).__module__], "checkpoint_filter_fn", None)
     if convert is None:
         return {}
+    if any(name.endswith("head.probe") for name in saved):
+        convert = _from_siglip
     sizes = Counter(name[: dot.end()] for name in saved for dot in re.finditer(r"^|\.", name))
     whole: dict[str, dict[str, Tensor]] = {}
     # The longest first, since a converter may strip a prefix by itself, and would find one network twice.
@@ -106,6 +108,42 @@ def _converted(
             if all(name in tensors for name in needed):
                 whole[prefix] = tensors
     return whole
+
+
+def _from_siglip(tensors: dict[str, Tensor], _net: Any) -> dict[str, Tensor]:
+    return transformers_format.rename_tensors(tensors)
+
+
+def without_numbering(saved: dict[str, Tensor], net: Any) -> dict[str, Tensor]:
+    """`Sequential(*net.children())` puts numbers in place of the children's names. Later numbers are a head."""
+    names = list(net.state_dict())
+    children, first = (
+        list(dict.fromkeys(name.partition(".")[0] for name in names)),
+        names[0].partition(".")[2],
+    )
+    if any(f".{name}".endswith(f".{names[0]}") for name in saved):
+        return saved
+    # The body may be the first part of another Sequential, as in fastai.
+    start = re.compile(rf"((?:[^.]+\.)*?)((?:0\.)?)0\.{re.escape(first)}")
+    renamed = dict(saved)
+    for outer, body in (found.groups() for name in saved if (found := start.fullmatch(name))):
+        inside = [name.partition(".") for name in under(outer + body, saved)]
+        numbers = sorted({int(number) for number, _, _ in inside if number.isdecimal()})
+        if (
+            len(numbers) < len(children)
+            or saved[f"{outer}{body}0.{first}"].ndim != net.state_dict()[names[0]].ndim
+        ):
+            continue
+        ours = {
+            f"{outer}{body}{number}.": f"{outer}{child}."
+            for number, child in zip(numbers, children, strict=False)
+        }
+        for name in (
+            name for name in saved if name in renamed and re.match(rf"{re.escape(outer)}\d+\.", name)
+        ):
+            old = next((each for each in ours if name.startswith(each)), outer)
+            renamed[ours.get(old, f"{outer}head.") + name.removeprefix(old)] = renamed.pop(name)
+    return renamed
 
 
 def choose_network(prefixes: Collection[str], wanted: str | None, path: Path) -> str:

@@ -19,6 +19,7 @@ import torch
 from torch import Tensor
 
 from cdfsl_bench.records.errors import InputError
+from cdfsl_bench.weights.hub import shards_of
 
 # Training scripts save their arguments and NumPy scores beside the weights. These are plain data.
 PLAIN_DATA: list[Any] = [
@@ -79,6 +80,10 @@ class Saved:
 
 
 def read_saved(path: Path) -> Saved:
+    if shards := shards_of(path):
+        return Saved(
+            {name: each for shard in shards for name, each in read_saved(shard).tensors.items()}, {}, []
+        )
     if path.suffix.lower() == ".safetensors":
         try:
             return Saved(safetensors.torch.load_file(path), {}, [])

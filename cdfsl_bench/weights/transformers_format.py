@@ -1,4 +1,4 @@
-"""ViT and DINOv2 as the transformers library saves them, and the names of its CLIP, mapped onto timm."""
+"""ViT, DINOv2 and the image towers of CLIP and SigLIP as the transformers library saves them, mapped onto timm."""
 
 import json
 import math
@@ -15,12 +15,31 @@ from cdfsl_bench.weights.checkpoint import Architecture
 from cdfsl_bench.weights.hub import model_file
 from cdfsl_bench.weights.unused import refuse_settings
 
-MODEL_TYPES = ("vit", "dinov2", "dinov2_with_registers")
+# The timm model that each kind is built from.
+MODEL_TYPES = {
+    "vit": "vit_base_patch16_224",
+    "dinov2": "vit_small_patch14_dinov2",
+    "dinov2_with_registers": "vit_small_patch14_dinov2",
+    "clip": "vit_base_patch16_clip_224",
+    "siglip": "vit_base_patch16_siglip_224",
+}
+# A tower's configuration leaves out the values that transformers takes by default.
+_BASE = {
+    "hidden_size": 768,
+    "intermediate_size": 3072,
+    "num_hidden_layers": 12,
+    "num_attention_heads": 12,
+    "image_size": 224,
+}
+_TOWERS = {
+    "clip": _BASE | {"patch_size": 32, "hidden_act": "quick_gelu", "layer_norm_eps": 1e-5},
+    "siglip": _BASE | {"patch_size": 16, "hidden_act": "gelu_pytorch_tanh", "layer_norm_eps": 1e-6},
+}
 FIRST_TENSOR = "embeddings.patch_embeddings.projection.weight"
 # Those that we apply, and those of size and crop, for which the protocol has its own.
 _KNOWN_PROCESSING = re.compile(
     r"do_(normalize|rescale|resize|center_crop|convert_rgb)|image_(mean|std)|rescale_factor|(crop_)?size|crop_pct|resample"
-    r"|default_to_square|use_square_size|(input_)?data_format|.*_(type|class|version)|_.*|return_tensors|device|disable_grouping"
+    r"|default_to_square|use_square_size|(input_)?data_format|.*_(type|class|version)|_.*|return_tensors|do_pad|device|disable_grouping"
 )
 
 # Applied in order, to a saved model's names or to the shorter ones of transformers 5's `state_dict()`.
@@ -31,6 +50,10 @@ RENAMES = (
     (r"^embeddings\.position_embeddings", "pos_embed"),
     (r"^embeddings\.distillation_token", "dist_token"),
     (r"^embeddings\.", ""),
+    (r"^head\.probe", "attn_pool.latent"),
+    (r"^head\.attention\.out_proj", "attn_pool.proj"),
+    (r"^head\.layernorm", "attn_pool.norm"),
+    (r"^head\.mlp\.fc", "attn_pool.mlp.fc"),
     (r"^(encoder\.layers?|layers)\.", "blocks."),
     (r"^(post_)?layernorm\.", "norm."),
     (r"^pre_layrnorm\.", "norm_pre."),
@@ -45,13 +68,14 @@ RENAMES = (
 )
 
 
-def read_architecture(model: str) -> Architecture:
-    config = read_json(model, "config.json")
-    kind = config.get("model_type", config.get("architecture"))
+def read_architecture(model: str, config: dict[str, Any]) -> Architecture:
+    kind = str(config.get("model_type")).removesuffix("_vision_model")
+    if kind in _TOWERS:
+        config = _TOWERS[kind] | (config.get("vision_config") or config)
     if kind not in MODEL_TYPES or config.get("use_swiglu_ffn"):
         raise InputError(
-            f'"{model}" is a "{kind}" model. In transformers\' format we read ViT and DINOv2 without SwiGLU; '
-            "give any other model by its timm name."
+            f'"{model}" is a "{kind}" model. In transformers\' format we read ViT, CLIP, SigLIP and DINOv2 '
+            "without SwiGLU; give any other model by its timm name."
         )
     processor = read_json(model, "preprocessor_config.json")
     refuse_settings(processor, _KNOWN_PROCESSING, f'the image processor of "{model}"')
@@ -63,7 +87,7 @@ def read_architecture(model: str) -> Architecture:
             "embed_dim": width,
             "depth": config["num_hidden_layers"],
             "num_heads": config["num_attention_heads"],
-            "mlp_ratio": config["intermediate_size"] / width if kind == "vit" else config["mlp_ratio"],
+            "mlp_ratio": config["mlp_ratio"] if "dinov2" in kind else config["intermediate_size"] / width,
             "qkv_bias": config.get("qkv_bias", True),
             "act_layer": {"gelu_pytorch_tanh": "gelu_tanh", "gelu_new": "gelu_tanh"}.get(
                 config["hidden_act"], config["hidden_act"]
@@ -72,7 +96,7 @@ def read_architecture(model: str) -> Architecture:
         if kind == "dinov2_with_registers":
             arguments |= {"reg_tokens": config["num_register_tokens"], "no_embed_class": True}
         values = {
-            "name": "vit_base_patch16_224" if kind == "vit" else "vit_small_patch14_dinov2",
+            "name": MODEL_TYPES[kind],
             "arguments": arguments,
             "norm_eps": config["layer_norm_eps"],
         } | _statistics(processor)
@@ -115,6 +139,11 @@ def rename_tensors(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
         tensors["cls_token"] = tensors.pop("class_embedding")[None, None]
     if "position_embedding.weight" in tensors:
         tensors["pos_embed"] = tensors.pop("position_embedding.weight")[None]
+    # SigLIP pools with one query, whose projection timm keeps apart.
+    for end in ("weight", "bias"):
+        if (joined := tensors.pop(f"head.attention.in_proj_{end}", None)) is not None:
+            width = len(joined) // 3
+            tensors[f"attn_pool.q.{end}"], tensors[f"attn_pool.kv.{end}"] = joined[:width], joined[width:]
     return tensors
 
 
@@ -122,6 +151,15 @@ def renamed(tensors: dict[str, Tensor], renames: Iterable[tuple[str, str]]) -> d
     for pattern, replacement in renames:
         tensors = {re.sub(pattern, replacement, name): tensor for name, tensor in tensors.items()}
     return tensors
+
+
+def timm_name_of(model: str) -> str:
+    """timm has the weights of OpenAI's CLIP and of SigLIP too. Any other name stays."""
+    if found := re.fullmatch(r"openai/clip-vit-(\w+)-(patch\d+)(?:-(\d+))?", model):
+        return f"vit_{found[1]}_{found[2]}_clip_{found[3] or 224}.openai"
+    if found := re.fullmatch(r"google/siglip(2?)-(\w+)-(patch\d+)-(\d+)", model):
+        return f"vit_{found[2]}_{found[3]}_siglip_{found[4]}.{'v2_' if found[1] else ''}webli"
+    return model
 
 
 def read_json(model: str, name: str) -> dict[str, Any]:

@@ -57,10 +57,10 @@ def test_ham10000_equals_the_one_hot_copy(open_files, tmp_path, workdir):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (ONE_HOT.replace("ISIC_1,1.0,0.0", "ISIC_1,1.0,1.0"), "line 3: needs a 1 in one class column"),
-        (ONE_HOT.replace("ISIC_1,1.0", "ISIC_1,yes"), "line 3: needs a 1 in one class column"),
-        (HAM.replace("vasc", "scc"), 'line 4: "scc" is not a HAM10000 diagnosis'),
-        ("Image Index,Finding Labels\n1_0.png,Mas", 'line 2: "Mas" is not a list of ChestX findings'),
+        (ONE_HOT.replace("ISIC_1,1.0,0.0", "ISIC_1,1.0,1.0"), "line 3: the image has 2 labels"),
+        (ONE_HOT.replace("ISIC_1,1.0", "ISIC_1,yes"), 'line 3: the "MEL" cell is neither 0 nor 1'),
+        (HAM.replace("vasc", "scc"), 'line 4: ISIC2018 has no label "scc"'),
+        ("Image Index,Finding Labels\n1_0.png,Mas", 'line 2: ChestX has no label "Mas"'),
     ],
 )
 def test_a_row_that_breaks_its_sets_rule_is_named(open_files, text, message):

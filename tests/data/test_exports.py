@@ -62,7 +62,10 @@ def test_metadata_wins_over_batch_folders(open_files, pets, tables):
 @pytest.mark.parametrize(
     ("files", "message"),
     [
-        ({"metadata.jsonl": metadata(IN_BATCHES, key="species")}, '(?s)look like batches.*no key "label"'),
+        (
+            {"metadata.jsonl": metadata(IN_BATCHES, key="species")},
+            "(?s)look like batches.*--label-column species",
+        ),
         ({"metadata.parquet": b"PAR1"}, "(?s)look like batches.*damaged or cut short"),
         ({"metadata.jsonl": metadata(IN_BATCHES) + "{"}, "line 5 is not valid JSON"),
         ({"metadata.jsonl": metadata(IN_BATCHES, label=lambda _: [0, 2])}, r"line 1: .* 2 labels \(0, 2\)"),

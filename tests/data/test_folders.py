@@ -93,7 +93,7 @@ def test_images_beside_the_class_folders_are_left_out_and_named(open_files, pets
     [
         ({"train/a.png": noise(0), "test/b.png": noise(1)}, "are splits, not classes"),
         (under("color", PETS) | under("grey", PETS), "cannot tell which folders"),
-        (under("train", PETS) | under("test", PETS) | {"docs/plot.png": noise(8)}, "cannot tell which"),
+        (under("train", PETS) | {"docs/plot.png": noise(8)}, "cannot tell which"),
         (under("2750", PETS) | {"docs/plot.png": noise(8)}, "cannot tell which folders"),
         ({"a.png": noise(0), "b.png": noise(1)}, "all in one folder"),
         ({"README.txt": "hello"}, "holds no images"),

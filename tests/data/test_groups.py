@@ -1,10 +1,9 @@
-"""Groups from folders, file names and columns, and the names that they keep from one split to another."""
+"""Groups that need no test of the pixels, and the names that they keep from one split to another."""
 
 import json
 
 import pytest
 
-from cdfsl_bench.records.errors import InputError
 from tests.data.samples import by_file, groups_of, noise
 
 # Four sources of two images each, two in each class.
@@ -43,24 +42,6 @@ def sizes(images):
 @pytest.mark.parametrize(
     "pattern",
     [
-        "{label}/clip{source}/{n}.png",
-        "{label}/clip{within}/{n}.png",
-        "{label}/{word}/{n}.png",
-        "{label}/{word}/visit{n}/{n}.png",
-        "{label}/footage/{word}/images/{n}.png",
-        "{split}/{label}/{word}/{n}.png",
-        "{label}/{split}/{word}/{n}.png",
-    ],
-)
-def test_a_folder_inside_a_class_is_a_group(open_files, pattern):
-    images = open_files(laid_out(pattern))
-    assert groups_of(images) == PAIRS
-    assert images.notes[0].startswith("8 images lie in 4 folder(s)")
-
-
-@pytest.mark.parametrize(
-    "pattern",
-    [
         "{label}/images/{n}.png",
         "{label}/{label}/{n}.png",
         "{label}/{label}_2019/{n}.png",
@@ -70,49 +51,6 @@ def test_a_folder_inside_a_class_is_a_group(open_files, pattern):
 def test_a_folder_that_only_wraps_a_class_is_no_group(open_files, pattern):
     images = open_files(laid_out(pattern))
     assert (groups_of(images), images.notes) == (SINGLES, ())
-
-
-def test_a_class_with_one_clip_is_one_group(open_files):
-    files = {
-        name.replace("clip3", "clip2"): content
-        for name, content in laid_out("{label}/clip{source}/{n}.png").items()
-    }
-    assert sizes(open_files(files)) == [2, 2, 4]
-
-
-@pytest.mark.parametrize(
-    ("pattern", "expected"),
-    [("all/{word}/{n}.png", PAIRS), ("video{source}/{n}.png", PAIRS), ("batch{within}/{n}.png", SINGLES)],
-)
-def test_the_folders_of_listed_images_are_groups_unless_they_mix_classes(open_files, pattern, expected):
-    files = laid_out(pattern)
-    lines = [f"{name},{label}" for name, (label, _, _) in zip(files, ROWS, strict=True)]
-    assert groups_of(open_files(files | {"labels.csv": "\n".join(["file,label", *lines])})) == expected
-
-
-def test_a_group_column_overrules_the_folders(open_files):
-    labels = table("file,label,group", "{n}.png,{label},{n}")
-    assert groups_of(open_files(laid_out("{label}/{word}/{n}.png") | {"labels.csv": labels})) == SINGLES
-
-
-@pytest.mark.parametrize(
-    ("name", "size"),
-    [
-        ("clip{source}_000{n}", 2),
-        ("2021 Patient-{source} left{n}", 2),
-        ("{word}_frame{n}", 2),
-        ("{word}_mp4-{n}", 2),
-        ("a{source}_tile_{n}_0", 2),
-        ("{label}_frame_{n}", 1),
-        ("suitcase_1_{n}", 1),
-        ("covid_19_{n}", 1),
-        ("apple_slice_{n}", 1),
-        ("IMG_2021_{n}", 1),
-        ("clip_1{n}", 1),
-    ],
-)
-def test_frames_and_tiles_are_grouped_by_the_source_in_their_names(open_files, name, size):
-    assert set(sizes(open_files(laid_out(f"{{label}}/{name}.png")))) == {size}
 
 
 @pytest.mark.parametrize("column", ["case_id", "Slide ID", "video", "StudyInstanceUID", "tray_group"])
@@ -161,19 +99,6 @@ MANY = [(("cat", "dog")[n // 20], n // 4, n) for n in range(40)]
 MANY_FILES = {f"{n}.png": noise(n) for _, _, n in MANY}
 
 
-@pytest.mark.parametrize("column", ["mouse_id", "tray"])
-@pytest.mark.parametrize(("classes", "cells"), [("label", "{label}"), ("cat,dog", "{cat},{dog}")])
-def test_a_column_that_may_be_a_group_is_refused_with_both_ways_out(open_files, column, classes, cells):
-    def with_title(title):
-        labels = table(f"file,{title},{classes}", f"{{n}}.png,s{{source}},{cells}", MANY)
-        return open_files(MANY_FILES | {"labels.csv": labels})
-
-    name = column.replace("_", "")
-    with pytest.raises(InputError, match=f'"{name}_group".*"ignore_{name}"'):
-        with_title(column)
-    assert (sizes(with_title(f"{name}_group")), sizes(with_title(f"ignore_{name}"))) == ([4] * 10, [1] * 40)
-
-
 def test_columns_that_tell_nothing_new_of_groups_pass(open_files):
     lines = [
         f"{n}.png,{label},p{source},{n},{label[0]},{source + 30},v{n // 2},{'mf'[n % 2]},1"
@@ -204,13 +129,15 @@ def test_a_patient_has_one_name_under_any_title(open_files, column):
     assert images.group_names.tolist() == [("patient:p3",)]
 
 
-@pytest.mark.parametrize(
-    ("pattern", "name"),
-    [
-        ("{split}/{label}/clip{source}/{n}.png", "folder:cat/clip0"),
-        ("{split}/{label}/leaf{source}_aug{n}.png", "photo:cat/leaf0"),
-    ],
-)
-def test_folders_and_photos_keep_their_names_however_a_split_is_opened(open_files, pattern, name):
-    for images in (open_files(laid_out(pattern), split="train"), open_files({}, "test")):
-        assert min(images.group_names) == (name,)
+def test_an_exporters_versions_are_one_group_within_their_class_and_join_listed_groups(open_files):
+    names = [f"1_jpg.rf.{digit * 32}.jpg" for digit in "abc"]
+    files = {f"cat/{names[0]}": noise(0), f"cat/{names[1]}": noise(1), f"dog/{names[2]}": noise(2)}
+    assert groups_of(open_files(files | {"dog/d.jpg": noise(3)})) == [names[:2], names[2:], ["d.jpg"]]
+    table = f"file,label,group\n{names[0]},cat,\n{names[1]},cat,ann\n{names[2]},dog,\nd.jpg,dog,ann"
+    assert groups_of(open_files({"labels.csv": table})) == [[*names[:2], "d.jpg"], names[2:]]
+
+
+def test_augmentors_version_joins_its_original(open_files):
+    version = "cat_original_p1.jpg_12345678-1234-1234-1234-123456789abc.jpg"
+    files = {f"cat/output/{version}": noise(0), "cat/p1.jpg": noise(1), "dog/p1.png": noise(2)}
+    assert groups_of(open_files(files)) == [[version, "p1.jpg"], ["p1.png"]]

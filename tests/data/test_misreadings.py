@@ -65,11 +65,21 @@ def test_one_class_spelled_two_ways_across_splits_is_refused(open_files, one, ot
 @pytest.mark.parametrize("form", [as_csv, as_folders])
 @pytest.mark.parametrize(
     "joined",
-    ["cat dog", "cat,dog", "cat; bird", "cat|dog", "cat+dog", "dog & cat", "['cat', 'dog']", "[0 3]"],
+    ["cat,dog", "cat; bird", "cat|dog", "cat+dog", "dog & cat", "['cat', 'dog']", "[0 3]"],
 )
 def test_several_labels_are_refused_however_they_are_joined(open_files, form, joined):
     with pytest.raises(InputError, match=r"(line 4|2\.png): the image has 2 labels"):
         open_files(form("cat", "dog", joined))
+
+
+@pytest.mark.parametrize("form", [as_csv, as_folders])
+def test_two_classes_may_make_up_the_name_of_a_third(open_files, form):
+    assert open_files(form("ice", "cream", "ice cream")).classes == ("cream", "ice", "ice cream")
+
+
+def test_tags_between_spaces_are_several_labels_in_a_table(open_files):
+    with pytest.raises(InputError, match="the image has 2 labels"):
+        open_files(as_csv("rust", "scab", "spot", "scab spot", "rust spot"))
 
 
 def test_tags_that_never_stand_alone_and_a_second_column_are_several_labels_too(open_files):
@@ -154,12 +164,48 @@ PICTURE = np.array(scene(0))
         with_tag(tiff(PICTURE, rowsperstrip=8, compression="zlib"), "ImageLength", lambda rows: 2 * rows),
         encoded(scene(0), "JPEG")[:1200] + b"\xff\xd9",
         taller(encoded(scene(0))),
+        encoded(scene(0), "JPEG", progressive=True)[:1200] + b"\xff\xd9",
+        encoded(scene(0).convert("CMYK"), "JPEG")[:1200] + b"\xff\xd9",
+        encoded(scene(0), "JPEG")[:1200] + b"\xff\x3cvideo",
     ],
-    ids=["strip", "tile", "empty strip", "too few strips", "jpeg", "png"],
+    ids=["strip", "tile", "empty strip", "too few strips", "jpeg", "png", "progressive", "cmyk", "trailer"],
 )
 def test_a_picture_that_its_decoder_would_pad_is_damaged(content):
     with pytest.raises(UnreadableError, match="cut short or corrupt"):
         decode(content, None)
+
+
+@pytest.mark.parametrize("progressive", [False, True])
+def test_a_jpeg_may_have_a_video_in_place_of_its_end_marker(progressive):
+    whole = encoded(scene(0), "JPEG", progressive=progressive)
+    trailer = b"\0\0Motion_Photo" + np.random.default_rng(0).bytes(5000)
+    assert decode(whole[:-2] + trailer, None).tobytes() == decode(whole, None).tobytes()
+
+
+def test_a_phones_largest_jpeg_is_read_at_an_eighth_of_its_size():
+    assert decode(encoded(Image.new("L", (16320, 12240), 90), "JPEG"), None).size == (2040, 1530)
+
+
+@pytest.mark.parametrize("form", ["imagej", "ome"])
+@pytest.mark.parametrize("channels", [2, 3])
+def test_a_page_for_each_channel_is_one_colour_picture(form, channels):
+    import tifffile
+
+    def written(axes):
+        content, planes = io.BytesIO(), PICTURE.transpose(2, 0, 1)[:channels]
+        tifffile.imwrite(content, planes, photometric="minisblack", metadata={"axes": axes}, **{form: True})
+        return content.getvalue()
+
+    assert (np.array(decode(written("CYX"), None)) == PICTURE * (np.arange(3) < channels)).all()
+    with pytest.raises(UnreadableError, match="stack"):
+        decode(written("ZYX"), None)
+
+
+def test_files_under_other_suffixes_are_left_out_with_a_note(open_files, pets, tmp_path, workdir):
+    files = PETS | {"cat/x.webp_orig": noise(5), "eel/1.CR2": tiff(PICTURE), "dog/README": "hello"}
+    for found in (open_files(files), opened(zipped(tmp_path / "a.zip", files), workdir)):
+        assert found.key == pets.key
+        assert found.notes == ("left out 2 file(s) without an image's suffix, such as cat/x.webp_orig",)
 
 
 @pytest.mark.parametrize(("kind", "shade"), [("JPEG", 128), ("PNG", 0)])

@@ -1,6 +1,7 @@
 """Parquet, NumPy archives and WebDataset shards."""
 
 import io
+import tarfile
 import zipfile
 
 import numpy as np
@@ -12,6 +13,7 @@ from cdfsl_bench.data.opening import survey_unlabelled
 from cdfsl_bench.records.data import Data, Preprocessing
 from tests.data.packing import arrays, parquet, shard, stacked, table_file
 from tests.data.samples import PETS, groups_of, noise, opened, write, zipped
+from tests.data.test_annotations import mask
 from tests.fewshot.synthetic import save_tinted
 
 CATS, DOGS = ({name: each for name, each in PETS.items() if kind in name} for kind in ("cat", "dog"))
@@ -81,7 +83,7 @@ def test_grey_and_deep_arrays(open_files, workdir):
 
 
 def test_splits_groups_and_missing_labels(open_files, workdir, tmp_path):
-    copies = PETS | {"cat/a_flipped.png": noise(7)}
+    copies = PETS | {"cat/a_png.rf.0123456789.png": noise(7)}
     found = open_files(
         {"train-0.parquet": parquet(copies, NAMES), "test-0.parquet": parquet({"?/e.png": noise(8)}, NAMES)}
     )
@@ -96,6 +98,34 @@ def test_splits_groups_and_missing_labels(open_files, workdir, tmp_path):
         ),
     }.items():
         assert len(groups_of(open_files({name: content}, name))) == 1
+
+
+def tar_of(members):
+    content = io.BytesIO()
+    with tarfile.open(fileobj=content, mode="w") as tar:
+        for name, body in members.items():
+            entry = tarfile.TarInfo(name)
+            entry.size = len(body)
+            tar.addfile(entry, io.BytesIO(body))
+    return content.getvalue()
+
+
+@pytest.mark.parametrize(("photo", "other"), [("webp", "png"), ("png", "jpg"), ("png", "seg.png")])
+@pytest.mark.parametrize("beside", ['{{"category": "animal"}}', '{{"class_name": "{name}"}}'])
+def test_a_shard_gives_its_photos_under_its_own_classes(open_files, pets, photo, other, beside):
+    members, names_classes = {}, "name}" in beside
+    for key, (path, content) in enumerate(PETS.items()):
+        members |= {f"{key}.{other}": mask(key), f"{key}.{photo}": content}
+        members[f"{key}.cls"] = str(key // 2 if names_classes else path[:3]).encode()
+        members[f"{key}.json"] = beside.format(name=path[:3]).encode()
+    assert open_files({"0.tar": tar_of(members)}).fingerprint == pets.fingerprint
+
+
+def test_the_user_chooses_among_a_packs_label_columns(open_files, pets):
+    columns = {"img": list(PETS.values()), "fine_label": WORDS, "coarse_label": ["a", "b", "a", "b"]}
+    with pytest.raises(InputError, match=r"--label-column fine_label\n +2 classes \(cat, dog\)"):
+        open_files({"a.parquet": table_file(columns)})
+    assert open_files({}, label_column="fine_label").fingerprint == pets.fingerprint
 
 
 def claiming(shape):

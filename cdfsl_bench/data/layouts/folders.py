@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from os.path import commonprefix
+from itertools import takewhile
 from pathlib import Path
 
 from cdfsl_bench.data.files import no_images
@@ -18,7 +18,8 @@ from cdfsl_bench.data.layouts.listing import (
     split_named,
     split_within,
 )
-from cdfsl_bench.data.lineup import LEAST_Z, Lineups, are_no_classes, shuffled
+from cdfsl_bench.data.lineup import Lineups, are_things, least_z, passing, shuffled
+from cdfsl_bench.records.text import some
 
 # An image, and the folders on the way from its class to it, but for splits.
 Placed = tuple[Listed, tuple[str, ...]]
@@ -120,13 +121,18 @@ def _classes_in(parent: _Node, split: str) -> Iterator[Placed]:
             yield entry, tuple(folder for folder in folders if not split_named(folder))
 
 
+def _shared_depth(paths: set[tuple[str, ...]]) -> int:
+    levels = zip(*paths, strict=False)
+    return len(list(takewhile(lambda level: len(set(level)) == 1, levels)))
+
+
 def _check_depth(placed: list[Placed], place: Path, lineups: Lineups) -> list[str]:
     """Folders inside a class might be the classes, unless they are counted off or each shows one thing."""
     inside = defaultdict(set)
     for entry, folders in placed:
         inside[entry.label].add(folders)
     # Where a class's images part ways, if it has none of its own.
-    depths = {label: len(commonprefix(list(each))) for label, each in inside.items() if len(each) > 1}
+    depths = {label: _shared_depth(each) for label, each in inside.items() if len(each) > 1}
     depths = {
         label: depth for label, depth in depths.items() if all(len(each) > depth for each in inside[label])
     }
@@ -138,12 +144,12 @@ def _check_depth(placed: list[Placed], place: Path, lineups: Lineups) -> list[st
     images = [placed[at] for at in shuffled(len(placed)) if placed[at][0].label in depths]
     paths, labels = [entry.path for entry, _ in images], [entry.label for entry, _ in images]
     evidence = lineups.test(paths, labels, [folders[depths[entry.label]] for entry, folders in images])
-    if are_no_classes(evidence):
+    if are_things(evidence):
         return []
     if not are_numbered(inner) or len(set(inner)) < len(inner) or any(map(split_within, depths)):
         raise UnclearError(
-            f"cannot tell which folders in {place} are the classes: {', '.join(list(inside)[:4])}, or those inside "
-            f"them ({', '.join(inner[:4])}). Say so with --pattern, or point at the folder that holds the classes."
+            f"cannot tell which folders in {place} are the classes: {some(inside)}, or those inside "
+            f"them ({some(dict.fromkeys(inner))}). Say so with --pattern, or point at their folder."
         )
-    note = f"folders such as {inner[0]} lie within the classes; if they are the classes, or groups, say so with --pattern"
-    return [] if any(each.is_strong and each.z >= LEAST_Z for each in evidence) else [note]
+    note = f"folders such as {inner[0]} are taken for neither classes nor groups; --pattern can say otherwise"
+    return [] if passing(evidence, least_z(1)) else [note]

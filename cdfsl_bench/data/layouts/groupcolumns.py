@@ -36,7 +36,7 @@ def is_identifier(column: str) -> bool:
 
 
 def group_columns(table: LabelTable, said: str) -> dict[str, str]:
-    """Each with the kind of its groups. Patient 1 and case 1 are not the same, so only one column gets a kind's name."""
+    """Each with its kind. Patient 1 and case 1 are not the same, so only one column gets a kind's name."""
     if said:
         return {said: kind_of(said) or "patient"} if table.column(said) else {}
     kinds: dict[str, str] = {}

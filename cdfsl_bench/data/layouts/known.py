@@ -50,11 +50,10 @@ def as_known(table: LabelTable) -> LabelTable | None:
     def rows() -> Iterator[LabelRow]:
         for row in table.rows():
             if label := _class_in(row, known):
-                patient = posixpath.basename(row.need(table.file)).partition("_")[0]
-                yield replace(
-                    row,
-                    cells=row.cells | {"label": label} | ({"patientid": patient} if names_patients else {}),
-                )
+                cells = row.cells | {"label": label}
+                if names_patients:
+                    cells["patientid"] = posixpath.basename(row.need(table.file)).partition("_")[0]
+                yield replace(row, cells=cells)
 
     titles = [*table.titles, *["patient_id"] * names_patients]
     benchmark = known.standard.name if known.is_published else None

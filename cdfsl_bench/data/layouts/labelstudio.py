@@ -35,13 +35,12 @@ def is_label_studio(columns: list[str]) -> bool:
 
 def with_plain_columns(table: LabelTable, said: Columns) -> LabelTable:
     """A CSV or JSON-MIN export as a table of files and labels."""
-    file = table.column(*filter(None, [said.file]), *_IMAGE_COLUMNS)
+    file = table.column(said.file) if said.file else table.column(*_IMAGE_COLUMNS)
     free = [
         each for each in table.columns if each not in ("", "split", file, *_OWN_COLUMNS) and not kind_of(each)
     ]
-    label = table.column(*filter(None, [said.label]), "label", "choice", *LABEL_COLUMNS) or (
-        free[0] if len(free) == 1 else ""
-    )
+    usual = table.column("label", "choice", *LABEL_COLUMNS) or (free[0] if len(free) == 1 else "")
+    label = said.label if said.label in free else usual
     if not file:
         raise InputError(
             f"cannot tell which column of {table.name} holds the images. Name it with --file-column."

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import replace
+from functools import reduce
 
 from cdfsl_bench.data.layouts.groupcolumns import group_columns
 from cdfsl_bench.data.layouts.labelled import with_groups
@@ -26,11 +27,11 @@ def with_side_tables(listing: Listing, place: Place) -> Listing:
         except InputError:
             if states_groups:
                 raise
-    entries = list(listing.entries)
-    for at, entry in enumerate(entries):
-        for said in rows.get(entry.path, ()):
-            entry = entry._replace(
-                groups=tuple(dict.fromkeys(entry.groups + said.groups)), cells=entry.cells + said.cells
-            )
-        entries[at] = entry
-    return replace(listing, entries=entries)
+    return replace(
+        listing, entries=[reduce(_joined, rows.get(each.path, ()), each) for each in listing.entries]
+    )
+
+
+def _joined(entry: Listed, said: Listed) -> Listed:
+    groups = tuple(dict.fromkeys(entry.groups + said.groups))
+    return entry._replace(groups=groups, cells=entry.cells + said.cells)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import pairwise
 from pathlib import PurePosixPath
 from typing import Self
 
@@ -117,11 +118,9 @@ def header_readings(
         if column_name(title) in keys
     }
     filled = [sum(map(bool, titles)) for titles in head]
-    if not headers and max(filled, default=0) > 1:
-        number = 1 + next(
-            at for at, count in enumerate(filled) if count > 1 and count >= filled[min(at + 1, len(head) - 1)]
-        )
-        headers[number] = next(at for at, title in enumerate(head[number - 1]) if title)
+    full = [number for number, (count, under) in enumerate(pairwise(filled), 1) if count >= max(2, under)]
+    if full and not headers:
+        headers[full[0]] = next(at for at, title in enumerate(head[full[0] - 1]) if title)
 
     def lines(number: int) -> Iterator[Line]:
         """But for empty ones and repeats of the header."""

@@ -59,9 +59,7 @@ def read_sweep(
     if targets:
         values["targets"] = [{"data": str(target), **(reading or {})} for target in targets]
     elif reading:
-        raise InputError(
-            f"--{min(reading).replace('_', '-')} is for a --target. In {file}, write it as a key beside `data`."
-        )
+        raise InputError(f"this flag is for a --target. In {file}, write `{min(reading)}` beside `data`.")
     _refuse_flags_as_numbers(values, f"{file}: ")
     spec = SweepSpec.checked(
         values if values.get("name") is not None else values | {"name": path.stem}, f"{file}: "
