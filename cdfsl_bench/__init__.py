@@ -3,6 +3,7 @@
 The names here are the public API. Each is imported on first use, so reading results needs no torch.
 """
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +27,11 @@ __all__ = [
     "load_trials",
     "run_sweep",
 ]
+
+# A head node's workers and submitted jobs inherit its private HOME, and need the user's caches and credentials.
+REAL_HOME = "CDFSL_REAL_HOME"
+if REAL_HOME in os.environ:
+    os.environ["HOME"] = os.environ[REAL_HOME]
 
 _MODULES = {
     "Classifier": "api.classifier",

@@ -56,6 +56,8 @@ class Cache:
         """The entry's path, or None if it is missing or damaged."""
         path = self.root / kind / name
         try:
+            # Opening a folder makes an NFS client forget which of its files were missing.
+            os.scandir(path.parent).close()
             seal = json.loads(_seal_path(path).read_bytes())
             status = path.stat()
             # Reading gigabytes on every start would be slow, so only a touched file is summed again.

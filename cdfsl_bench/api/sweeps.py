@@ -47,7 +47,7 @@ def sweep_leaderboard(
 ) -> tuple[Table, WorkError | None]:
     """Some jobs may fail while the rest still make a table."""
     database = Database(workdir.root, db)
-    with progress_bars(quiet=quiet) as bars, Cluster(workdir.root, address) as cluster:
+    with Cluster(workdir.root, address) as cluster, progress_bars(quiet=quiet) as bars:
         # Such a sweep will need Ray, which can start while the plan reads the data and the backbone.
         if not database.write(lambda session: has_finished(session, file.spec.name)):
             cluster.prepare()

@@ -31,4 +31,7 @@ def node(
     """Run one node of a Ray cluster until it is stopped. The work folder holds the cluster's token."""
     from cdfsl_bench.sweep.running.cluster import run_node
 
-    run_node(workdir.resolve(), address, ray_options or [], loopback=loopback, address_file=address_file)
+    options = ray_options or []
+    raise typer.Exit(
+        run_node(workdir.resolve(), address, options, loopback=loopback, address_file=address_file)
+    )

@@ -65,7 +65,8 @@ class Evaluator:
         if extractor is None:
             if len(self._extractors) == MODELS_KEPT:
                 del self._extractors[next(iter(self._extractors))]
-            extractor = Extractor(build_encoder(method, self.workdir), self.device, DTYPES[method.precision])
+            device = torch.device("cpu") if method.precision == "int8" else self.device
+            extractor = Extractor(build_encoder(method, self.workdir), device, DTYPES[method.precision])
         self._extractors[key] = extractor
         return extractor
 

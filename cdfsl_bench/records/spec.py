@@ -153,6 +153,9 @@ class Resources(Record):
     timeout_minutes: Annotated[
         float, Field(gt=0, description="For one batch, training step or chunk of episodes.")
     ] = 60
+    wait_minutes: Annotated[
+        float, Field(ge=0, description="For a worker, while the cluster has none that fits.")
+    ] = 30
 
 
 class SweepSpec(Record):

@@ -6,9 +6,8 @@ from cdfsl_bench.sweep.planning.plan import Plan
 from cdfsl_bench.sweep.reporting import Reports
 from cdfsl_bench.sweep.run_log import open_run_log
 from cdfsl_bench.sweep.running.cluster import Cluster
-from cdfsl_bench.sweep.running.jobs import Jobs
-from cdfsl_bench.sweep.running.joining import common_precision, join_cluster
-from cdfsl_bench.sweep.running.placement import place
+from cdfsl_bench.sweep.running.jobs import Jobs, Room
+from cdfsl_bench.sweep.running.nodes import Nodes
 from cdfsl_bench.sweep.searching.search import Search
 from cdfsl_bench.sweep.startup import collector_paused
 from cdfsl_bench.sweep.trainings import Trainings
@@ -20,11 +19,14 @@ def run_plan(plan: Plan, database: Database, cluster: Cluster, bars: Bars) -> tu
     Each job starts once what it needs exists, so trainings, baselines, trials and reports overlap.
     """
     spec = plan.spec
-    with open_run_log(plan, database, bars) as run_log, Jobs(plan.workdir, run_log) as jobs:
-        precision, nodes = run_log.run.precision, None
+    with (
+        open_run_log(plan, database, bars) as run_log,
+        Jobs(plan.workdir, run_log) as jobs,
+        Nodes(plan, run_log, cluster) as nodes,
+    ):
+        precision = run_log.run.precision
         if not precision and spec.backbone.precision == "auto" and cluster.address:
-            nodes = join_cluster(plan, run_log, cluster)
-            precision = common_precision(nodes)
+            precision = nodes.common_precision()
         plan.settle_precision(precision)
         run_log.table = plan.fixed_evaluations(run_log.searches_behind)
         trainings = Trainings(plan, run_log, jobs)
@@ -35,7 +37,12 @@ def run_plan(plan: Plan, database: Database, cluster: Cluster, bars: Bars) -> tu
             for study, winner in search.new_winners():
                 reports.add_winner(study, winner)
 
-        reports.add_evaluations("baselines", run_log.missing(run_log.table))
+        def refill(room: Room) -> None:
+            search.add_trial(room)
+            report_winners()
+
+        jobs.refill = refill
+        reports.add_evaluations("baselines", run_log.table)
         report_winners()
         if jobs.waiting or not search.done:
             cluster.prepare()
@@ -45,14 +52,9 @@ def run_plan(plan: Plan, database: Database, cluster: Cluster, bars: Bars) -> tu
 
                 callbacks = load_callbacks(spec, plan.folder)
                 search.start()
-            nodes = nodes or join_cluster(plan, run_log, cluster)
             fits = len(plan.studies) if spec.search and spec.search.sampler == "gradient" else 0
-            placement = place(spec.resources, nodes, trainings.expected(searching=not search.done), fits)
-
-            def refill() -> None:
-                search.add_trial(placement.concurrent_trials)
-                report_winners()
-
-            run_jobs(spec, jobs, run_log, placement, refill, callbacks)
+            run_jobs(
+                spec, jobs, run_log, nodes, nodes.place(trainings.expected(not search.done), fits), callbacks
+            )
         run_log.save_results([])
     return run_log.run.id, run_log.failures

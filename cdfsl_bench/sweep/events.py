@@ -75,7 +75,9 @@ def _write(
             name: each if isinstance(each, int | float | str) else flow(each)
             for name, each in settings.items()
         }
-        summaries += [(each, 0) for each in hparams(plain, {tag: value for tag, value, _ in points})]
+        # Without a list of columns, of which it would take one run's, TensorBoard shows those of all runs.
+        _columns, *session = hparams(plain, {})
+        summaries += [(each, 0) for each in session]
     folder.mkdir(parents=True, exist_ok=True)
     writer = EventsWriter(str(folder / "events"), f".{suffix}")
     for summary, step in summaries:

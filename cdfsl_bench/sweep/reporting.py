@@ -14,8 +14,7 @@ from cdfsl_bench.store.tables import TrialRow
 from cdfsl_bench.sweep.planning.plan import Evaluation, Plan
 from cdfsl_bench.sweep.planning.selection import Study
 from cdfsl_bench.sweep.run_log import RunLog
-from cdfsl_bench.sweep.running.jobs import Job, Jobs, pixels_of
-from cdfsl_bench.sweep.running.messages import Reply
+from cdfsl_bench.sweep.running.jobs import Job, Jobs, Reply, pixels_of
 from cdfsl_bench.sweep.trainings import Trainings
 
 CHUNKS = "finetuned"
@@ -26,15 +25,17 @@ class Reports:
         self._plan, self._run_log, self._jobs, self._trainings = plan, run_log, jobs, trainings
 
     def add_evaluations(self, phase: str, wanted: Sequence[Evaluation]) -> None:
-        """Those that one pass can serve go to one worker, the largest pools first."""
+        """Of those that the store lacks, all that one pass can serve go to one worker, the largest pools first."""
         sharing = defaultdict(list)
-        for each in {each.key: each for each in wanted}.values():
+        for each in {each.key: each for each in self._run_log.missing(wanted)}.values():
             if each.method.finetune:
                 self._add_finetuning(each)
             else:
                 sharing[each.pass_key].append(each)
         for group in sorted(sharing.values(), key=lambda group: -len(group[0].cut_from)):
             self._add_group(phase, group)
+        passes = {each.pass_key for each in wanted if not each.method.finetune}
+        self._jobs.done_earlier[phase] += len(passes - sharing.keys())
 
     def _add_group(self, phase: str, group: Sequence[Evaluation], suffix: str = "") -> None:
         def split(_: Reply) -> None:
@@ -87,6 +88,7 @@ class Reports:
             join()
 
         join()
+        self._jobs.done_earlier["fine-tuning"] += len(chunks)
         for first in sorted(names.keys() - chunks.keys()):
             name = f"fine-tune {entry.name} on {entry.dataset}, {protocol.shots}-shot, from episode {first}"
             arguments = (method, pool, protocol, first, min(first + CHUNK_EPISODES, count))
@@ -125,9 +127,7 @@ class Reports:
             # One that a baseline is still computing needs no job of its own.
             queued = {each.key for each in self._run_log.table}
             self._run_log.table += tuned
-            self.add_evaluations(
-                "report", [each for each in self._run_log.missing(tuned) if each.key not in queued]
-            )
+            self.add_evaluations("report", [each for each in tuned if each.key not in queued])
         for column in plan.columns_of(study):
             dataset = column.entry.dataset
             if not plan.faithfulness:

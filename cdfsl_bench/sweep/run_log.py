@@ -36,6 +36,7 @@ class RunLog:
         self._write, self._bars, self._hold_lock = database.write, bars, hold_lock
         self._phases: dict[str, tuple[int, int]] = {}
         self._beat = time.monotonic()
+        self._awaited: str | None = None
         # What its folders under `tune/` and `tensorboard/` are called.
         self.folder_name = f"{file_stems([run.name])[0]}@{run.run}"
         studies = [study.name for study in plan.studies]
@@ -49,6 +50,13 @@ class RunLog:
     def update(self, **columns: Any) -> None:
         phases = {"phases": self._phases} if self._phases else {}
         self._write(lambda session: sweeps.update_run(session, self.run.id, **phases, **columns))
+
+    def wait_for(self, what: str | None) -> None:
+        """A running sweep's `error` says what it waits for."""
+        if what != self._awaited:
+            self._awaited = what
+            self.update(error=what and f"Waiting for {what}")
+            self.say(f"waiting for {what}" if what else "a worker has come")
 
     def show(self, phase: str, done: int, total: int, detail: str = "") -> None:
         self._phases[phase] = done, total

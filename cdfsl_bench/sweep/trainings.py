@@ -1,5 +1,6 @@
 """A run's trainings: which are needed, their figures by epoch, and which of them a study has given up."""
 
+import math
 from collections.abc import Iterable, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
@@ -11,12 +12,13 @@ from cdfsl_bench.store.tables import TrainingRow
 from cdfsl_bench.sweep.planning.budget import Prospect
 from cdfsl_bench.sweep.planning.plan import Plan, name_training
 from cdfsl_bench.sweep.run_log import RunLog
-from cdfsl_bench.sweep.running.jobs import TRAINING, Job, Jobs, pixels_of
-from cdfsl_bench.sweep.running.messages import Reply
+from cdfsl_bench.sweep.running.jobs import TRAINING, Job, Jobs, Reply, pixels_of
 from cdfsl_bench.training.history import read_history
 
 if TYPE_CHECKING:
     from cdfsl_bench.sweep.halving import Halving
+
+ENDED = ("complete", "stopped", "diverged")
 
 
 class Readiness(NamedTuple):
@@ -38,6 +40,11 @@ class Trainings:
         for method in {each.method.weights_key: each.method for each in run_log.table}.values():
             if method.training and self._exists(method):
                 self._enter(method)
+        for row in self._rows.values():
+            if row.state in ENDED and plan.source_pool:
+                jobs.done_earlier[TRAINING] += row.epochs * math.ceil(
+                    len(plan.source_pool) / row.settings["batch_size"]
+                )
 
     def require(self, methods: Iterable[Method]) -> list[Job]:
         """Have these trained to the end. Returns the jobs to wait for."""
@@ -77,7 +84,7 @@ class Trainings:
 
     def expected(self, searching: bool) -> int:
         """How many trainings this start may run."""
-        done = sum(row.state in ("complete", "stopped", "diverged") for row in self._rows.values())
+        done = sum(row.state in ENDED for row in self._rows.values())
         return max(len(self._started), self._plan.most_trainings() - done if searching else 0)
 
     @cached_property
@@ -145,6 +152,7 @@ class Trainings:
             on_epoch=partial(self._after_epoch, key),
             settings=row.settings | {"seed": row.seed},
             size=training.count_steps(len(pool)),
+            done=training.count_steps(len(pool)) * len(row.figures) // training.epochs,
         )
         self._jobs.add(job)
         return job
@@ -154,7 +162,8 @@ class Trainings:
         return not self._is_given_up(key)
 
     def _end(self, key: str, reply: Reply) -> None:
-        if self._plan.workdir.find_trained(key):
+        """The worker knows: a network disk may remember for a minute that the checkpoint was missing."""
+        if reply.is_last:
             self._finished.add(key)
         self._record(
             key, reply.value, node=reply.node, state="complete" if key in self._finished else "stopped"

@@ -9,9 +9,16 @@ from ray import tune
 from cdfsl_bench.records.errors import InputError, WorkError
 from cdfsl_bench.records.plugins import Plugin, blaming, load_object
 from cdfsl_bench.records.spec import SweepSpec
-from cdfsl_bench.sweep.running.dispatch import Unpickled
+from cdfsl_bench.sweep.running.worker import PROGRESS
 
 HOOKS = ("setup", *(name for name in vars(tune.Callback) if name.startswith("on_")))
+
+
+class Unpickled:
+    """Tune writes its searcher and callbacks to a file. Ours lead to the database's password."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}
 
 
 def load_callbacks(spec: SweepSpec, folder: Path) -> list[tuple[Plugin, tune.Callback]]:
@@ -36,7 +43,7 @@ class Guarded(Unpickled, tune.Callback):
 
     def _guard(self, hook: Callable[..., object]) -> Callable[..., None]:
         def call(*arguments: Any, **keywords: Any) -> None:
-            if self._failed:
+            if self._failed or PROGRESS in keywords.get("result", ()):
                 return
             try:
                 with blaming(self._plugin):

@@ -12,7 +12,9 @@ from pathlib import Path
 import psutil
 from filelock import FileLock, Timeout
 
-PRIVATE_HOME, REAL_HOME = "CDFSL_PRIVATE_HOME", "CDFSL_REAL_HOME"
+from cdfsl_bench import REAL_HOME
+
+PRIVATE_HOME = "CDFSL_PRIVATE_HOME"
 # The longest wait for killed processes, one of which may be stuck on a disk.
 KILL_SECONDS = 10
 
@@ -38,22 +40,6 @@ def environment_of(home: Path) -> dict[str, str]:
     """Packages that were installed with `pip install --user` stay where they are."""
     marks = {PRIVATE_HOME: str(home), REAL_HOME: str(Path.home())}
     return marks | {"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}
-
-
-def leave_private_home() -> None:
-    if home := os.environ.get(REAL_HOME):
-        os.environ["HOME"] = home
-
-
-@contextmanager
-def in_real_home() -> Iterator[None]:
-    """For starting a process that runs users' work, and so needs their caches and credentials."""
-    private = os.environ["HOME"]
-    leave_private_home()
-    try:
-        yield
-    finally:
-        os.environ["HOME"] = private
 
 
 def end_processes(home: Path) -> None:

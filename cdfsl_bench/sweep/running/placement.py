@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.spec import Resources
@@ -11,50 +11,33 @@ from cdfsl_bench.records.spec import Resources
 MOST_CORES_A_TRIAL = 8
 
 
-@dataclass(frozen=True)
-class Node:
-    id: str
+class Node(NamedTuple):
     cpus: float
     # Those that Ray counts, if PyTorch can use them.
     gpus: float
     # What it computes in natively. Only someone else's cluster is asked.
     precision: str | None = None
-    # Whether Ray counts GPUs here that PyTorch cannot use.
-    broken: bool = False
 
 
-@dataclass(frozen=True)
-class Share:
+class Share(NamedTuple):
     cpus: float
     gpus: float
 
-    def fits(self, node: Node) -> int:
-        """How many of these the node can run at once."""
-        by_cpu = int(node.cpus / self.cpus + 1e-9)
-        return min(by_cpu, int(node.gpus) * int(1 / self.gpus + 1e-9)) if self.gpus else by_cpu
+    def room(self, nodes: Sequence[Node]) -> int:
+        """How many of these the nodes can run at once."""
+        by_gpu = int(1 / self.gpus + 1e-9) if self.gpus else None
+        by_cpu = [int(node.cpus / self.cpus + 1e-9) for node in nodes]
+        if by_gpu is None:
+            return sum(by_cpu)
+        return sum(min(count, int(node.gpus) * by_gpu) for count, node in zip(by_cpu, nodes, strict=True))
+
+    def __str__(self) -> str:
+        return f"{self.cpus:g} CPU(s) and {self.gpus:g} GPU(s)"
 
 
-@dataclass(frozen=True)
-class Placement:
+class Placement(NamedTuple):
     trial: Share
     training: Share
-    concurrent_trials: int
-    nodes: Sequence[Node]
-
-    def room(self, share: Share) -> int:
-        return sum(map(share.fits, self.nodes))
-
-    def share_for(self, trains: bool) -> Share:
-        return self.training if trains else self.trial
-
-    def has_room(self, taken: Sequence[Share], share: Share) -> bool:
-        """Whether one more job fits beside those that run. Ray finds its node."""
-        shares = [*taken, share]
-        return (
-            shares.count(share) <= self.room(share)
-            and sum(each.cpus for each in shares) <= sum(node.cpus for node in self.nodes) + 1e-9
-            and sum(each.gpus for each in shares) <= sum(node.gpus for node in self.nodes) + 1e-9
-        )
 
 
 def place(wanted: Resources, nodes: Sequence[Node], training_jobs: int, fits: int = 0) -> Placement:
@@ -71,10 +54,16 @@ def place(wanted: Resources, nodes: Sequence[Node], training_jobs: int, fits: in
 
     trial = share_of(wanted.cpus_per_trial, wanted.gpus_per_trial, fits, MOST_CORES_A_TRIAL)
     training = share_of(wanted.cpus_per_training, wanted.gpus_per_training, training_jobs, math.inf)
-    for kind, share in (("trial", trial), ("training", training))[: 2 if training_jobs else 1]:
-        if not any(share.fits(node) for node in nodes):
+    return Placement(trial, training)
+
+
+def check_fits(placement: Placement, nodes: Sequence[Node], training_jobs: int) -> None:
+    """For a cluster that cannot grow."""
+    shares = {"trial": placement.trial}
+    if training_jobs:
+        shares["training"] = placement.training
+    for kind, share in shares.items():
+        if not share.room(nodes):
             raise InputError(
-                f"no node has {share.cpus:g} CPUs and {share.gpus:g} GPUs. "
-                f"Lower resources.cpus_per_{kind} or resources.gpus_per_{kind}, or add a node."
+                f"this machine lacks {share}. Lower resources.cpus_per_{kind} or gpus_per_{kind}."
             )
-    return Placement(trial, training, wanted.max_concurrent_trials or sum(map(trial.fits, nodes)), nodes)

@@ -1,7 +1,7 @@
 """What a worker can do. It returns values and writes only files; the store is the driver's."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -28,7 +28,6 @@ from cdfsl_bench.records.seen import Seen
 from cdfsl_bench.sweep.planning.checks import EpochCheck
 from cdfsl_bench.sweep.planning.selection import SearchPool
 from cdfsl_bench.sweep.planning.trial import TrialWork
-from cdfsl_bench.sweep.running.messages import Order, Progress
 from cdfsl_bench.sweep.running.placement import Share
 from cdfsl_bench.sweep.running.scorer import Scorer
 from cdfsl_bench.training.job import train_epochs
@@ -44,9 +43,16 @@ class Step(NamedTuple):
 
 
 class Tasks:
-    """Models and activations stay from one job to the next."""
+    """Models and activations stay from one job to the next. `on_progress` hears of all work, and of the steps trained."""
 
-    def __init__(self, sweep: str, workdir: Workdir, share: Share, memory_gb: float | None) -> None:
+    def __init__(
+        self,
+        sweep: str,
+        workdir: Workdir,
+        share: Share,
+        memory_gb: float | None,
+        on_progress: Callable[[int | None], None],
+    ) -> None:
         prepare_process(max(1, int(share.cpus)))
         # Work that was given no GPU still sees them all.
         self.device, self.workdir = pick_device("cuda" if share.gpus else "cpu"), workdir
@@ -55,7 +61,7 @@ class Tasks:
             workdir, self.device, memory_gb, lambda images: self._count("images", images)
         )
         self.scorer = Scorer(self.evaluator, lambda episodes: self._count("episodes", episodes))
-        self._progress: Progress | None = None
+        self._on_progress = on_progress
         self._tuner: Tuner | None = None
         # Ray's tags take ASCII only.
         self._tags = {"sweep": quote(sweep, safe=" ")}
@@ -70,13 +76,11 @@ class Tasks:
         """After some CUDA errors, every later call in the process fails too."""
         return computation_fault(self.device) is not None
 
-    def run(self, order: Order, progress: Progress) -> Iterator[Step]:
-        self._progress = progress
-        progress.show()
-        if order.task == "train":
-            yield from self.train(*order.arguments)
+    def run(self, task: str, arguments: tuple[Any, ...]) -> Iterator[Step]:
+        if task == "train":
+            yield from self.train(*arguments)
         else:
-            yield getattr(self, order.task)(*order.arguments)
+            yield getattr(self, task)(*arguments)
 
     def train(
         self, method: Method, pool: ImageSet, seen: Seen, checks: Sequence[EpochCheck]
@@ -156,7 +160,6 @@ class Tasks:
 
     def _count(self, what: str, number: int, steps: int | None = None) -> None:
         """Whatever is counted is progress too."""
-        if self._progress:
-            self._progress.show(steps)
+        self._on_progress(steps)
         if number:
             self._counters[what].inc(number, self._tags)

@@ -15,8 +15,7 @@ from cdfsl_bench.sweep.planning.plan import Plan
 from cdfsl_bench.sweep.planning.selection import SearchPool, Study
 from cdfsl_bench.sweep.planning.trial import TrialWork
 from cdfsl_bench.sweep.run_log import RunLog
-from cdfsl_bench.sweep.running.jobs import Job, Jobs, pixels_of
-from cdfsl_bench.sweep.running.messages import Reply
+from cdfsl_bench.sweep.running.jobs import Job, Jobs, Reply, Room, pixels_of
 from cdfsl_bench.sweep.searching.gradient import propose_around_fit, tried_since_fit
 from cdfsl_bench.sweep.searching.tried import Tried
 from cdfsl_bench.sweep.trainings import Trainings
@@ -59,9 +58,14 @@ class Search:
     def done(self) -> bool:
         return sum(row.state != "running" for rows in self.trials.values() for row in rows) == self.total
 
-    def add_trial(self, at_once: int) -> None:
+    def add_trial(self, room: Room) -> None:
         """Queue one trial, or the training that one needs, unless all that can run is running."""
-        queued = len(self._jobs.waiting)
+        spec, queued = self._plan.spec, len(self._jobs.waiting)
+        # A sampler that learns from results asks a cluster to grow by one worker at a time.
+        is_blind = spec.search is not None and spec.search.sampler in ("grid", "random")
+        at_once = spec.resources.max_concurrent_trials or room.trials + (
+            room.spare if is_blind else min(room.spare, 1)
+        )
         while self._running < at_once:
             for work in list(self._waiting):
                 readiness = self._trainings.ask(work.study, work.methods)
@@ -109,6 +113,8 @@ class Search:
 
     def start(self) -> None:
         """Replay the stored trials to the samplers."""
+        for name in self.trials:
+            self._show(name)
         if self.done:
             return
         from cdfsl_bench.sweep.searching.proposer import Proposer
@@ -135,7 +141,6 @@ class Search:
                 self._jobs.decode(
                     pixels_of(self._plan.trial_methods(dimensions.rest), _parts(self._studies[name].pools))
                 )
-            self._show(name)
 
     def _has_ended(self, study: str) -> bool:
         rows = self.trials[study]
