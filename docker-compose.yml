@@ -20,6 +20,8 @@ x-database: &database
 x-worker: &worker
   <<: *node
   command: [node, --address, "head:6379", --, --object-store-memory, "1000000000"]
+  # Each container would otherwise count all of the host's cores as its own.
+  cpus: ${CDFSL_WORKER_CPUS:-2}
   depends_on:
     head: {condition: service_healthy}
   healthcheck:

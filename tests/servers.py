@@ -130,7 +130,7 @@ class Cluster:
         self.port, self.dashboard_port = free_port(), free_port()
         self.address, self.dashboard = f"127.0.0.1:{self.port}", f"http://127.0.0.1:{self.dashboard_port}"
 
-    def add(self, *options, command=None, **environment):
+    def add(self, *options, command=None, cwd=None, **environment):
         """The first node is the head. `command` replaces what comes before Ray's own options."""
         head = not self.nodes
         command = command or ["node", *([] if head else ["--address", self.address]), "--"]
@@ -151,6 +151,7 @@ class Cluster:
         with log.open("w") as output:
             node = subprocess.Popen(
                 [*COMMAND, command[0], "--loopback", *command[1:], *map(str, own)],
+                cwd=cwd,
                 stdout=output,
                 stderr=output,
                 env=clean_environment(CDFSL_WORKDIR=str(self.workdir), **environment),

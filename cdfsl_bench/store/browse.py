@@ -5,13 +5,15 @@ from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any, NamedTuple
 
-from sqlalchemy import Select, Text, cast, func, select
+from sqlalchemy import ColumnElement, Select, Text, case, cast, func, select
 from sqlalchemy.orm import Session, defer, joinedload
 
+from cdfsl_bench.records.method import Method
 from cdfsl_bench.store.sweeps import EVALUATE
 from cdfsl_bench.store.tables import (
     ArtifactRow,
     EntryRow,
+    MethodRow,
     ResultRow,
     SweepRow,
     TrainingRow,
@@ -31,9 +33,41 @@ class Failure(NamedTuple):
 
 
 def status_of(sweep: SweepRow) -> str:
-    """The stored status, or `stalled` for a sweep whose driver died without saying so."""
+    """The stored status, `waiting` for a worker, or `stalled` where the driver died without saying so."""
     still = sweep.status == "running" and sweep.name != EVALUATE and now() - sweep.updated > STALLED_AFTER
-    return "stalled" if still else sweep.status
+    if still:
+        return "stalled"
+    return "waiting" if sweep.status == "running" and sweep.error else sweep.status
+
+
+def is_live(sweep: SweepRow) -> bool:
+    return status_of(sweep) in ("running", "waiting")
+
+
+def trial_state(sweep: SweepRow) -> ColumnElement[str]:
+    """A trial is stored as `running` from its proposal to its end, whatever becomes of its driver."""
+    unfinished = select(TrainingRow.weights_key).where(
+        TrainingRow.sweep_id == sweep.id, TrainingRow.state.in_(["waiting", "running"])
+    )
+    now_is = {
+        "running": case((TrialRow.training.in_(unfinished), "waiting"), else_="running"),
+        "waiting": "waiting",
+    }
+    return case(
+        (TrialRow.state == "running", now_is.get(status_of(sweep), "interrupted")), else_=TrialRow.state
+    )
+
+
+def rows_by_weights(session: Session, sweep_id: int) -> dict[str, str]:
+    """For each checkpoint that the table needs whatever the search finds, the first row that does."""
+    query = select(EntryRow.name, MethodRow.definition).select_from(EntryRow).join(ResultRow).join(MethodRow)
+    query = query.where(EntryRow.sweep_id == sweep_id, EntryRow.trial_id.is_(None)).order_by(
+        EntryRow.position.desc()
+    )
+    trained = [
+        (name, definition) for name, definition in session.execute(query) if definition.get("training")
+    ]
+    return {Method.model_validate(definition).weights_key: name for name, definition in trained}
 
 
 def reference_of(sweep: SweepRow) -> str:

@@ -61,7 +61,7 @@ class FaithfulnessRecord(BaseModel):
 class SweepRecord(BaseModel):
     name: str
     run: int
-    status: str = Field(description="running, stalled, finished, interrupted or failed.")
+    status: str = Field(description="running, waiting, stalled, finished, interrupted or failed.")
     trials: int = Field(description="Trials asked for, over all studies.")
     created: datetime
     updated: datetime
@@ -72,7 +72,8 @@ class TrialRecord(BaseModel):
 
     study: str
     number: int
-    state: str
+    state: str = Field(description="waiting, running, interrupted, complete, pruned or failed.")
+    winner: bool = False
     params: dict[str, Any]
     score: float | None = Field(description="On the search pool.")
     early_score: float | None = Field(description="On the part of the search pool that pruning looks at.")
@@ -93,7 +94,7 @@ class TrainingRecord(BaseModel):
     weights_key: str
     seed: int
     settings: dict[str, Any] = Field(description="Its training, backbone and hook options.")
-    state: str = Field(description="waiting, running, complete, stopped, diverged or failed.")
+    state: str = Field(description="waiting, running, interrupted, complete, stopped, diverged or failed.")
     epochs: int = Field(description="How many it is to have.")
     figures: list[Epoch] = Field(description="For each that it has had. `accuracy` is in percent, by study.")
     studies: list[str] = Field(description="The studies that asked for it.")
@@ -165,19 +166,25 @@ def trials(
     session: Store,
     page: Page,
     sweep: SweepName = None,
-    state: Literal["running", "complete", "pruned", "failed"] | None = None,
+    state: Literal["waiting", "running", "interrupted", "complete", "pruned", "failed"] | None = None,
 ) -> Sequence[TrialRecord]:
     """A sweep's trials, by study and number."""
     run = _named(session, sweep)
     if run is None:
         return page.answer([], 0)
-    query = browse.trials_query(run.id)
+    shown = browse.trial_state(run)
+    query = browse.trials_query(run.id).add_columns(shown)
     rows, total = browse.page_of(
-        session, query.filter_by(state=state) if state else query, page.limit, page.offset
+        session, query.where(shown == state) if state else query, page.limit, page.offset
     )
-    return page.answer(
-        [TrialRecord.model_validate(trial) for (trial,) in rows], total, sweep=browse.reference_of(run)
-    )
+    winners = {trial.id for trial, _ in browse.list_winners(session, run.id)}
+    found = [
+        TrialRecord.model_validate(trial).model_copy(
+            update={"state": its_state, "winner": trial.id in winners}
+        )
+        for trial, its_state in rows
+    ]
+    return page.answer(found, total, sweep=browse.reference_of(run))
 
 
 @router.get("/api/v1/trainings", responses=PAGED)
@@ -188,6 +195,9 @@ def trainings(session: Store, page: Page, sweep: SweepName = None) -> Sequence[T
         return page.answer([], 0)
     rows, total = browse.page_of(session, browse.trainings_query(run.id), page.limit, page.offset)
     found = [TrainingRecord.model_validate(training) for (training,) in rows]
+    for each in found:
+        if each.state in ("waiting", "running") and not browse.is_live(run):
+            each.state = "interrupted"
     return page.answer(found, total, sweep=browse.reference_of(run))
 
 

@@ -102,6 +102,7 @@ def sweep_page(
     finalist = (
         browse.best_finalist(session, sweep.id, name) if search.get("finalists") and not winner else None
     )
+    needed_by = browse.rows_by_weights(session, sweep.id) if search.get("scheduler") else None
     runs = group_runs(session.execute(browse.artifacts_query().where(ArtifactRow.sweep_id == sweep.id)))
     return render_page(
         request,
@@ -122,7 +123,7 @@ def sweep_page(
         importance_bars=summary and _importance_bars(summary.importance, score_format),
         leader=summary and _leader(summary, winner, finalist),
         trials=page_of_trials(session, sweep.id, name, view),
-        trainings=arrange_trainings(trainings, name, view.trainings_page),
+        trainings=arrange_trainings(trainings, name, view.trainings_page, needed_by),
         training_names={each.weights_key: each.name for each in trainings},
         failures=browse.list_failures(session, sweep.id, name, MAX_FAILURES),
         max_failures=MAX_FAILURES,

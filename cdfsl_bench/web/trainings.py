@@ -26,6 +26,8 @@ class Training:
     accuracies: list[tuple[int, float]]
     # Those that not all trainings share.
     settings: str
+    # Why the scheduler stopped or spared it.
+    reason: str
 
     @property
     def ended_early(self) -> bool:
@@ -46,8 +48,13 @@ class Trainings:
     accuracy: Plot
 
 
-def arrange_trainings(stored: Sequence[TrainingRow], study: str, page: int) -> Trainings | None:
-    """Those that the study asked for, and those that only the table's rows need. Without a search, `study` is ""."""
+def arrange_trainings(
+    stored: Sequence[TrainingRow], study: str, page: int, needed_by: dict[str, str] | None
+) -> Trainings | None:
+    """Those that the study asked for, and those that only the table's rows need. Without a search, `study` is "".
+
+    Under a scheduler, `needed_by` names the row of the table that needs a checkpoint.
+    """
     own = [row for row in stored if study in row.studies or not row.studies]
     if not own:
         return None
@@ -58,7 +65,7 @@ def arrange_trainings(stored: Sequence[TrainingRow], study: str, page: int) -> T
         if all(each.get(name) == value for each in settings)
     }
     ranked = [
-        _training(row, study, {name: value for name, value in each.items() if name not in shared})
+        _training(row, study, {name: value for name, value in each.items() if name not in shared}, needed_by)
         for row, each in zip(own, settings, strict=True)
     ]
     ranked.sort(key=lambda each: (each.ended_early, -each.accuracies[-1][1] if each.accuracies else math.inf))
@@ -86,7 +93,9 @@ def arrange_trainings(stored: Sequence[TrainingRow], study: str, page: int) -> T
     )
 
 
-def _training(row: TrainingRow, study: str, settings: dict[str, Any]) -> Training:
+def _training(
+    row: TrainingRow, study: str, settings: dict[str, Any], needed_by: dict[str, str] | None
+) -> Training:
     scored_on = study or ON_SOURCE
     return Training(
         row,
@@ -98,4 +107,19 @@ def _training(row: TrainingRow, study: str, settings: dict[str, Any]) -> Trainin
             if scored_on in each["accuracy"]
         ],
         flow(settings)[1:-1],
+        _reason(row, study, needed_by),
+    )
+
+
+def _reason(row: TrainingRow, study: str, needed_by: dict[str, str] | None) -> str:
+    if study in row.stopped_for:
+        return "its accuracy fell outside the best third of the trainings that had come as far"
+    if needed_by is None or row.state != "complete":
+        return ""
+    if row.weights_key in needed_by:
+        return f"spared, since the row {needed_by[row.weights_key]} needs it"
+    return (
+        "in the best third whenever it was judged"
+        if study in row.studies
+        else "not judged: its first seed was"
     )

@@ -11,6 +11,7 @@ from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.store import lease
 from cdfsl_bench.store.database import Database
 from cdfsl_bench.store.lock import driver_lock
+from tests.servers import COMMAND
 from tests.store.test_shared_disk import DIES_WITH_A_LOG, WRITER, ask, python, tell
 
 NO_LOCKS = """
@@ -51,7 +52,7 @@ with driver_lock(Database(Path(sys.argv[1])), "tau", "key") as hold:
     not shutil.which("cc") or sys.platform != "linux", reason="it needs a C compiler on Linux"
 )
 @pytest.mark.parametrize("code", ["ENOSYS", "ENOLCK"])
-def test_two_writers_share_a_store_where_no_lock_can_be_had(code, tmp_path, monkeypatch):
+def test_a_disk_without_locks_is_read_and_a_writer_is_sent_to_postgresql(code, tmp_path, monkeypatch):
     (tmp_path / "fail.c").write_text(NO_LOCKS)
     subprocess.run(
         ["cc", "-shared", "-fPIC", f"-DCODE={code}", "fail.c", "-o", "fail.so"], cwd=tmp_path, check=True
@@ -61,6 +62,14 @@ def test_two_writers_share_a_store_where_no_lock_can_be_had(code, tmp_path, monk
     monkeypatch.setenv("LD_PRELOAD", str(tmp_path / "fail.so"))
     plain = "import sqlite3, sys; sqlite3.connect(sys.argv[1], timeout=0).execute('SELECT * FROM notes')"
     assert python(plain, tmp_path / "results.db").wait() == 1
+    writer = subprocess.run([sys.executable, "-c", WRITER, tmp_path, "1"], capture_output=True, text=True)
+    assert "has no file locks, which SQLite needs. Use PostgreSQL" in writer.stderr
+    reader = subprocess.run([*COMMAND, "results", "--workdir", tmp_path], capture_output=True, text=True)
+    assert "no results are stored yet" in reader.stderr + reader.stdout
+
+
+def test_two_writers_share_a_store(tmp_path):
+    tell(Database(tmp_path), "CREATE TABLE notes (total, filler)")
     writers = [python(WRITER, tmp_path, 40) for _ in range(2)]
     assert [writer.wait() for writer in writers] == [0, 0]
     assert ask(Database(tmp_path), "SELECT count(*), min(total) FROM notes") == [(80, 80)]

@@ -101,27 +101,19 @@ def test_a_reader_between_commits_sees_them_and_loses_none(database, tmp_path, h
     assert ask(Database(tmp_path), COUNT) == [(3,)]
 
 
-@pytest.mark.parametrize("how", ["nolock=1", "vfs=unix-none"])
-def test_a_reader_during_commits_undoes_none(database, tmp_path, how):
-    with python(WRITER, tmp_path, 150) as writer:
-        while writer.poll() is None:
-            read_from_elsewhere(tmp_path, how)
-    assert writer.returncode == 0
-    assert ask(database, "SELECT count(*), min(total) FROM notes") == [(150, 150)]
-    assert ask(database, "PRAGMA integrity_check") == [("ok",)]
-
-
 @pytest.mark.parametrize("locks", [True, False])
-def test_our_reader_sees_only_whole_commits_and_lets_the_writer_finish(database, tmp_path, locks, request):
+def test_our_reader_undoes_no_commit_and_lets_the_writer_finish(database, tmp_path, locks, request):
     if not locks:
         request.getfixturevalue("no_locks")
     seen = set()
     with python(WRITER, tmp_path, 200) as writer:
         while writer.poll() is None:
             totals = [total for (total,) in ask(database, "SELECT total FROM notes")]
-            assert set(totals) <= {len(totals)}
+            assert set(totals) <= {len(totals)} or not locks
             seen.add(len(totals))
     assert writer.returncode == 0 and len(seen) > 2
+    assert ask(database, "SELECT count(*), min(total) FROM notes") == [(200, 200)]
+    assert ask(database, "PRAGMA integrity_check") == [("ok",)]
 
 
 def test_pages_are_read_while_a_transaction_is_open(database):
@@ -133,10 +125,22 @@ def test_pages_are_read_while_a_transaction_is_open(database):
     assert ask(database, COUNT) == [(1,)]
 
 
-@pytest.mark.parametrize("moved", [False, True])
-def test_a_writer_that_died_in_a_commit_is_undone_by_the_next_and_not_by_a_reader(database, tmp_path, moved):
+def test_after_a_crash_any_client_finds_a_sound_store_with_every_commit(database, tmp_path):
     assert python(WRITER, tmp_path, 50).wait() == python(DIES_WRITING, tmp_path).wait() == 0
-    assert read_from_elsewhere(tmp_path, "nolock=1", "SELECT min(total) FROM notes") == [(-1,)]
+    with closing(sqlite3.connect(tmp_path / "results.db")) as other:
+        assert other.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+        assert other.execute("SELECT count(*), min(total) FROM notes").fetchall() == [(50, 50)]
+
+
+@pytest.mark.parametrize(
+    ("moved", "journal"), [(False, "journal"), (True, "journal"), (False, "writer-journal")]
+)
+def test_a_writer_that_died_in_a_commit_is_undone_by_the_next_and_not_by_a_reader(
+    database, tmp_path, moved, journal
+):
+    assert python(WRITER, tmp_path, 50).wait() == python(DIES_WRITING, tmp_path).wait() == 0
+    assert read_from_elsewhere(tmp_path, "immutable=1", "SELECT min(total) FROM notes") == [(-1,)]
+    (tmp_path / "results.db-journal").rename(tmp_path / f"results.db-{journal}")
     folder = shutil.copytree(tmp_path, f"{tmp_path}-moved") if moved else tmp_path
     before, database = contents(Path(folder)), Database(Path(folder))
     assert ask(database, "SELECT DISTINCT total FROM notes") == [(50,)]

@@ -190,7 +190,7 @@ def test_a_submitted_job_says_why_a_counted_gpu_is_unusable_and_takes_the_cpus(s
         [*submit, *COMMAND, "sweep", file], env=environment, capture_output=True, text=True, timeout=400
     )
     assert job.returncode == 0 and "tuned" in job.stdout, job.stdout + job.stderr
-    assert "Ray counts 1 GPU(s) on node" in job.stdout and "The sweep uses all the CPUs." in job.stdout
+    assert "Ray counts 1 GPU(s) on node" in job.stdout and "The sweep does without them." in job.stdout
     assert {each[1:4] for each in signatures(tmp_path, "loss")} == {("gpu", "2.0", "None")}
     assert {each[2:4] for each in signatures(tmp_path, "head")} == {("1.0", "None")}
     arguments = (
@@ -205,17 +205,19 @@ def test_a_submitted_job_says_why_a_counted_gpu_is_unusable_and_takes_the_cpus(s
     assert "Ray counts 1 GPU(s)" in err and "pytorch.org" in err and "remove gpus_per_trial" in err
 
 
-def test_a_node_that_cannot_import_the_package_is_named_up_front(stack, tmp_path, tiny_model):
+def test_a_node_that_cannot_import_the_package_is_named_and_gets_no_work(stack, tmp_path, tiny_model):
     (tmp_path / "torch.py").write_text("raise ImportError('no torch here')")
     stack.cluster.add("--num-cpus", 1, PYTHONPATH=str(tmp_path))
     (tmp_path / "sweep").mkdir()
     file = write_sweep(tmp_path / "sweep", tiny_model, name="refused", protocol={"seed": 1})
-    _, err = sweep(stack.cluster.workdir, file, "--address", stack.cluster.address, status=2)
+    _, err = sweep(
+        stack.cluster.workdir, file, "--address", stack.cluster.address, "--set", "resources.gpus_per_trial=0"
+    )
     assert err.count("lacks") == 1 and "lacks cdfsl-bench" in err and "no torch here" in err
 
 
 def test_the_compose_file_has_no_default_password_and_publishes_on_loopback_only():
     assert all(port.startswith("127.0.0.1:") for each in SERVICES.values() for port in each.get("ports", []))
     assert not any("build" in each and "image" in each for each in SERVICES.values())
-    assert all("healthcheck" in each for each in SERVICES.values())
+    assert "cpus" in SERVICES["worker"] and all("healthcheck" in each for each in SERVICES.values())
     assert SERVICES["postgres"]["environment"]["POSTGRES_PASSWORD"].startswith("${POSTGRES_PASSWORD:?")

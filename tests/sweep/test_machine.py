@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import re
 import site
 import subprocess
@@ -16,13 +17,12 @@ from cdfsl_bench.records.errors import InputError, WorkError
 from cdfsl_bench.records.spec import Resources
 from cdfsl_bench.sweep.running.cluster import Cluster
 from cdfsl_bench.sweep.running.home import environment_of, private_home
-from cdfsl_bench.sweep.running.messages import ORDER, REPLY, Order
-from cdfsl_bench.sweep.running.placement import Node, Share, place
-from cdfsl_bench.sweep.running.worker import Worker
+from cdfsl_bench.sweep.running.placement import Node, Share, check_fits, place
+from cdfsl_bench.sweep.running.worker import ORDER, JobError, Order, Worker
 from tests.servers import running
 from tests.sweep.running import write_sweep
 
-CPUS, GPUS = Node("a", 8, 0), Node("b", 8, 2)
+CPUS, GPUS = Node(8, 0), Node(8, 2)
 
 
 @pytest.mark.parametrize(
@@ -33,17 +33,16 @@ CPUS, GPUS = Node("a", 8, 0), Node("b", 8, 2)
         ({}, [CPUS, GPUS], (3, 1), (Share(1, 1), Share(1, 1), 2)),
         ({"gpus_per_trial": 0.5, "cpus_per_training": 2}, [GPUS], (1, 0), (Share(1, 0.5), Share(2, 1), 4)),
         ({"gpus_per_trial": 0}, [GPUS], (1, 0), (Share(1, 0), Share(1, 1), 8)),
-        ({}, [Node("c", 8, 0, broken=True)], (1, 0), (Share(1, 0), Share(8, 0), 8)),
     ],
 )
 def test_work_gets_gpus_where_they_work_and_else_all_cores(wanted, nodes, jobs, expected):
     found = place(Resources(**wanted), nodes, *jobs)
-    assert (found.trial, found.training, found.concurrent_trials) == expected
+    assert (found.trial, found.training, found.trial.room(nodes)) == expected
 
 
 def test_a_share_that_no_node_has_is_refused():
-    with pytest.raises(InputError, match=r"no node has 1 CPUs and 0\.5 GPUs"):
-        place(Resources(gpus_per_trial=0.5), [CPUS], 0)
+    with pytest.raises(InputError, match=r"lacks 1 CPU\(s\) and 0\.5 GPU"):
+        check_fits(place(Resources(gpus_per_trial=0.5), [CPUS], 0), [CPUS], 0)
 
 
 @pytest.mark.parametrize(
@@ -75,33 +74,23 @@ def test_a_worker_whose_device_no_longer_computes_asks_to_be_replaced(
     from cdfsl_bench.sweep.running import tasks
 
     monkeypatch.setattr("cdfsl_bench.sweep.running.worker.name_process", str)
-    Order("broken", "evaluate", (None, None), "sweep", workdir, Share(1, 0), 0).save(tmp_path / "order")
+    order = Order(workdir, Share(1, 0), {}, Resources(), [], pickle.dumps((None, None)))
     worker = object.__new__(Worker)
-    worker.setup({ORDER: tmp_path / "order"})
+    worker.setup({ORDER: order, "name": "broken", "task": "evaluate", "sweep": "sweep"})
     worker.tasks = object.__new__(tasks.Tasks)
     worker.tasks.device = torch.device("meta" if spoiled else "cpu")  # Nothing can be read back from `meta`.
-    if spoiled:
-        with pytest.raises(TypeError):
+    with pytest.raises(TypeError if spoiled else JobError, match="NoneType"):
+        while True:
             worker.step()
-    else:
-        assert worker.step()[REPLY].error.startswith("TypeError")
-
-
-def test_trials_on_cpus_run_beside_trainings_that_take_every_gpu():
-    placement = place(Resources(gpus_per_trial=0), [GPUS], 3)
-    taken = [placement.training] * 2
-    assert not placement.has_room(taken, placement.training) and placement.has_room(taken, placement.trial)
-    assert not placement.has_room(taken + [placement.trial] * 6, placement.trial)
 
 
 SLOW_RAY = """
-import json, os, pathlib, ray
+import json, os, pathlib, sys
 
-def init(*_, **options):
+if "--block" in sys.orig_argv:
     pathlib.Path(__file__).with_suffix(".json").write_text(json.dumps(dict(os.environ)))
-    raise Exception("The current node timed out\\nduring startup.")
-
-ray.init = init
+    print("The current node timed out during startup.", flush=True)
+    os._exit(1)
 """
 
 

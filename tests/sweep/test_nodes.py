@@ -85,11 +85,11 @@ def test_a_port_is_kept_unless_it_is_taken():
 
 
 @pytest.mark.parametrize(("free", "visible"), [("5,7", "5,7"), ("4,5,7", "4,5,7"), ("", "4,5,7")])
-def test_ray_is_given_only_the_free_gpus(free, visible, monkeypatch):
+def test_ray_is_given_only_the_free_gpus(free, visible, monkeypatch, capsys):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,7")
     monkeypatch.setattr(cluster, "LIST_FREE_GPUS", f"print({free!r})")
-    note = cluster._leave_out_busy_gpus()
-    assert os.environ["CUDA_VISIBLE_DEVICES"] == visible and bool(note) == (free == "5,7")
+    assert (os.environ | cluster._free_gpus_only())["CUDA_VISIBLE_DEVICES"] == visible
+    assert bool(capsys.readouterr().err) == (free == "5,7")
 
 
 def test_the_list_of_free_gpus_can_be_made():

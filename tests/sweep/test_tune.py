@@ -155,6 +155,10 @@ def test_tensorboard_reads_every_training_and_trial(killed):
         folder = runs / "digits" / f"trial-{row.number}"
         assert EventAccumulator(str(folder)).Reload().PluginTagToContent("hparams")
         assert row.score is None or [(row.number, row.score)] == scalars(folder, "score")
+        # One run's list of columns would stand for all.
+        assert "_hparams_/experiment" not in EventAccumulator(str(folder)).Reload().PluginTagToContent(
+            "hparams"
+        )
 
 
 def test_a_users_callback_hears_the_names_settings_and_figures(killed):

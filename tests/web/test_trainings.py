@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from playwright.sync_api import expect
 from cdfsl_bench.charts import Scale
 from cdfsl_bench.records.result import Epoch
 from cdfsl_bench.store.database import Database
-from cdfsl_bench.store.sweeps import list_trainings, open_run, save_training, save_trial
+from cdfsl_bench.store.sweeps import list_trainings, open_run, save_training, save_trial, update_run
 from cdfsl_bench.web.app import create_app
 from cdfsl_bench.web.study import summarize_study
 from tests.stored import MODELS, store_open_search
@@ -64,6 +65,36 @@ def test_a_training_is_stopped_only_for_the_study_that_gave_it_up(client, databa
     assert f"training 0 complete 6 of 6 {last['accuracy']['isic']:.2f} {last['loss']:.4f}" in table
     trials = part(client.get("/sweeps/open?study=isic&sort=number&order=ascending"), "section", "trials")
     assert re.search("isic trial 1on training 1 pruned .*?its training was stopped. isic trial 2", trials)
+
+
+def test_the_page_says_why_a_training_was_stopped(client, database):
+    store_open_search(database)
+    assert "fell outside the best third" in part(
+        client.get("/sweeps/open?study=isic"), "section", "trainings"
+    )
+    assert "tensorboard --logdir" in part(client.get("/sweeps/open"), "p", "tensorboard")
+
+
+@pytest.mark.parametrize(
+    ("run", "status", "training", "trials"),
+    [
+        ({}, "running", "running", ["waiting", "running"]),
+        ({"error": "Waiting for a worker"}, "waiting", "running", ["waiting", "waiting"]),
+        ({"status": "interrupted"}, "interrupted", "interrupted", ["interrupted", "interrupted"]),
+    ],
+)
+def test_the_api_calls_only_running_work_running(client, database, run, status, training, trials):
+    sweep = start(database, state="running")
+    for number, weights in enumerate(["weights", None]):
+        columns = {"params": {}, "state": "running", "training": weights}
+        database.write(partial(save_trial, sweep_id=sweep, study="a", number=number, **columns))
+    database.write(lambda session: update_run(session, sweep, **run))
+    assert client.get("/api/v1/sweeps").json()[0]["status"] == status
+    assert client.get("/api/v1/trainings").json()[0]["state"] == training
+    assert [(each["state"], each["winner"]) for each in client.get("/api/v1/trials").json()] == [
+        (each, False) for each in trials
+    ]
+    assert len(client.get("/api/v1/trials?state=running").json()) == trials.count("running")
 
 
 def test_the_pages_of_trainings_name_each_once(client, database):

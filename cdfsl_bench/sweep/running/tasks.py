@@ -43,7 +43,7 @@ class Step(NamedTuple):
 
 
 class Tasks:
-    """Models and activations stay from one job to the next. `on_progress` hears of all work, and of the steps trained."""
+    """Models and activations outlast a job. `on_progress` hears of all work, and of the steps trained."""
 
     def __init__(
         self,

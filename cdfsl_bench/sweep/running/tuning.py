@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from ray import tune
@@ -150,8 +151,7 @@ class Recorder(Unpickled, tune.Callback):
 
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
         with aborting():
-            sent, error = self._sent.pop(trial.trial_id), trial.get_pickled_error()
-            cause = error.cause if isinstance(error, RayTaskError) else None
+            sent, cause = self._sent.pop(trial.trial_id), _exception_of(trial)
             minutes, job, nodes = sent.order.resources.timeout_minutes, sent.job, self._searcher.nodes
             if isinstance(cause, OSError) and is_disk_full(cause):
                 raise cause
@@ -182,6 +182,12 @@ class Recorder(Unpickled, tune.Callback):
 def _resources(config: dict[str, Any]) -> tune.PlacementGroupFactory | None:
     """Tune reuses a worker for any job of its size."""
     return tune.PlacementGroupFactory(**config[ORDER].request) if ORDER in config else None
+
+
+def _exception_of(trial: Trial) -> BaseException | None:
+    """None if its worker died. `get_pickled_error` would look in the storage folder, which gets the file later."""
+    error = pickle.loads(Path(trial.pickled_error_file).read_bytes()) if trial.pickled_error_file else None
+    return error.cause if isinstance(error, RayTaskError) else None
 
 
 def run_jobs(
