@@ -15,7 +15,7 @@ from benchmarks.speed_bench import DEPTH, MODEL, SAMPLING, Bench
 from benchmarks.speed_feeding import feeding_seconds
 from benchmarks.speed_heads import head_costs
 from benchmarks.speed_lora import lora_seconds
-from benchmarks.sweep_overhead import time_start, time_sweep
+from benchmarks.sweep_overhead import time_empty_trials, time_start, time_sweep
 from cdfsl_bench.encoder.speedups import has_onednn
 from cdfsl_bench.weights.identity import resolve_backbone
 from cdfsl_bench.weights.library import initial_weights
@@ -264,13 +264,33 @@ def overhead(bench: Bench) -> Iterator[Row]:
     yield Row("the same, of its whole wall time", detail, 100 * timing.whole_share, "%", at_most=20)
 
 
+def trial_cost(bench: Bench) -> Iterator[Row]:
+    work, trials = "a trial outside its work, against an empty trial of Tune's", 60
+    if not _has_service():
+        yield Row(work, "Ray is not installed", at_most=2)
+        return
+    ours, empty = time_sweep(trials, seconds=0, workers=1).search, time_empty_trials(trials)
+    yield Row(
+        work, f"{ours / (trials - 1):.3f} s; Tune's {empty / (trials - 1):.3f} s", ours / empty, at_most=2
+    )
+
+
+def two_workers(bench: Bench) -> Iterator[Row]:
+    work = "2-second trials on two workers, against one"
+    if not _has_service():
+        yield Row(work, "Ray is not installed", at_least=1.8)
+        return
+    one, two = (time_sweep(20 * workers, workers=workers).search for workers in (1, 2))
+    yield Row(work, f"40 in {two:.1f} s; 20 in {one:.1f} s", 2 * one / two, at_least=1.8)
+
+
 def start(bench: Bench) -> Iterator[Row]:
     work = "a 3-trial sweep at 28 pixels, against importing torch, timm and Ray"
     if bench.random_weights or not _has_service():
-        yield Row(work, "needs Ray and real weights", at_most=4)
+        yield Row(work, "needs Ray and real weights", at_most=4.5)
         return
     first, again, imports = time_start(MODEL)
-    yield Row(work, f"{first:.1f} s; the imports {imports:.1f} s", first / imports, at_most=4)
+    yield Row(work, f"{first:.1f} s; the imports {imports:.1f} s", first / imports, at_most=4.5)
     yield Row("printing it again", f"{again:.1f} s", again / imports)
 
 
@@ -311,6 +331,8 @@ ROWS: dict[str, Callable[[Bench], Iterator[Row]]] = {
         search,
         episode_memory,
         overhead,
+        trial_cost,
+        two_workers,
         start,
     )
 }

@@ -1,8 +1,8 @@
-"""What a sweep costs besides its trials: with 100 that each compute for 2 seconds, and with 3 that barely compute.
+"""What a sweep costs besides its trials: with many that each compute for a set time, and with 3 that barely compute.
 
     python -m benchmarks.sweep_overhead
 
-The sweep is the real command, on two workers. Its backbone is tiny, and its head spins for the 2 seconds.
+The sweep is the real command. Its backbone is tiny, and its head spins for that time.
 """
 
 import json
@@ -16,7 +16,7 @@ from pathlib import Path
 from tests.fewshot.synthetic import save_tinted
 from tests.tiny import save_tiny_model
 
-TRIALS, SECONDS, WORKERS, SEARCH_EPISODES = 100, 2, 2, 7
+SEARCH_EPISODES = 7
 HEAD = f"""
 import time
 from pathlib import Path
@@ -26,7 +26,7 @@ from cdfsl_bench.fewshot.heads import prototype
 
 def spin(support, query):
     if len(support) == {SEARCH_EPISODES}:  # A trial's episodes, and not the report's.
-        started, until = time.time(), time.thread_time() + {SECONDS}
+        started, until = time.time(), time.thread_time() + SECONDS
         while time.thread_time() < until:
             pass
         with Path(__file__).with_name("spans.txt").open("a") as spans:
@@ -42,14 +42,16 @@ class Timing:
     start: float
     search: float
     end: float
+    # The seconds that each worker spun.
+    work: float
 
     @property
     def steady_share(self) -> float:
-        return 1 - TRIALS * SECONDS / WORKERS / self.search
+        return 1 - self.work / self.search
 
     @property
     def whole_share(self) -> float:
-        return 1 - TRIALS * SECONDS / WORKERS / (self.start + self.search + self.end)
+        return 1 - self.work / (self.start + self.search + self.end)
 
     def __str__(self) -> str:
         return (
@@ -58,19 +60,19 @@ class Timing:
         )
 
 
-def time_sweep() -> Timing:
+def time_sweep(trials: int = 100, seconds: float = 2, workers: int = 2) -> Timing:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        search = {"trials": TRIALS, "episodes": SEARCH_EPISODES, "images_per_class": 20}
+        search = {"trials": trials, "episodes": SEARCH_EPISODES, "images_per_class": 20}
         sweep = {
             "backbone": {"model": str(save_tiny_model(folder / "model")), "image_size": 16},
             "targets": ["digits"],
             "protocol": {"shots": 5, "episodes": 2},
             "method": {"head": "spinning:spin"},
             "search": search | {"space": {"tau": {"low": 0, "high": 2}}},
-            "resources": {"max_concurrent_trials": WORKERS, "gpus_per_trial": 0},
+            "resources": {"max_concurrent_trials": workers, "gpus_per_trial": 0},
         }
-        (folder / "spinning.py").write_text(HEAD)
+        (folder / "spinning.py").write_text(f"{HEAD}\nSECONDS = {seconds}\n")
         (folder / "overhead.yaml").write_text(json.dumps(sweep))
         command = [sys.executable, "-m", "cdfsl_bench", "sweep", str(folder / "overhead.yaml")]
         started = time.time()
@@ -81,8 +83,36 @@ def time_sweep() -> Timing:
         )
         ended = time.time()
         moments = [float(each) for each in (folder / "spans.txt").read_text().split()]
-    assert len(moments) == 2 * TRIALS
-    return Timing(min(moments) - started, max(moments) - min(moments), ended - max(moments))
+    assert len(moments) == 2 * trials
+    return Timing(
+        min(moments) - started, max(moments) - min(moments), ended - max(moments), trials * seconds / workers
+    )
+
+
+def time_empty_trials(trials: int) -> float:
+    """Seconds from the first to the last of Tune's own trials that do nothing, on one reused actor."""
+    from cdfsl_bench.sweep.running.cluster import Cluster
+
+    with tempfile.TemporaryDirectory() as name, Cluster(Path(name)) as cluster:
+        cluster.join("empty-trials")
+        from ray import tune
+
+        class Empty(tune.Trainable):
+            def step(self) -> dict[str, float]:
+                return {"at": time.time(), "done": True}
+
+            def reset_config(self, new_config: object) -> bool:
+                return True
+
+        results = tune.Tuner(
+            Empty,
+            tune_config=tune.TuneConfig(num_samples=trials, max_concurrent_trials=1, reuse_actors=True),
+            run_config=tune.RunConfig(
+                storage_path=name, verbose=0, checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False)
+            ),
+        ).fit()
+        moments = [each.metrics["at"] for each in results]
+    return max(moments) - min(moments)
 
 
 def seconds_of_command(*words: str) -> float:

@@ -26,7 +26,7 @@ from cdfsl_bench.records.seen import Members, Seen, Use, hashed
 from cdfsl_bench.records.traces import traced_metric, traced_training
 from cdfsl_bench.weights.checkpoint import Architecture, Weights, seen_tensors, take_seen
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 VERSION_KEY = "cdfsl_bench_classifier"
 
 

@@ -9,12 +9,12 @@ import numpy as np
 from cdfsl_bench.data.clues import Clue, Names, exported_photos, propose
 from cdfsl_bench.data.layouts.listing import UNLABELLED, Listed
 from cdfsl_bench.data.likeness import linked
-from cdfsl_bench.data.lineup import Evidence, Lineups, are_things, least_z, passing, shuffled
+from cdfsl_bench.data.lineup import SHARES, Evidence, Lineups, are_things, least_z, passing, shuffled
 
 # Clues are sought among this many names at most, of which each class may have this many at least.
 _NAMES, _NAMES_OF_A_CLASS = 10_000, 2_500
 # A group of so many times the usual size may be images that were named in another way. So many are looked at.
-_ODD_SIZE, _ODD_SAMPLE = 5, 8
+_ODD_SIZE, _ODD_SAMPLE = 3, 8
 
 
 class Finding(NamedTuple):
@@ -125,10 +125,12 @@ def _groups_by(
     if clue.is_column or not groups:
         return groups
     sizes, usual = Counter(entry.label for entry in entries), median(map(len, groups.values()))
+    # On weak evidence, a true group would often fail.
+    is_strong = evidence.share >= max(SHARES)
     odd = [
         name
         for name, each in groups.items()
-        if len(each) == sizes[entries[each[0]].label] or (evidence.is_plain and len(each) > _ODD_SIZE * usual)
+        if len(each) == sizes[entries[each[0]].label] or (is_strong and len(each) > _ODD_SIZE * usual)
     ]
     samples = [[entries[at].path for at in groups[name][:_ODD_SAMPLE]] for name in odd]
     for name, holds in zip(odd, lineups.hold_together(samples, evidence), strict=True):

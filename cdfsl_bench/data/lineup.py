@@ -19,7 +19,9 @@ from cdfsl_bench.data.signature import DECODED_SIDE
 from cdfsl_bench.data.threads import in_threads
 from cdfsl_bench.records.base import key_of
 
-TIMES_CHANCE, LEAST_SHARE, LEAST_Z = 2.5, 0.25, 3
+TIMES_CHANCE, LEAST_Z = 2.5, 3
+# The least and most that is asked of the share. With two groups in a class, none reaches so many times chance.
+SHARES = 0.25, 0.8
 # Images that share a clue are plainly one thing at this share of neighbours, and this part of others' distance.
 PLAIN_SHARE, PLAIN_DISTANCE = 0.9, 0.7
 SAME_LAYOUT, NEARLY_SAME = 0.8, 0.25
@@ -50,13 +52,11 @@ class Evidence(NamedTuple):
 
 
 def passing(evidence: list[Evidence], bar: float) -> list[Evidence]:
-    """With two groups in a class, nothing reaches so many times chance. Then they must plainly be things."""
     return [
         each
         for each in evidence
         if each.z >= bar and not (each.is_style and each.chance > 1 / MOST_STYLES)
-        if each.share >= max(TIMES_CHANCE * each.chance, LEAST_SHARE)
-        or (each.is_plain and are_things(evidence))
+        if each.share >= np.clip(TIMES_CHANCE * each.chance, *SHARES)
     ]
 
 

@@ -18,7 +18,7 @@ from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.protocol import Selection
 from cdfsl_bench.records.values import Count, Seed
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # The tensor of a checkpoint or classifier that holds `Seen.packed()`.
 TENSOR = "cdfsl_bench_seen"
 

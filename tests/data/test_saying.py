@@ -102,6 +102,40 @@ def test_columns_that_leave_no_doubt_need_no_flag(open_files, pets, files):
     assert open_files(FLAT | files).key == pets.key
 
 
+@pytest.mark.parametrize(
+    "files",
+    [
+        FLAT | {"labels.csv": table("file,species,labeler", "{file},{label},x{label}")},
+        FLAT | {"train.csv": table("file,fold", "{file},x{label}")},
+        PETS | {"labels.csv": table("file,fold", "{file},x{label}")},
+        PETS | tree("test"),
+        tree("a/arch", "a/attic", "b/barn", "b/bay")
+        | {"a/cover.png": noise(1000), "b/cover.png": noise(1001)},
+    ],
+)
+def test_a_doubt_about_the_classes_is_a_question(open_files, files):
+    with pytest.raises(InputError, match="Use one of these"):
+        open_files(files)
+
+
+def test_a_list_of_credits_does_not_overrule_the_folders(open_files):
+    assert open_files(PETS | {"credits.csv": table("Foto,category", "{file},x{label}")}).classes == (
+        "cat",
+        "dog",
+    )
+
+
+@pytest.mark.parametrize("title", ["anon_patient_id", "Patienten-ID", "id du patient"])
+def test_a_column_that_says_patient_needs_no_test(open_files, title):
+    images = open_files(FLAT | {"labels.csv": table(f"file,label,{title}", "{file},{label},x{label}")})
+    assert len(set(images.groups)) == 2
+
+
+def test_a_named_column_is_missed_beside_any_json_file(open_files):
+    with pytest.raises(InputError, match='has the column "plant"'):
+        open_files(PETS | {"info.json": "{}"}, group_column="plant")
+
+
 def test_named_columns_win_over_those_with_usual_names(open_files, pets):
     text = table("file,small,label,Pet kind,patient,home", "x{n},{file},all,{label},1,{n}")
     images = open_files(

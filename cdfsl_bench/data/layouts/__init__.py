@@ -36,7 +36,9 @@ READERS = (
 
 def read_layout(place: Place, *, labels: bool = True) -> Listing:
     """Read what the user said, or else whatever layout the tree has. Without `labels`, it takes every image."""
-    place.check_columns()
+    # A JSON file's columns are known only once it is read.
+    if not place.loose_files((".json",)):
+        place.check_columns()
     pattern, is_loose = place.pattern, bool(place.tree.images) and not place.chosen
     if is_loose and not labels and (pattern or not place.data.split):
         listing = Listing("unlabelled", [Listed(name, UNLABELLED) for name in place.tree.images])
@@ -44,6 +46,8 @@ def read_layout(place: Place, *, labels: bool = True) -> Listing:
         listing = place.without_masks(Listing("pattern", [Listed(name, UNLABELLED) for name in place.photos]))
     else:
         listing = _read_the_one(place)
+    if not any(name.lower().endswith(".json") for name in listing.files):
+        place.check_columns()
     if pattern:
         listing = pattern.apply(listing, place.tree.path)
     if not listing.entries:

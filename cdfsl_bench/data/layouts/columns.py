@@ -12,8 +12,8 @@ from cdfsl_bench.data.layouts.paths import Finder
 from cdfsl_bench.data.layouts.table import FILE_COLUMNS, LABEL_COLUMNS, LabelTable
 from cdfsl_bench.records.errors import InputError
 
-# As `fine_label` and `ClassId` do.
-SAYS_LABEL = re.compile("label|class")
+# As `fine_label` and `ClassId` do, and `labeler` and `label_confidence` do not.
+SAYS_LABEL = re.compile("(label|class)(s|es|id|name)?$")
 _ROWS_TRIED = 20
 
 
@@ -55,10 +55,10 @@ class Columns:
             )
         return replace(table, label=present[0]) if present else table
 
-    def guess_label(self, table: LabelTable) -> str:
+    def guess_label(self, table: LabelTable, *, by_name_only: bool = False) -> str:
         """In a table that is there to hold labels: the one column whose name says so, or the only other one."""
         others = self._others(table)
-        found = list(filter(SAYS_LABEL.search, others)) or others
+        found = list(filter(SAYS_LABEL.search, others)) or ([] if by_name_only else others)
         is_clear = len(found) == 1 and not self.label and found[0] in self.repeating(table)
         return found[0] if is_clear else ""
 

@@ -1,6 +1,6 @@
 """A folder for each class, at any depth, with or without a folder for each split."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import takewhile
@@ -73,6 +73,10 @@ def _parents(top: _Node) -> list[tuple[_Node, str]]:
     have_classes = sum(len(node.children) > 1 for node in splits.values()) > 1
     if not others or (have_classes and not any(node.children for node in others)):
         return [(node, split_within(name)) for name, node in splits.items()]
+    if flat := [name for name, node in splits.items() if name.lower() == "test" and not node.children]:
+        raise UnclearError(
+            f"{top.path}{flat[0]} may be a class, or images to predict. If it is no class, move it away."
+        )
     return [(top, next(filter(None, map(split_named, reversed(top.path.split("/")))), ""))]
 
 
@@ -128,7 +132,9 @@ def _shared_depth(paths: set[tuple[str, ...]]) -> int:
 
 def _check_depth(placed: list[Placed], place: Path, lineups: Lineups) -> list[str]:
     """Folders inside a class might be the classes, unless they are counted off or each shows one thing."""
-    inside = defaultdict(set)
+    inside, loose = defaultdict(set), Counter(entry.label for entry, folders in placed if not folders)
+    # A lone image beside the folders may be a cover.
+    placed = [(entry, folders) for entry, folders in placed if folders or loose[entry.label] > 1]
     for entry, folders in placed:
         inside[entry.label].add(folders)
     # Where a class's images part ways, if it has none of its own.

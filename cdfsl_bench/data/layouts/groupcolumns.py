@@ -17,6 +17,8 @@ _KINDS = {
 }
 _ID = r"(?:instance)?(?:id|uid|uuid|no|nr|num|number|name|code|barcode)"
 _GROUP_COLUMN = re.compile(rf"(?P<word>{'|'.join(_KINDS)}){_ID}?|.+group")
+# As `anon_patient_id`, `Patienten-ID` and `id_du_patient` do.
+_SAYS_PATIENT = re.compile(rf".*patient.{{0,2}}{_ID}|{_ID}.{{0,3}}patient")
 # A column such as `age_group` sorts people into bands.
 _NO_GROUP = re.compile(r"(age|blood|risk|size|weight|ethnic|treatment|control|class|label)group|ignore.*")
 
@@ -24,6 +26,8 @@ _NO_GROUP = re.compile(r"(age|blood|risk|size|weight|ethnic|treatment|control|cl
 @cache
 def kind_of(column: str) -> str:
     """The kind of group that a column holds by its name, or ""."""
+    if _SAYS_PATIENT.fullmatch(column) and not column.startswith("ignore"):
+        return "patient"
     found = _GROUP_COLUMN.fullmatch(column)
     if not found or _NO_GROUP.fullmatch(column):
         return ""

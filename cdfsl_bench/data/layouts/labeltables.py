@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import PurePosixPath
 
+from cdfsl_bench.data.layouts.classfolders import has_class_folders
 from cdfsl_bench.data.layouts.excel import WORKBOOK_SUFFIXES
 from cdfsl_bench.data.layouts.jsontable import LINES_SUFFIXES
 from cdfsl_bench.data.layouts.labelfiles import is_named_for_labels
@@ -10,7 +11,7 @@ from cdfsl_bench.data.layouts.labelled import read_labelled
 from cdfsl_bench.data.layouts.listing import Listing, split_named
 from cdfsl_bench.data.layouts.place import Place
 from cdfsl_bench.data.layouts.placeholders import is_placeholder, repeated_label
-from cdfsl_bench.data.layouts.table import LabelTable
+from cdfsl_bench.data.layouts.table import FILE_COLUMNS, LabelTable
 
 
 def read_plain_tables(place: Place) -> Listing | None:
@@ -34,15 +35,29 @@ def _label_tables(place: Place) -> list[LabelTable]:
     needed = [
         each for each in expected if place.chosen or split_named(PurePosixPath(each.name).stem) != "test"
     ]
-    labelled = [each for each in tables if each.label]
+    labelled = [
+        each for each in tables if each.label and (each in expected or _wins_over_folders(each, place))
+    ]
     if place.columns.label:
         labelled = [each for each in expected if each.label] or labelled
-    elif needed and not labelled and (column := place.columns.guess_label(needed[0])):
+    elif needed and not labelled and (column := _guess_label(needed[0], place)):
         labelled = [replace(each, label=column) for each in expected if column in each.columns]
     for table in needed:
         if table.name not in (each.name for each in labelled) and not (labelled and place.columns.label):
             raise place.columns.which_label(table)
     return labelled
+
+
+def _guess_label(table: LabelTable, place: Place) -> str:
+    """The only other column of a `train.csv`, or of a table beside class folders, may as well be a fold."""
+    says_labels = "label" in PurePosixPath(table.name).name.lower() or place.chosen
+    return place.columns.guess_label(table, by_name_only=not says_labels or has_class_folders(place))
+
+
+def _wins_over_folders(table: LabelTable, place: Place) -> bool:
+    """A list of credits may well have a `category`, and name the images in a column of any title."""
+    is_said = place.columns.file or place.columns.label
+    return bool(is_said or table.file == table.column(*FILE_COLUMNS)) or not has_class_folders(place)
 
 
 def _read(tables: list[LabelTable], place: Place) -> Listing | None:

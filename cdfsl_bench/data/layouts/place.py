@@ -95,7 +95,7 @@ class Place:
     def check_columns(self) -> None:
         """A column that the user names must not be passed over."""
         for key in ("file_column", "label_column", "group_column"):
-            if not (said := getattr(self.data, key)) or self.loose_files((".json",)):
+            if not (said := getattr(self.data, key)):
                 continue
             titles = [title for each in (*self.tables.all, *self.packs.values()) for title in each.titles]
             if column_name(said) not in map(column_name, titles):
