@@ -2,19 +2,17 @@
 
     python -m benchmarks.abandonment MINIIMAGENET TARGET...
 
-It trains as the paper does, which needs a GPU. Scores stay in the work folder, so a stopped run resumes, and seeds can
-be added. Other targets need another work folder. To fill a GPU, start one process for each seed, and then one with
-all for the tables.
+Each epoch's scores stay in the work folder, so a stopped run resumes, and seeds can be added. Other targets need
+another work folder. To use several cores, start one process for each seed, and then one with all for the tables.
 """
 
 import argparse
-from collections.abc import Callable, Sequence
-from itertools import product
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from cdfsl_bench.cache import Workdir, atomic
+from cdfsl_bench.cache import Workdir
 from cdfsl_bench.data import ImageSet, load_pixels
 from cdfsl_bench.data.pools import cap
 from cdfsl_bench.encoder.extractor import Extractor
@@ -25,7 +23,7 @@ from cdfsl_bench.fewshot.scoring import score
 from cdfsl_bench.methods import Builder
 from cdfsl_bench.records.base import key_of
 from cdfsl_bench.records.data import Data
-from cdfsl_bench.records.method import Adjustment, Method
+from cdfsl_bench.records.method import Method
 from cdfsl_bench.records.protocol import Sampling
 from cdfsl_bench.stats.intervals import Estimate, average, estimate
 from cdfsl_bench.stats.seeds import Replicates, paired
@@ -36,8 +34,8 @@ from cdfsl_bench.weights.library import initial_weights
 
 PLAIN, ABANDONING = 0.0, 0.8
 SHOTS = (1, 5)
-ADJUSTMENTS = {"tau = 1": Adjustment(), "the adjustment": Adjustment(tau={0: 0.3, 1: 0.3}, mask_cls_from=5)}
-SCORED_EVERY = 5
+# On miniImageNet's 64 training classes, an epoch is 200 steps.
+TRAINING = {"images_per_class": 100, "batch_size": 32, "backbone_lr": 2e-5}
 TARGET_IMAGES_PER_CLASS, SOURCE_IMAGES_PER_CLASS = 100, 20
 
 
@@ -46,11 +44,12 @@ class Experiment:
         self.builder, self.workdir, self.pools, self.device = builder, workdir, pools, pick_device()
 
     def run(self, method: Method) -> None:
-        """Train it, and score every few epochs' weights. Epoch 0 is the untouched backbone."""
+        """Train it, and score each epoch's weights. Epoch 0 is the untouched backbone."""
         training = method.training
         assert training is not None
         pool = self.builder.source_pool(training.source, training.images_per_class)
-        self._score(method, 0, lambda: initial_weights(method.backbone, self.workdir))
+        if not self._file(method, 0, self.pools[-1], SHOTS[-1]).exists():
+            self._score(method, 0, initial_weights(method.backbone, self.workdir))
         epoch = 0
 
         def on_step(done: int, steps: int) -> None:
@@ -58,8 +57,7 @@ class Experiment:
             epoch = done * training.epochs // steps
 
         def measure(weights: Weights) -> dict[str, float]:
-            if epoch % SCORED_EVERY == 0:
-                self._score(method, epoch, lambda: weights)
+            self._score(method, epoch, weights)
             return {}
 
         seen = self.builder.seen(method)
@@ -76,35 +74,32 @@ class Experiment:
             }
         )
 
-    def _score(self, trained: Method, epoch: int, weights: Callable[[], Weights]) -> None:
-        methods = [trained.replace(adjustment=each) for each in ADJUSTMENTS.values()]
-        if self._file(methods[-1], epoch, self.pools[-1], SHOTS[-1]).exists():
-            return
-        encoder = weights().build(trained.backbone.image_size, None)
-        extractor = Extractor(encoder, self.device, DTYPES[trained.precision])
-        for method, pool in product(methods, self.pools):
-            features = extractor.features(
-                load_pixels(pool, method.backbone.preprocessing, self.workdir.cache), method
-            )
+    def _score(self, method: Method, epoch: int, weights: Weights) -> None:
+        encoder = weights.build(method.backbone.image_size, None)
+        extractor = Extractor(encoder, self.device, DTYPES[method.precision])
+        for pool in self.pools:
+            pixels = load_pixels(pool, method.backbone.preprocessing, self.workdir.cache)
+            features = extractor.features(pixels, method)
             for shots in SHOTS:
                 sampling = with_groups(Sampling(shots=shots), pool, "auto")
                 scores, _ = score(features, pool, sampling, find_head(method.head))
-                with atomic(self._file(method, epoch, pool, shots)) as file:
-                    file.write_bytes(pack_scores(scores))
+                file = self._file(method, epoch, pool, shots)
+                file.parent.mkdir(exist_ok=True)
+                file.write_bytes(pack_scores(scores))
 
     def _file(self, method: Method, epoch: int, pool: ImageSet, shots: int) -> Path:
         weights = method.weights_key if epoch else (method.backbone.key, method.precision)
-        return self.workdir.root / "abandonment" / key_of(weights, method.adjustment, epoch, pool.key, shots)
+        return self.workdir.root / "abandonment" / key_of(weights, epoch, pool.key, shots)
 
 
 def print_table(
-    experiment: Experiment, arms: dict[float, list[Method]], pools: Sequence[ImageSet], steps: dict[int, int]
+    experiment: Experiment, arms: dict[float, list[Method]], pools: Sequence[ImageSet], steps: Sequence[int]
 ) -> None:
-    """The mean over these pools, after each of these epochs."""
+    """The mean over these pools, after each epoch."""
     print(f"\n{', '.join(f'{pool.name} ({len(pool):,} images)' for pool in pools)}\n")
     print(f"| Steps | p = {PLAIN:g} | p = {ABANDONING:g} | Gain, 1-shot | Gain, 5-shot |")
     print("|--:|---|---|--:|--:|")
-    for epoch, done in steps.items():
+    for epoch, done in enumerate(steps):
         accuracies: dict[float, list[str]] = {p: [] for p in arms}
         gains: list[Estimate] = []
         for shots in SHOTS:
@@ -124,9 +119,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("source", type=Path)
     parser.add_argument("targets", type=Path, nargs="+")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2, 3])
-    parser.add_argument("--epochs", type=int, default=50)
-    parser.add_argument("--image-size", type=int, default=224)
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(6))
+    parser.add_argument("--epochs", type=int, default=3)
+    parser.add_argument("--image-size", type=int, default=80)
     parser.add_argument("--threads", type=int)
     parser.add_argument("--workdir", type=Path, default=Path("cdfsl-runs"))
     arguments = parser.parse_args()
@@ -145,7 +140,7 @@ def main() -> None:
         sample(builder.open(Data.checked(each.resolve())), TARGET_IMAGES_PER_CLASS)
         for each in arguments.targets
     ]
-    options = {"source": source, "epochs": arguments.epochs, "image_size": arguments.image_size}
+    options = TRAINING | {"source": source, "epochs": arguments.epochs, "image_size": arguments.image_size}
     arms = {
         p: [builder.build(options | {"abandonment": p, "training_seed": seed}) for seed in arguments.seeds]
         for p in (PLAIN, ABANDONING)
@@ -158,14 +153,9 @@ def main() -> None:
     training = arms[PLAIN][0].training
     assert training is not None
     total = training.count_steps(len(builder.source_pool(source, training.images_per_class)))
-    steps = {epoch: total * epoch // training.epochs for epoch in range(0, training.epochs + 1, SCORED_EVERY)}
-    for name, adjustment in ADJUSTMENTS.items():
-        print(f"\nScored with {name}")
-        adjusted = {
-            p: [each.replace(adjustment=adjustment) for each in methods] for p, methods in arms.items()
-        }
-        for pools in (targets, *([pool] for pool in experiment.pools)):
-            print_table(experiment, adjusted, pools, steps)
+    steps = [total * epoch // training.epochs for epoch in range(training.epochs + 1)]
+    for pools in (targets, *([pool] for pool in experiment.pools)):
+        print_table(experiment, arms, pools, steps)
 
 
 if __name__ == "__main__":
