@@ -100,8 +100,11 @@ def _strongest(
         values = _keeping_whole(groups, values)
         evidence = lineups.test(paths, labels, [values[at] for at in firsts])
         # Without labels, a clue may name the classes. A count's tens may only mark images that are close in time.
-        is_doubtful = labels[0] == UNLABELLED or clue.kind == "number"
-        if (strong := passing(evidence, bar)) and (are_things(evidence) or not is_doubtful):
+        unlabelled = labels[0] == UNLABELLED
+        is_doubtful = unlabelled or clue.kind == "number"
+        if (strong := passing(evidence, bar)) and (
+            are_things(evidence, may_be_classes=unlabelled) or not is_doubtful
+        ):
             strength = sum(each.z for each in evidence if not each.is_style), sum(each.z for each in evidence)
             passed.append((strength, clue, max(strong, key=lambda each: each.z)))
     return max(passed, key=lambda each: each[0])[1:] if passed else None

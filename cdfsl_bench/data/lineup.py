@@ -60,10 +60,12 @@ def passing(evidence: list[Evidence], bar: float) -> list[Evidence]:
     ]
 
 
-def are_things(evidence: list[Evidence]) -> bool:
+def are_things(evidence: list[Evidence], *, may_be_classes: bool = False) -> bool:
     """Whether each value is one photo, clip or lesion. Kinds of thing look alike too, but hardly in their layout."""
     plain = [each for each in evidence if each.is_plain and each.z >= least_z(1)]
     same_layout = plain and evidence[GREY_LAYOUT].within <= SAME_LAYOUT * evidence[GREY_LAYOUT].between
+    # A few classes may each have one colour.
+    plain = [each for each in plain if not (may_be_classes and each.chance > 1 / MOST_STYLES)]
     return bool(same_layout) or any(each.within <= NEARLY_SAME * each.between for each in plain)
 
 

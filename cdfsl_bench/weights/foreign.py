@@ -129,8 +129,10 @@ def _import_plain(saved: Saved, how: _Import) -> Weights:
     net, path = how.architecture.create(), how.path
     expected = net.state_dict()
     needed = [name for name in expected if not name.endswith("num_batches_tracked")]
-    saved = replace(saved, tensors=without_numbering(saved.tensors, net))
     networks = find_networks(saved.tensors, net, needed)
+    if not next(iter(networks.values())).keys() >= set(needed):
+        saved = replace(saved, tensors=without_numbering(saved.tensors, net))
+        networks = find_networks(saved.tensors, net, needed)
     _refuse_missing([name for name in needed if name not in next(iter(networks.values()))], path)
     prefix, own, remarks = how.choose(saved, networks)
     tensors = own if own.keys() >= set(needed) else networks[prefix]

@@ -35,7 +35,8 @@ def test_fitted_images_their_copies_and_other_classes_are_left_out_and_named(
 ):
     fit()
     shutil.copy(labelled / "plain" / "0.png", new / "plain" / "renamed.png")
-    (new / "plain" / "1.png").rename(new / "plain" / "renamed_flipped.png")
+    with Image.open(labelled / "plain" / "1.png") as picture:
+        picture.transpose(Image.Transpose.FLIP_LEFT_RIGHT).save(new / "plain" / "1.png")
     (new / "=1+1").rename(new / "weeds")
     status, text, _ = cli("score", model_file, new)
     assert status == 0 and "19 in 2 classes" in text and 'no image tests "=1+1"' in text

@@ -90,10 +90,10 @@ def test_only_a_sample_of_a_large_pool_is_opened(fit, pool, monkeypatch):
     assert "24 of 40 images" in fit("--unlabelled", pool)[1]
 
 
-def test_folders_are_no_groups_unless_they_name_a_source(pool, workdir):
+def test_folders_of_a_pool_that_are_classes_are_no_groups_whatever_their_names(pool, workdir):
     shutil.move(pool / "plain", pool / "clip7")
     images = survey_unlabelled(Data(data=str(pool)), workdir).images
-    assert sorted(np.unique(images.groups, return_counts=True)[1]) == [1] * 35 + [5]
+    assert sorted(np.unique(images.groups, return_counts=True)[1]) == [1] * 40
 
 
 def test_a_pool_that_cannot_serve_is_refused(fit, labelled, pool, tmp_path):
