@@ -9,7 +9,7 @@ import numpy as np
 from cdfsl_bench.data.clues import Clue, Names, exported_photos, propose
 from cdfsl_bench.data.layouts.listing import UNLABELLED, Listed
 from cdfsl_bench.data.likeness import linked
-from cdfsl_bench.data.lineup import SHARES, Evidence, Lineups, are_things, least_z, passing, shuffled
+from cdfsl_bench.data.lineup import Evidence, Lineups, are_things, least_z, passing, shuffled
 
 # Clues are sought among this many names at most, of which each class may have this many at least.
 _NAMES, _NAMES_OF_A_CLASS = 10_000, 2_500
@@ -98,16 +98,24 @@ def _strongest(
     passed = []
     for clue, values in clues.items():
         values = _keeping_whole(groups, values)
-        evidence = lineups.test(paths, labels, [values[at] for at in firsts])
+        values = [values[at] for at in firsts]
+        evidence = lineups.test(paths, labels, values)
         # Without labels, a clue may name the classes. A count's tens may only mark images that are close in time.
         unlabelled = labels[0] == UNLABELLED
-        is_doubtful = unlabelled or clue.kind == "number"
+        is_doubtful = unlabelled or clue.kind == "number" or _one_in_a_class(labels, values)
         if (strong := passing(evidence, bar)) and (
             are_things(evidence, may_be_classes=unlabelled) or not is_doubtful
         ):
             strength = sum(each.z for each in evidence if not each.is_style), sum(each.z for each in evidence)
             passed.append((strength, clue, max(strong, key=lambda each: each.z)))
     return max(passed, key=lambda each: each[0])[1:] if passed else None
+
+
+def _one_in_a_class(labels: list[str], values: list[str]) -> bool:
+    """Whether no class has two groups. A lone one may be no more than one laboratory's photos."""
+    sizes = Counter(zip(labels, values, strict=True))
+    classes = [label for (label, value), size in sizes.items() if value and size > 1]
+    return len(set(classes)) == len(classes)
 
 
 def _keeping_whole(groups: np.ndarray, values: list[str]) -> list[str]:
@@ -129,11 +137,11 @@ def _groups_by(
         return groups
     sizes, usual = Counter(entry.label for entry in entries), median(map(len, groups.values()))
     # On weak evidence, a true group would often fail.
-    is_strong = evidence.share >= max(SHARES)
     odd = [
         name
         for name, each in groups.items()
-        if len(each) == sizes[entries[each[0]].label] or (is_strong and len(each) > _ODD_SIZE * usual)
+        if len(each) == sizes[entries[each[0]].label]
+        or (evidence.is_strong and len(each) > _ODD_SIZE * usual)
     ]
     samples = [[entries[at].path for at in groups[name][:_ODD_SAMPLE]] for name in odd]
     for name, holds in zip(odd, lineups.hold_together(samples, evidence), strict=True):

@@ -19,9 +19,9 @@ from cdfsl_bench.data.signature import DECODED_SIDE
 from cdfsl_bench.data.threads import in_threads
 from cdfsl_bench.records.base import key_of
 
-TIMES_CHANCE, LEAST_Z = 2.5, 3
-# The least and most that is asked of the share. With two groups in a class, none reaches so many times chance.
-SHARES = 0.25, 0.8
+TIMES_CHANCE, LEAST_SHARE, LEAST_Z = 2.5, 0.25, 3
+# With two groups in a class, nothing reaches so many times chance. This share and part of the distance will do.
+STRONG_SHARE, STRONG_DISTANCE = 0.8, 0.8
 # Images that share a clue are plainly one thing at this share of neighbours, and this part of others' distance.
 PLAIN_SHARE, PLAIN_DISTANCE = 0.9, 0.7
 SAME_LAYOUT, NEARLY_SAME = 0.8, 0.25
@@ -47,6 +47,10 @@ class Evidence(NamedTuple):
     is_style: bool
 
     @property
+    def is_strong(self) -> bool:
+        return self.share >= STRONG_SHARE and self.within <= STRONG_DISTANCE * self.between
+
+    @property
     def is_plain(self) -> bool:
         return self.share >= PLAIN_SHARE and self.within <= PLAIN_DISTANCE * self.between
 
@@ -56,7 +60,7 @@ def passing(evidence: list[Evidence], bar: float) -> list[Evidence]:
         each
         for each in evidence
         if each.z >= bar and not (each.is_style and each.chance > 1 / MOST_STYLES)
-        if each.share >= np.clip(TIMES_CHANCE * each.chance, *SHARES)
+        if each.share >= max(TIMES_CHANCE * each.chance, LEAST_SHARE) or each.is_strong
     ]
 
 
