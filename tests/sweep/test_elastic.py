@@ -118,22 +118,26 @@ def test_rays_autoscaler_sees_the_demand_and_its_nodes_get_trials(tmp_path, file
         "auth": {},
         "idle_timeout_minutes": 5,
     }
-    config |= {"head_node_type": "head", "available_node_types": {"head": kind(0, 0), "worker": kind(1, 2)}}
+    config |= {
+        "head_node_type": "ray.head.default",
+        "available_node_types": {"ray.head.default": kind(0, 0), "worker": kind(1, 2)},
+    }
     config |= {
         "file_mounts": {},
         "cluster_synced_files": [],
         "worker_setup_commands": [],
         "worker_start_ray_commands": [],
     }
-    (tmp_path / "autoscaler.yaml").write_text(json.dumps(config))
     settings = {
         "RAY_FAKE_CLUSTER": "1",
         "AUTOSCALER_UPDATE_INTERVAL_S": "1",
         "RAY_OVERRIDE_NODE_ID_FOR_TESTING": FAKE_HEAD_NODE_ID,
     }
     with Cluster(tmp_path / "work") as cluster:
+        provider["gcs_address"] = cluster.address
+        (tmp_path / "autoscaler.yaml").write_text(json.dumps(config))
         cluster.add("--num-cpus", 0, "--autoscaling-config", tmp_path / "autoscaler.yaml", **settings)
-        sweep(cluster.workdir, file, "--address", cluster.address, "--set", "resources.wait_minutes=2")
+        sweep(cluster.workdir, file, "--address", cluster.address, "--set", "resources.wait_minutes=1")
     assert len(nodes_with_trials(Database(cluster.workdir))) == 2
 
 

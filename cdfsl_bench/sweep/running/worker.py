@@ -66,7 +66,7 @@ class Worker(tune.Trainable):
     def setup(self, config: dict[str, Any]) -> None:
         self.tasks: Tasks | None = None
         self._thread = ThreadPoolExecutor(1)
-        self.reset_config(config)
+        self.reset_config(self.config)  # `config` is a copy, and this one goes into every result.
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self._order: Order = new_config.pop(ORDER)
