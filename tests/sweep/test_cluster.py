@@ -121,7 +121,8 @@ def test_fixed_methods_score_the_same_as_in_one_process_with_sqlite(stack, tiny_
 def test_the_ray_dashboard_needs_the_token_and_shows_readable_names(stack):
     cluster = stack.cluster
     assert httpx.get(f"{cluster.dashboard}/api/jobs/", trust_env=False).status_code == 401
-    assert "cdfsl-bench sweep small" in [job["entrypoint"] for job in cluster.ask("/api/jobs/")]
+    # Ray shows what the title left over of the command line as empty words.
+    assert "cdfsl-bench sweep small" in [job["entrypoint"].strip('" ') for job in cluster.ask("/api/jobs/")]
     actors = cluster.ask("/api/v0/actors?detail=1&limit=1000")["data"]["result"]["result"]
     assert "worker of small" in {actor["repr_name"] for actor in actors}
     assert re.search(r"ray::digits trial \d+", stack.titles)

@@ -138,7 +138,9 @@ def test_rays_autoscaler_sees_the_demand_and_its_nodes_get_trials(tmp_path, file
         (tmp_path / "autoscaler.yaml").write_text(json.dumps(config))
         cluster.add("--num-cpus", 0, "--autoscaling-config", tmp_path / "autoscaler.yaml", **settings)
         sweep(cluster.workdir, file, "--address", cluster.address, "--set", "resources.wait_minutes=1")
-    assert len(nodes_with_trials(Database(cluster.workdir))) == 2
+        assert len(cluster.ask("/nodes?view=summary")["data"]["summary"]) == 3
+    # The fake nodes' ids all start alike, so the workers are told apart by their processes.
+    assert len({each[0] for each in signatures(tmp_path, "head")}) >= 2
 
 
 def test_the_example_job_resumes_when_slurm_requeues_it(tmp_path, file):
