@@ -173,13 +173,19 @@ def _host_private_cluster(home: Path) -> None:
     turn = FileLock(home.parent / f"cdfsl-start-{os.getuid()}.lock")
     with suppress(Timeout, PermissionError):
         turn.acquire(timeout=START_SECONDS)
-    threading.Thread(target=lambda: (sys.stdin.read(), end_processes(home), os._exit(0)), daemon=True).start()
+    threading.Thread(target=_end_with_the_driver, args=[home], daemon=True).start()
     node = _start_node(home, None, PRIVATE_OPTIONS, {}, loopback=True, usual_ports=False)
     _wait_for_address(home, node)
     turn.release()
     status = node.wait()
     end_processes(home)
     sys.exit(status)
+
+
+def _end_with_the_driver(home: Path) -> None:
+    sys.stdin.read()
+    end_processes(home)
+    os._exit(0)
 
 
 def run_node(
@@ -224,25 +230,11 @@ def _start_node(
     for option, usual in (NODE_PORTS if address else HEAD_PORTS).items():
         words += [option, str(_free_port(usual if usual_ports else 0, loopback=loopback))]
     program = RAY.format(ALLOW_JOINING if loopback and address else "")
+    words += ["--num-cpus", str(usable_cpus()), *options]
+    environment = dict(os.environ) | QUIET | settings | _free_gpus_only() | environment_of(home)
     return subprocess.Popen(
-        [
-            sys.executable,
-            "-P",
-            "-c",
-            program,
-            "start",
-            "--block",
-            *words,
-            "--num-cpus",
-            str(usable_cpus()),
-            *options,
-        ],
-        env=os.environ
-        | QUIET
-        | settings
-        | _free_gpus_only()
-        | environment_of(home)
-        | (LOOPBACK_ONLY if loopback else {}),
+        [sys.executable, "-P", "-c", program, "start", "--block", *words],
+        env=environment | LOOPBACK_ONLY if loopback else environment,
         stdin=subprocess.DEVNULL,
     )
 

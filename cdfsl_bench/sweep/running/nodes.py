@@ -59,7 +59,8 @@ class Nodes(ExitStack):
         return placement
 
     def room(self, placement: Placement) -> Room:
-        return Room(*(share.room(self.usable) for share in placement), 0 if self._is_private else SPARE_JOBS)
+        trials, trainings = (share.room(self.usable) for share in placement)
+        return Room(trials, trainings, 0 if self._is_private else SPARE_JOBS)
 
     def request(self, share: Share) -> dict[str, Any]:
         """The arguments of a placement group, on any node that is not known to be unfit."""

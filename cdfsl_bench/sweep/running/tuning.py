@@ -201,7 +201,7 @@ def run_jobs(
     """Until no job is left, and the graph's `refill` adds none."""
     searcher = JobSearcher(spec, jobs, run_log, nodes, placement)
     tuner = tune.Tuner(
-        tune.with_resources(Worker, _resources),
+        tune.with_resources(Worker, _resources),  # type: ignore[arg-type]
         tune_config=tune.TuneConfig(
             search_alg=searcher,
             scheduler=EpochScheduler(searcher),
