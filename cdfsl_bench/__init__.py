@@ -29,9 +29,8 @@ __all__ = [
 ]
 
 # A head node's workers and submitted jobs inherit its private HOME, and need the user's caches and credentials.
-REAL_HOME = "CDFSL_REAL_HOME"
-if REAL_HOME in os.environ:
-    os.environ["HOME"] = os.environ[REAL_HOME]
+if _home := os.environ.get("CDFSL_REAL_HOME"):
+    os.environ["HOME"] = _home
 
 _MODULES = {
     "Classifier": "api.classifier",

@@ -121,8 +121,6 @@ def without_numbering(saved: dict[str, Tensor], net: Any) -> dict[str, Tensor]:
         list(dict.fromkeys(name.partition(".")[0] for name in names)),
         names[0].partition(".")[2],
     )
-    if any(f".{name}".endswith(f".{names[0]}") for name in saved):
-        return saved
     # The body may be the first part of another Sequential, as in fastai.
     start = re.compile(rf"((?:[^.]+\.)*?)((?:0\.)?)0\.{re.escape(first)}")
     renamed = dict(saved)

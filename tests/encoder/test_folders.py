@@ -69,10 +69,11 @@ def test_shards_are_one_model_and_a_changed_one_is_noticed(tiny_model, tmp_path,
     ],
     ids=["alone", "lightly", "fastai", "with a head"],
 )
-def test_a_cnn_whose_parts_are_numbered(tmp_path, wrap):
-    net = shaken(timm.create_model("test_resnet", num_classes=0)).eval()
+@pytest.mark.parametrize("model", ["test_resnet", "resnet18"])
+def test_a_cnn_whose_parts_are_numbered(tmp_path, wrap, model):
+    net = shaken(timm.create_model(model, num_classes=0)).eval()
     torch.save({"state_dict": wrap(list(net.children())[:-1]).state_dict()}, tmp_path / "cnn.pt")
-    weights = read_weights("test_resnet", str(tmp_path / "cnn.pt"))
+    weights = read_weights(model, str(tmp_path / "cnn.pt"))
     assert_computes(weights.build(16), net, (weights.architecture.mean, weights.architecture.std))
 
 

@@ -12,8 +12,6 @@ from pathlib import Path
 import psutil
 from filelock import FileLock, Timeout
 
-from cdfsl_bench import REAL_HOME
-
 PRIVATE_HOME = "CDFSL_PRIVATE_HOME"
 # The longest wait for killed processes, one of which may be stuck on a disk.
 KILL_SECONDS = 10
@@ -38,7 +36,8 @@ def private_home() -> Iterator[Path]:
 
 def environment_of(home: Path) -> dict[str, str]:
     """Packages that were installed with `pip install --user` stay where they are."""
-    marks = {PRIVATE_HOME: str(home), REAL_HOME: str(Path.home())}
+    # Importing the package puts the real one back.
+    marks = {PRIVATE_HOME: str(home), "CDFSL_REAL_HOME": str(Path.home())}
     return marks | {"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}
 
 
