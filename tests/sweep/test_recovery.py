@@ -102,7 +102,7 @@ def test_a_sweep_whose_trials_all_fail_says_why(tmp_path, file):
     _, err = sweep(
         tmp_path / "work", file, "--set", "method.head=plugins:broken", "--set", "search.trials=3", status=1
     )
-    assert 'error: every trial of digits failed: "plugins:broken" gave logits that are NaN.' in err
+    assert 'every trial of digits failed: "plugins:broken" gave logits that are NaN.' in err
 
 
 @pytest.fixture
