@@ -218,7 +218,7 @@ def test_classes_too_small_to_validate_are_refused(fit, labelled):
         (lambda content: content[:-9] + bytes([content[-9] ^ 1]) + content[-8:], "checksum"),
         (lambda content: content.replace(b"plain", b"plane"), "checksum"),
         (lambda content: content.replace(b'"F32"', b'"I32"'), "checksum"),
-        (lambda content: content.replace(b'classifier":"3"', b'classifier":"4"'), "newer cdfsl-bench"),
+        (lambda content: content.replace(b'classifier":"4"', b'classifier":"5"'), "newer cdfsl-bench"),
         (lambda content: safetensors.torch.save({"a": torch.ones(1)}), "not a classifier"),
     ],
 )

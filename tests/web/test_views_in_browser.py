@@ -157,3 +157,12 @@ def test_a_phone_shows_a_whole_sweep_with_a_long_name(page, store):
     )
     assert cut == []
     assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
+
+
+def test_the_winners_table_fits_a_phone(page, store):
+    store_sweep(store, episodes=10)
+    page.set_viewport_size(PHONE)
+    page.goto("/sweeps/demo")
+    frame = page.locator("#winners .scroll")
+    expect(frame).to_contain_text("isic")
+    assert frame.evaluate("frame => frame.scrollWidth - frame.clientWidth") == 0
