@@ -76,7 +76,9 @@ def test_a_worker_whose_device_no_longer_computes_asks_to_be_replaced(
     monkeypatch.setattr("cdfsl_bench.sweep.running.worker.name_process", str)
     order = Order(workdir, Share(1, 0), {}, Resources(), [], pickle.dumps((None, None)))
     worker = object.__new__(Worker)
-    worker.setup({ORDER: order, "name": "broken", "task": "evaluate", "sweep": "sweep"})
+    worker.config = {ORDER: order, "name": "broken", "task": "evaluate", "sweep": "sweep"}
+    worker.setup(dict(worker.config))
+    assert ORDER not in worker.config
     worker.tasks = object.__new__(tasks.Tasks)
     worker.tasks.device = torch.device("meta" if spoiled else "cpu")  # Nothing can be read back from `meta`.
     with pytest.raises(TypeError if spoiled else JobError, match="NoneType"):
