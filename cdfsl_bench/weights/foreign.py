@@ -130,10 +130,10 @@ def _import_plain(saved: Saved, how: _Import) -> Weights:
     expected = net.state_dict()
     needed = [name for name in expected if not name.endswith("num_batches_tracked")]
     networks = find_networks(saved.tensors, net, needed)
-    if not next(iter(networks.values())).keys() >= set(needed):
+    if _missing(needed, networks):
         saved = replace(saved, tensors=without_numbering(saved.tensors, net))
         networks = find_networks(saved.tensors, net, needed)
-    _refuse_missing([name for name in needed if name not in next(iter(networks.values()))], path)
+    _refuse_missing(_missing(needed, networks), path)
     prefix, own, remarks = how.choose(saved, networks)
     tensors = own if own.keys() >= set(needed) else networks[prefix]
     if not how.trusted:
@@ -149,6 +149,11 @@ def _import_plain(saved: Saved, how: _Import) -> Weights:
         _check_shape(name, tensors, expected, path)
     tensors = {name: tensors.get(name, each).detach().to(each.dtype) for name, each in expected.items()}
     return Weights(architecture, tensors, remarks=tuple(remarks))
+
+
+def _missing(needed: list[str], networks: Mapping[str, Mapping[str, Tensor]]) -> list[str]:
+    tensors = next(iter(networks.values()))
+    return [name for name in needed if name not in tensors]
 
 
 def _refuse_missing(names: list[str], path: Path) -> None:

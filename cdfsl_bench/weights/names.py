@@ -116,21 +116,17 @@ def _from_siglip(tensors: dict[str, Tensor], _net: Any) -> dict[str, Tensor]:
 
 def without_numbering(saved: dict[str, Tensor], net: Any) -> dict[str, Tensor]:
     """`Sequential(*net.children())` puts numbers in place of the children's names. Later numbers are a head."""
-    names = list(net.state_dict())
-    children, first = (
-        list(dict.fromkeys(name.partition(".")[0] for name in names)),
-        names[0].partition(".")[2],
-    )
+    expected = net.state_dict()
+    names = list(expected)
+    children = list(dict.fromkeys(name.partition(".")[0] for name in names))
+    first = names[0].partition(".")[2]
     # The body may be the first part of another Sequential, as in fastai.
     start = re.compile(rf"((?:[^.]+\.)*?)((?:0\.)?)0\.{re.escape(first)}")
     renamed = dict(saved)
     for outer, body in (found.groups() for name in saved if (found := start.fullmatch(name))):
         inside = [name.partition(".") for name in under(outer + body, saved)]
         numbers = sorted({int(number) for number, _, _ in inside if number.isdecimal()})
-        if (
-            len(numbers) < len(children)
-            or saved[f"{outer}{body}0.{first}"].ndim != net.state_dict()[names[0]].ndim
-        ):
+        if len(numbers) < len(children) or saved[f"{outer}{body}0.{first}"].ndim != expected[names[0]].ndim:
             continue
         ours = {
             f"{outer}{body}{number}.": f"{outer}{child}."

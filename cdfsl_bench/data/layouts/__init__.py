@@ -37,7 +37,8 @@ READERS = (
 def read_layout(place: Place, *, labels: bool = True) -> Listing:
     """Read what the user said, or else whatever layout the tree has. Without `labels`, it takes every image."""
     # A JSON file's columns are known only once it is read.
-    if not place.loose_files((".json",)):
+    has_json = bool(place.loose_files((".json",)))
+    if not has_json:
         place.check_columns()
     pattern, is_loose = place.pattern, bool(place.tree.images) and not place.chosen
     if is_loose and not labels and (pattern or not place.data.split):
@@ -46,7 +47,7 @@ def read_layout(place: Place, *, labels: bool = True) -> Listing:
         listing = place.without_masks(Listing("pattern", [Listed(name, UNLABELLED) for name in place.photos]))
     else:
         listing = _read_the_one(place)
-    if not any(name.lower().endswith(".json") for name in listing.files):
+    if has_json and not any(name.lower().endswith(".json") for name in listing.files):
         place.check_columns()
     if pattern:
         listing = pattern.apply(listing, place.tree.path)
