@@ -18,8 +18,7 @@ from cdfsl_bench.data.pools import cap
 from cdfsl_bench.encoder.extractor import Extractor
 from cdfsl_bench.encoder.hardware import DTYPES, native_precision, pick_device, prepare_process
 from cdfsl_bench.fewshot.groups import with_groups
-from cdfsl_bench.fewshot.heads import find_head
-from cdfsl_bench.fewshot.scoring import score
+from cdfsl_bench.fewshot.scoring import find_head, score
 from cdfsl_bench.methods import Builder
 from cdfsl_bench.records.base import key_of
 from cdfsl_bench.records.data import Data

@@ -12,9 +12,10 @@ import torch
 
 from cdfsl_bench.data import ImageSet
 from cdfsl_bench.fewshot.episodes import Episodes, draw_episodes
-from cdfsl_bench.fewshot.heads import prototype
-from cdfsl_bench.fewshot.scoring import correct_queries, stream_half_pools
+from cdfsl_bench.fewshot.halves import stream_half_pools
+from cdfsl_bench.fewshot.scoring import correct_queries
 from cdfsl_bench.fewshot.tally import percent
+from cdfsl_bench.heads.prototype import prototype
 from cdfsl_bench.records.protocol import Sampling
 from cdfsl_bench.records.result import Scores
 from cdfsl_bench.stats.intervals import HALVES, difference, estimate

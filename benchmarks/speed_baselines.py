@@ -99,7 +99,7 @@ def loop_over_episodes(
     with torch.no_grad():
         for _ in range(sampling.episodes):
             drawn = [
-                generator.sample(each, sampling.images_needed)
+                generator.sample(each, sampling.shots + sampling.queries)
                 for each in generator.sample(members, sampling.ways)
             ]
             episode = features[torch.tensor(drawn)]

@@ -8,8 +8,9 @@ import torch
 
 from benchmarks.speed_baselines import seconds_of
 from cdfsl_bench.fewshot.episodes import Episodes, draw_episodes
-from cdfsl_bench.fewshot.heads import HEADS, Head
 from cdfsl_bench.fewshot.scoring import EpisodeScorer
+from cdfsl_bench.heads import HEADS
+from cdfsl_bench.heads.head import Head
 from cdfsl_bench.records.protocol import Sampling
 from cdfsl_bench.stats.intervals import EPISODES_PER_HALF, HALVES
 
@@ -35,6 +36,8 @@ def head_costs(device: torch.device) -> Iterator[tuple[str, Cost]]:
     wide = torch.nn.functional.normalize(torch.tensor(points, dtype=torch.float32, device=device))
     narrow = wide[:, :DIM].contiguous()
     for name, head in HEADS.items():
+        if head.names_only:
+            continue
         episodes = draw_episodes(labels, Sampling(episodes=TIM_EPISODES if name == "tim" else EPISODES))
         checked = episodes[:CHECKED_EPISODES]
         plain = head(wide[checked.support], wide[checked.query]).argmax(dim=-1).cpu().numpy()

@@ -20,8 +20,8 @@ from cdfsl_bench.data import ImageSet
 from cdfsl_bench.encoder.hardware import DTYPES, prepare_process
 from cdfsl_bench.fewshot.episodes import draw_episodes, episodes_digest
 from cdfsl_bench.fewshot.evaluator import Evaluator
-from cdfsl_bench.fewshot.heads import HEADS
 from cdfsl_bench.fewshot.scoring import correct_queries, score
+from cdfsl_bench.heads import HEADS
 from cdfsl_bench.records.method import Adjustment, Method, Training
 from cdfsl_bench.records.options import defaults_of
 from cdfsl_bench.records.protocol import Sampling
@@ -85,7 +85,7 @@ def trial(
     start = time.perf_counter()
     features = _evaluator.features(method, pool, keep=keep, on_disk=False)
     if sampling:
-        _scorer.accuracy(method, features, pool, [sampling])
+        _scorer.accuracy(method, lambda _: features, pool, [sampling])
     on_host = features.cpu().numpy()
     return time.perf_counter() - start, on_host
 

@@ -21,7 +21,7 @@ HEAD = f"""
 import time
 from pathlib import Path
 
-from cdfsl_bench.fewshot.heads import prototype
+from cdfsl_bench.heads.prototype import prototype
 
 
 def spin(support, query):

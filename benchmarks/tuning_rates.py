@@ -45,8 +45,8 @@ def main() -> None:
     print("| Scope | Rate | Accuracy | Loss on the queries |\n|---|--:|--:|--:|")
     for recipe in recipes:
         tuner = Tuner(method.replace(finetune=recipe), workdir, torch.device("cpu"))
-        logits = tuner.logits(
-            pixels[episodes.support], pixels[episodes.query], range(len(answers)), flips=True
+        logits = tuner.tuned(pixels[episodes.support], range(len(answers)), flips=True)(
+            pixels[episodes.query]
         )
         accuracy = 100 * (logits.argmax(dim=-1) == answers).float().mean()
         loss = functional.cross_entropy(logits.mT, answers)

@@ -26,13 +26,13 @@ from cdfsl_bench.classifier.unlabelled import is_of_their_kind
 from cdfsl_bench.data import ImageSet
 from cdfsl_bench.data.pools import cap, split_for_search
 from cdfsl_bench.encoder.hardware import prepare_process
-from cdfsl_bench.fewshot.episodes import fitting_queries
 from cdfsl_bench.fewshot.evaluator import Evaluator, parts_on_the_way
 from cdfsl_bench.fewshot.groups import with_groups
-from cdfsl_bench.fewshot.heads import HEADS
 from cdfsl_bench.fewshot.neighbours import NeighbourMetric, fit_neighbours
+from cdfsl_bench.fewshot.room import fitted_to
 from cdfsl_bench.fewshot.scoring import score
 from cdfsl_bench.fewshot.temperatures import fit_temperatures
+from cdfsl_bench.heads import HEADS
 from cdfsl_bench.methods import Builder
 from cdfsl_bench.records.data import Data
 from cdfsl_bench.records.features import ALL_IMAGES, Metric
@@ -89,7 +89,7 @@ class Sample:
 
     def scores(self, features: Tensor, rows: np.ndarray, shots: int, head: str) -> Scores:
         pool, sampling = self.images.subset(rows), Sampling(shots=shots, episodes=EPISODES)
-        sampling = sampling.replace(queries=fitting_queries(int(pool.counts.min()), sampling))
+        sampling = fitted_to(pool.labels, pool.splits, len(pool.classes), sampling) or sampling
         return score(features, pool, with_groups(sampling, pool, "auto"), HEADS[head])[0]
 
     def gains(self, seed: int, **changes: Any) -> list[list[float]]:

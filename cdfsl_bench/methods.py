@@ -24,7 +24,7 @@ from cdfsl_bench.records.options import (
     defaults_of,
     overlay,
 )
-from cdfsl_bench.records.plugins import resolve_plugin, resolve_shuffled
+from cdfsl_bench.records.plugins import name_and_keywords, resolve_plugin, resolve_shuffled
 from cdfsl_bench.records.seen import NOTHING, Seen, seen_in_weights
 from cdfsl_bench.weights.hub import checkpoint_file
 from cdfsl_bench.weights.identity import resolve_backbone
@@ -98,11 +98,7 @@ class Builder:
         return Method.checked(fields)
 
     def _resolve(self, name: str, value: Any) -> Any:
-        if name == "head" and isinstance(value, dict) and ":" not in value["use"]:
-            raise InputError(
-                f'the built-in head "{value["use"]}" takes no keywords. Write head: {value["use"]}.'
-            )
-        built_in = value is None or (name == "head" and ":" not in str(value))
+        built_in = value is None or (name == "head" and ":" not in name_and_keywords(value)[0])
         if built_in or not OPTIONS[name].plugin:
             return value
         return self._plugin(

@@ -129,7 +129,7 @@ def test_plug_ins_of_one_folder_share_a_helper(tmp_path):
 
 @pytest.mark.parametrize("name", ["idea", "lab.idea"])
 def test_a_single_file_has_the_hash_of_that_file(name, tmp_path):
-    text = "import os, torch, sklearn.svm\nfrom cdfsl_bench.fewshot.heads import prototype\n" + VALUE
+    text = "import os, torch, sklearn.svm\nfrom cdfsl_bench.heads.prototype import prototype\n" + VALUE
     write(tmp_path, {"idea.py": text, "lab/idea.py": text, "lab/__init__.py": '"""Ours."""'})
     assert resolve_plugin(f"{name}:value", tmp_path).digest == hashlib.sha256(text.encode()).hexdigest()[:32]
 

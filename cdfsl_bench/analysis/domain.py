@@ -16,11 +16,11 @@ from cdfsl_bench.analysis.trace import batches, trace
 from cdfsl_bench.data import load_pixels
 from cdfsl_bench.data.imageset import ImageSet
 from cdfsl_bench.data.pools import pick
-from cdfsl_bench.fewshot.episodes import check_pool, fitting_queries
 from cdfsl_bench.fewshot.evaluator import Evaluator
 from cdfsl_bench.fewshot.groups import with_groups
-from cdfsl_bench.fewshot.heads import find_head
-from cdfsl_bench.fewshot.scoring import half_pools, score
+from cdfsl_bench.fewshot.halves import half_pools
+from cdfsl_bench.fewshot.room import check_pool, fitted_to
+from cdfsl_bench.fewshot.scoring import find_head, score
 from cdfsl_bench.records.base import Record, seed_of
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.method import Method
@@ -74,7 +74,7 @@ class Domain:
 def choose_pool(images: ImageSet, scope: Scope) -> ImageSet:
     """A seeded draw of classes and of their images, or an error if it could serve no episode."""
     sampling = scope.sampling
-    if scope.classes < sampling.ways or scope.images_per_class <= sampling.shots:
+    if scope.classes < sampling.count_ways(scope.classes) or scope.images_per_class <= sampling.shots:
         raise InputError(
             f"{sampling.ways}-way {sampling.shots}-shot episodes need --classes of at least {sampling.ways} "
             f"and --images-per-class of at least {sampling.shots + 1}. Raise them, or lower --ways or --shots."
@@ -91,6 +91,13 @@ def choose_pool(images: ImageSet, scope: Scope) -> ImageSet:
     return images.subset(chosen)
 
 
+def check_without_names(method: Method) -> None:
+    if method.uses_names:
+        raise InputError(
+            "`analyze` studies features, in which the classes' names have no part. Use a head without them."
+        )
+
+
 def pass_count(method: Method, scope: Scope) -> int:
     """How many times `measure_domain` reports each image as done."""
     taus = [method.adjustment.at(block)[0] for block in range(method.backbone.depth)]
@@ -98,7 +105,8 @@ def pass_count(method: Method, scope: Scope) -> int:
 
 
 def measure_domain(evaluator: Evaluator, method: Method, name: str, pool: ImageSet, scope: Scope) -> Domain:
-    sampling = scope.sampling.replace(queries=fitting_queries(int(pool.counts.min()), scope.sampling))
+    check_without_names(method)
+    sampling = fitted_to(pool.labels, pool.splits, len(pool.classes), scope.sampling) or scope.sampling
 
     def scored(features: Tensor) -> Scored:
         return Scored(features, score(features, pool, sampling, find_head(method.head))[0])

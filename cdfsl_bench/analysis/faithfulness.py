@@ -8,9 +8,9 @@ from cdfsl_bench.analysis.trace import rollout_maps
 from cdfsl_bench.data import load_pixels
 from cdfsl_bench.data.imageset import ImageSet
 from cdfsl_bench.data.pools import cap
-from cdfsl_bench.fewshot.episodes import check_pool
 from cdfsl_bench.fewshot.evaluator import Evaluator
-from cdfsl_bench.fewshot.heads.prototype import nearest
+from cdfsl_bench.fewshot.room import check_pool
+from cdfsl_bench.heads.prototype import nearest
 from cdfsl_bench.records.base import seed_of
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.method import Method, Readout
@@ -116,15 +116,16 @@ def draw_queries(
     # Whole groups can leave a class without supports, and so without a prototype.
     known = np.unique(pool.labels[support])
     others = np.flatnonzero(~support & np.isin(pool.labels, known))
-    if len(known) < sampling.ways or len(others) < 2:
+    ways = sampling.count_ways(len(pool.classes))
+    if len(known) < ways or len(others) < 2:
         raise InputError(
             f"{pool.name} has too few separate patients, lesions or images to keep prototypes apart from "
-            f"queries in {sampling.ways} classes. Lower protocol.ways, or add images."
+            f"queries in {ways} classes. Lower protocol.ways, or add images."
         )
     chosen = np.sort(others[_random_keys((len(others),), "queries", sampling.seed).argsort()[:images]])
     sort_keys = _random_keys((len(chosen), len(known)), "classes", sampling.seed)
     sort_keys[known == pool.labels[chosen, None]] = -1
-    return support, chosen, known[sort_keys.argsort(axis=1)[:, : sampling.ways]]
+    return support, chosen, known[sort_keys.argsort(axis=1)[:, :ways]]
 
 
 def partial_images(pixels: np.ndarray, ranks: np.ndarray, fill: np.ndarray) -> np.ndarray:

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
-from cdfsl_bench.analysis.domain import Domain
+from cdfsl_bench.analysis.domain import Domain, check_without_names
 from cdfsl_bench.analysis.measures import cka
 from cdfsl_bench.fewshot.evaluator import Evaluator
-from cdfsl_bench.fewshot.heads import find_head
-from cdfsl_bench.fewshot.scoring import score
+from cdfsl_bench.fewshot.scoring import find_head, score
 from cdfsl_bench.records.method import Method
 from cdfsl_bench.records.result import Scores
 from cdfsl_bench.stats.intervals import Estimate, as_scores, average
@@ -38,6 +37,7 @@ def measure_variant(
     similarity: dict[int | None, Scores] = {}
     accuracy: list[dict[int | None, Scores]] = [{} for _ in domains[1:]]
     for seed, method in methods.items():
+        check_without_names(method)
         features = [evaluator.features(method, domain.pool).cpu() for domain in domains]
         similarity[seed] = _similarity(features, domains)
         for by_seed, target, of_target in zip(accuracy, domains[1:], features[1:], strict=True):

@@ -16,6 +16,7 @@ from cdfsl_bench.classifier.reports import FitReport, ScoreReport
 from cdfsl_bench.classifier.scoring import score_classifier
 from cdfsl_bench.classifier.unlabelled import open_pool
 from cdfsl_bench.data import ImageSet, open_data
+from cdfsl_bench.data.names import prompts_of, unnamed_classes
 from cdfsl_bench.data.unseen import Matcher, seen_by
 from cdfsl_bench.encoder.hardware import pick_device
 from cdfsl_bench.records.data import Data
@@ -66,6 +67,11 @@ class Classifier:
         choices = [choose_method(method | {"model": model}, folder, db) for model in _models(method)]
         for choice in choices:
             check_method(choice.method)
+        if reading.names or reading.template:
+            prompts_of(images)
+            max((each.method.backbone for each in choices), key=lambda each: bool(each.text)).need_text(
+                "--names"
+            )
         pool = None
         if unlabelled is not None:
             wanted_pool = Data.checked(
@@ -84,6 +90,7 @@ class Classifier:
                 searches_heads=(features or from_row) and not head,
                 unlabelled=pool.metric if pool else None,
                 fixes_unlabelled=use_unlabelled,
+                names=bool(each.method.backbone.text) and not unnamed_classes(images),
             )
             for each in choices
         ]

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, get_args
 
-import numpy as np
 from sqlalchemy.orm import Session
 
 from cdfsl_bench.api.method import Choice, choose_method
@@ -13,12 +12,13 @@ from cdfsl_bench.cache import Workdir
 from cdfsl_bench.data import ImageSet, locate, open_data
 from cdfsl_bench.data.pools import report_pool
 from cdfsl_bench.data.unseen import Matcher
-from cdfsl_bench.encoder.hardware import describe_environment
-from cdfsl_bench.fewshot.episodes import POOL_NAMES, UNSEEN_PART, check_pool, make_protocol
+from cdfsl_bench.fewshot.episodes import make_protocol
 from cdfsl_bench.fewshot.evaluator import Evaluator, parts_on_the_way
 from cdfsl_bench.fewshot.finetune import Tuner
-from cdfsl_bench.fewshot.groups import group_notes, with_groups
-from cdfsl_bench.fewshot.scoring import episodes_to_score
+from cdfsl_bench.fewshot.groups import group_notes, split_notes, with_groups
+from cdfsl_bench.fewshot.halves import episodes_to_score
+from cdfsl_bench.fewshot.name_files import names_file
+from cdfsl_bench.fewshot.room import POOL_NAMES, UNSEEN_PART, check_pool
 from cdfsl_bench.fewshot.tally import CHUNK_EPISODES, count_episodes, finetuned_result
 from cdfsl_bench.progress import Bars, advancing, progress_bars
 from cdfsl_bench.records.data import Data
@@ -64,9 +64,10 @@ class Recomputed:
             return None
         scores, protocol = self.result.scores, self.result.protocol
         # With few episodes, two queries that tip over are more than the tolerance.
+        queries = protocol.count_queries(len(self.result.per_class), protocol.images)
         allowed = max(
             TOLERANCES[self.result.method.precision],
-            200 / (len(scores.episodes) * protocol.ways * protocol.queries),
+            200 / (len(scores.episodes) * queries),
         )
         return self.same_episodes and abs(estimate(scores).mean - self.stored) <= allowed
 
@@ -139,7 +140,10 @@ def run_evaluation(
         scored = matcher.unseen(asked, avoided)
         check_pool(scored, sampling, part=POOL_NAMES[pool] if scored is asked else UNSEEN_PART)
         protocol = make_protocol(
-            scored, with_groups(sampling, scored, groups), choice.method.backbone.image_size
+            scored,
+            with_groups(sampling, scored, groups),
+            choice.method.backbone.image_size,
+            names=choice.method.uses_names,
         )
         key = result_key(choice.method, protocol)
         entry = Entry.checked(
@@ -152,7 +156,7 @@ def run_evaluation(
                 "pool": pool,
                 "left_out": matcher.touching(asked, avoided).uses,
                 "standard": scored.standard,
-                "data_notes": scored.notes + scored.split_notes() + group_notes(scored, protocol),
+                "data_notes": scored.notes + split_notes(scored, protocol) + group_notes(scored, protocol),
             }
             | matcher.marks(scored, seen)
         )
@@ -190,13 +194,15 @@ def _score(
     method, device = choice.method, choice.device
     if choice.origin:
         choice.origin.check_weights(workdir)
+    if method.uses_names:
+        names_file(method.backbone, pool, workdir)  # A name that is too long should cost no pass.
     if method.finetune:
-        count, tuner, guesses = count_episodes(method, protocol), Tuner(method, workdir, device), []
-        supports = count * method.finetune.steps * protocol.ways * protocol.shots
+        count, tuner, chunks = count_episodes(method, protocol), Tuner(method, workdir, device), []
+        supports = count * method.finetune.steps * protocol.count_ways(len(pool.classes)) * protocol.shots
         advance = advancing(bars.counter("fine-tuning, images"), supports)
         for first in range(0, count, CHUNK_EPISODES):
-            guesses.append(tuner.run(pool, protocol, first, min(first + CHUNK_EPISODES, count), advance))
-        return finetuned_result(method, pool, protocol, np.concatenate(guesses), describe_environment(device))
+            chunks.append(tuner.timed_run(pool, protocol, first, min(first + CHUNK_EPISODES, count), advance))
+        return finetuned_result(method, pool, protocol, chunks)
     images = len(pool) + (method.metric.images if method.metric and afresh else 0)
     evaluator = Evaluator(workdir, device, advance=advancing(bars.counter("images"), images), afresh=afresh)
     also = () if afresh else parts_on_the_way(method, len(pool))

@@ -18,6 +18,7 @@ from cdfsl_bench.classifier.linear import ScaledLinear
 from cdfsl_bench.classifier.reports import FitReport
 from cdfsl_bench.data.decode import Reducing
 from cdfsl_bench.data.signature import SIGNATURE_BYTES
+from cdfsl_bench.fewshot.names import TextClassifier
 from cdfsl_bench.fewshot.placing import FittedMetric, load_metric
 from cdfsl_bench.records.base import Record
 from cdfsl_bench.records.errors import InputError
@@ -50,6 +51,7 @@ class Fitted:
     seen: Seen
     metric: FittedMetric | None = None
     familiarity: Familiarity | None = None
+    text: TextClassifier | None = None
 
     @property
     def knows_copies(self) -> bool:
@@ -63,11 +65,8 @@ class Fitted:
         tensors = {"centre": centre, "weight": head.weight, "bias": head.bias, "scale": head.scale}
         tensors["examples"] = torch.from_numpy(np.ascontiguousarray(self.examples))
         tensors |= {f"vit/{name}": tensor.contiguous() for name, tensor in self.weights.tensors.items()}
-        tensors |= {
-            f"metric/{name}": each for name, each in (self.metric.tensors() if self.metric else {}).items()
-        }
-        if self.familiarity:
-            tensors |= {f"familiarity/{name}": each for name, each in self.familiarity.tensors().items()}
+        for prefix, part in (("metric", self.metric), ("familiarity", self.familiarity), ("text", self.text)):
+            tensors |= {f"{prefix}/{name}": each for name, each in (part.tensors() if part else {}).items()}
         tensors |= seen_tensors(self.seen)
         metadata = {
             VERSION_KEY: str(FORMAT_VERSION),
@@ -105,17 +104,20 @@ class Fitted:
         weights = Weights(
             Architecture.checked(json.loads(metadata["architecture"]), f"{path}: "), under("vit/")
         )
+        record = header.method.built_in_head
+        assert record is not None
         head = ScaledLinear(
             tensors["weight"],
             tensors["bias"],
             tensors["centre"],
-            unit=header.method.head not in ("prototype", "lda"),
-            unit_first=header.method.head == "reap",
+            unit=record.unit,
+            unit_first=record.unit_first,
             scale=tensors.get("scale", torch.ones_like(tensors["centre"])),
         )
         metric = load_metric(header.method.metric, under("metric/")) if header.method.metric else None
         familiarity = Familiarity.from_tensors(named) if (named := under("familiarity/")) else None
-        return cls(header, weights, head, tensors["examples"].numpy(), seen, metric, familiarity)
+        text = TextClassifier(**named) if (named := under("text/")) else None
+        return cls(header, weights, head, tensors["examples"].numpy(), seen, metric, familiarity, text)
 
 
 def _seen_by_header(header: Header, digests: Sequence[str]) -> Seen:

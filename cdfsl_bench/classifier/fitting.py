@@ -14,7 +14,14 @@ from cdfsl_bench.classifier.familiarity import fit_familiarity
 from cdfsl_bench.classifier.fitted import Fitted, Header
 from cdfsl_bench.classifier.linear import ScaledLinear
 from cdfsl_bench.classifier.passes import Passes
-from cdfsl_bench.classifier.recipes import Recipe, Wanted, distinct, with_other_heads, with_other_temperatures
+from cdfsl_bench.classifier.recipes import (
+    FITTING_HEADS,
+    Recipe,
+    Wanted,
+    distinct,
+    with_other_heads,
+    with_other_temperatures,
+)
 from cdfsl_bench.classifier.reports import FitReport, SearchReport, Suspect, measure
 from cdfsl_bench.classifier.unlabelled import Unlabelled
 from cdfsl_bench.classifier.validation import Candidate, Validation
@@ -22,7 +29,8 @@ from cdfsl_bench.data import ImageSet
 from cdfsl_bench.data.decode import Reducing
 from cdfsl_bench.data.unseen import Matcher, seen_by
 from cdfsl_bench.records.errors import InputError
-from cdfsl_bench.records.method import INDUCTIVE_HEADS, Method
+from cdfsl_bench.records.heads import built_in
+from cdfsl_bench.records.method import Method
 from cdfsl_bench.records.plugins import Plugin
 from cdfsl_bench.records.seen import Seen
 from cdfsl_bench.weights.library import method_weights
@@ -39,7 +47,7 @@ class Decision(NamedTuple):
 
 
 def check_method(method: Method) -> None:
-    heads = f"Use --head with one of: {', '.join(INDUCTIVE_HEADS)}."
+    heads = f"Use --head with one of: {', '.join(FITTING_HEADS)}."
     if method.finetune:
         raise InputError(
             "this method fine-tunes on each episode, which a classifier cannot. Choose a row without `finetune`."
@@ -50,10 +58,15 @@ def check_method(method: Method) -> None:
         )
     if isinstance(method.head, Plugin):
         raise InputError(f'a classifier file holds no code, so it cannot use "{method.head.name}". {heads}')
-    if method.transductive:
+    head = built_in(method.head)
+    if head.transductive:
         raise InputError(
-            f'the head "{method.head}" needs all queries at once, but a classifier labels each image on its '
+            f'the head "{head.name}" needs all queries at once, but a classifier labels each image on its '
             f"own. {heads}"
+        )
+    if head.names_only:
+        raise InputError(
+            f'the head "{head.name}" learns nothing from labels. Leave it out: `fit` tries the names.'
         )
 
 
@@ -132,6 +145,7 @@ def fit_classifier(
         seen,
         passes.metric(method),
         fit_familiarity(passes.views(method, images), images.groups),
+        passes.text(method),
     )
 
 
@@ -164,12 +178,13 @@ def decide(
         return f"--model {shlex.quote(backbone.model)} {own}" if len(given) > 1 else own
 
     # Recipes that differ only in their head share one array.
-    bare = [recipe.method.replace(head="prototype") for recipe in recipes]
-    features = {key: features_of(method).numpy() for key, method in {each.key: each for each in bare}.items()}
-    candidates = [
-        Candidate(str(recipe.method.head), features[method.key], recipe.scale_channels)
-        for recipe, method in zip(recipes, bare, strict=True)
-    ]
+    features, candidates = dict[tuple[str, bool], np.ndarray](), []
+    for method, scale_channels in recipes:
+        key, head = (method.metric_key, method.uses_names), method.built_in_head
+        assert head is not None
+        if key not in features:
+            features[key] = features_of(method).numpy()
+        candidates.append(Candidate(head, features[key], scale_channels))
 
     validation = Validation(images.labels, images.groups, len(images.classes), unseen)
     held_out = {index: validation.held_out(candidates[index]) for index in range(len(plain))}
@@ -198,6 +213,7 @@ def decide(
         search=searched,
         flags=flags(recipes[chosen]),
         compared=tuple(map(flags, plain)) if len(plain) > 1 else (),
+        names=recipes[chosen].method.uses_names if any(each.method.uses_names for each in recipes) else None,
         suspects=_suspects(images, calibration * held_out[chosen]),
     )
     winner = candidates[chosen]

@@ -76,7 +76,7 @@ class Labeller:
         fitted, method, remaining = self.fitted, self.fitted.header.method, iter(pixels)
         for first in range(0, total, _CHUNK):
             pooled = self._extractor.pooled(np.stack(list(islice(remaining, _CHUNK))), self.request)
-            features = place(pooled, method, fitted.metric).cpu().numpy()
+            features = place(pooled, method, fitted.metric, fitted.text).cpu().numpy()
             progress(first + len(features), total)
             yield Labelled(
                 features,
@@ -111,7 +111,8 @@ class Labeller:
 
     @cached_property
     def _find_nearest(self) -> Callable[[np.ndarray], np.ndarray]:
-        return nearest_finder(self.fitted.head, self.fitted.examples)
+        text = self.fitted.text
+        return nearest_finder(self.fitted.head, self.fitted.examples, len(text.classes) if text else 0)
 
     @cached_property
     def _extractor(self) -> Extractor:

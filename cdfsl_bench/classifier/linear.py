@@ -7,9 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cdfsl_bench.fewshot.heads import FITS
-from cdfsl_bench.fewshot.heads.linear import Linear
-from cdfsl_bench.fewshot.heads.prototype import nearest
+from cdfsl_bench.fewshot.names import factors
+from cdfsl_bench.heads.head import Head
+from cdfsl_bench.heads.linear import Linear
+from cdfsl_bench.heads.prototype import nearest
 
 # Of the mean spread: keeps a channel that hardly varies from being blown up.
 SPREAD_FLOOR = 0.1
@@ -26,17 +27,39 @@ class ScaledLinear(Linear):
 
 
 def fit_head(
-    name: str, features: np.ndarray, labels: np.ndarray, classes: int, scale_channels: bool = False
+    head: Head, features: np.ndarray, labels: np.ndarray, classes: int, scale_channels: bool = False
 ) -> ScaledLinear:
-    """Every class counts the same, however many examples it has. One without any gets a bias of minus infinity."""
-    present, points = np.unique(labels), _tensor(features)
+    """Every class counts the same, however many examples it has. One without any gets a bias of minus infinity.
+
+    For a head that uses names, each feature ends in the names' logit for each class.
+    """
+    present = np.unique(labels)
+    points, text = _tensor(features).tensor_split([features.shape[1] - classes * head.uses_names], dim=1)
     members, scale = _tensor(present[:, None] == labels), torch.ones_like(points[0])
     if scale_channels and (spread := points.std(dim=0, correction=0)).any():
         scale = spread.mean() / (spread + SPREAD_FLOOR * spread.mean())
-    head = FITS[name](points.mul_(scale), members / members.sum(dim=1, keepdim=True))
-    weight, bias = head.weight.new_zeros(classes, features.shape[1]), head.bias.new_full((classes,), -np.inf)
-    weight[present], bias[present] = head.weight, head.bias
-    return ScaledLinear(weight, bias, head.centre, head.unit, head.unit_first, scale=scale)
+    members /= members.sum(dim=1, keepdim=True)
+    rule = head.fitted(points.mul_(scale), members)
+    if head.uses_names:
+        rule = _with_names(rule, points, text, present, head.text_weight)
+        scale = torch.cat([scale, torch.ones_like(text[0])])
+    weight, bias = rule.weight.new_zeros(classes, features.shape[1]), rule.bias.new_full((classes,), -np.inf)
+    weight[present], bias[present] = rule.weight, rule.bias
+    return ScaledLinear(weight, bias, rule.centre, rule.unit, rule.unit_first, scale=scale)
+
+
+def _with_names(
+    rule: Linear, points: Tensor, text: Tensor, present: np.ndarray, text_weight: float
+) -> Linear:
+    """The sum of both kinds of logits is linear in a feature that is followed by the names' logits."""
+    assert rule.centre is not None and not rule.unit
+    a, b, _ = factors(rule(points), text[:, present], text_weight, shots=len(points) / len(present))
+    picks = torch.eye(text.shape[1], dtype=text.dtype)[present]
+    weight, centre = (
+        torch.cat([a * rule.weight, b * picks], dim=1),
+        torch.cat([rule.centre, text.mean(dim=0)]),
+    )
+    return Linear(weight, a[0] * rule.bias, centre)
 
 
 def with_unit_margin(head: ScaledLinear, features: np.ndarray, labels: np.ndarray) -> ScaledLinear:
@@ -50,10 +73,14 @@ def logits_of(head: Linear, features: np.ndarray) -> np.ndarray:
     return head(_tensor(features)).numpy()
 
 
-def nearest_finder(head: Linear, examples: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-    """For each feature, the closest of the examples in the space where the head compares them."""
-    closeness = nearest(head.place(_tensor(examples)))
-    return lambda features: closeness(head.place(_tensor(features))).argmax(dim=1).numpy()
+def nearest_finder(head: Linear, examples: np.ndarray, names: int = 0) -> Callable[[np.ndarray], np.ndarray]:
+    """For each feature, the closest of the examples in the space where the head compares them, names aside."""
+
+    def placed(features: np.ndarray) -> Tensor:
+        return head.place(_tensor(features))[:, : features.shape[1] - names]
+
+    closeness = nearest(placed(examples))
+    return lambda features: closeness(placed(features)).argmax(dim=1).numpy()
 
 
 def _tensor(values: np.ndarray) -> Tensor:

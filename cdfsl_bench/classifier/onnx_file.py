@@ -37,7 +37,7 @@ class _Whole(nn.Module):
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         pooled = self.encoder.pool(pixels.float(), self.labeller.request)
-        logits = self.head(place(pooled, self.method, self.fitted.metric))
+        logits = self.head(place(pooled, self.method, self.fitted.metric, self.fitted.text))
         return (self.fitted.header.calibration * logits).softmax(dim=1), self.labeller.unfamiliar(pooled)
 
 

@@ -12,6 +12,7 @@ from cdfsl_bench.classifier.unlabelled import Unlabelled, is_of_their_kind
 from cdfsl_bench.data import ImageSet
 from cdfsl_bench.encoder.base import Pooled, join
 from cdfsl_bench.fewshot.evaluator import Evaluator
+from cdfsl_bench.fewshot.names import TextClassifier, text_classifier
 from cdfsl_bench.fewshot.placing import FittedMetric, fit_metric, metric_inputs, place_in_parts
 from cdfsl_bench.progress import advancing
 from cdfsl_bench.records.data import Preprocessing
@@ -41,7 +42,12 @@ class Passes:
 
     def features(self, method: Method) -> Tensor:
         """Of the labelled images."""
-        return place_in_parts(self._pooled(method, self._labelled), method, self.metric(method)).cpu()
+        return place_in_parts(
+            self._pooled(method, self._labelled), method, self.metric(method), self.text(method)
+        ).cpu()
+
+    def text(self, method: Method) -> TextClassifier | None:
+        return text_classifier(method, self._labelled, self._evaluator.workdir) if method.uses_names else None
 
     def views(self, method: Method, images: ImageSet) -> list[Tensor]:
         """What `unfamiliar` judges by."""

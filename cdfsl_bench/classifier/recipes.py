@@ -7,13 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cdfsl_bench.heads import HEADS
+from cdfsl_bench.heads.head import TEXT_WEIGHT
 from cdfsl_bench.records.describing import option_value, options_of
 from cdfsl_bench.records.features import ALL_IMAGES, UNLABELLED_HEAD, WITH_MEANS, Metric, resolve_features
-from cdfsl_bench.records.method import INDUCTIVE_HEADS, Adjustment, Method
+from cdfsl_bench.records.method import Adjustment, Method
 from cdfsl_bench.records.text import flow
 
 # Factors on the method's own temperatures: for every block but the last, and for the last.
 TAU_PRESETS = ((1, 1), (1, 0.5), (1, 0), (1.2, 1), (1.2, 0))
+FITTING_HEADS = [name for name, head in HEADS.items() if head.fit]
 
 
 class Recipe(NamedTuple):
@@ -29,15 +32,22 @@ class Recipe(NamedTuple):
 
     def describe(self) -> str:
         """The head and all that differs from the untouched backbone, in a sweep file's words."""
-        options = {"head": self.method.head} | options_of(self.method)
+        options = {"head": option_value(self.method, "head")} | options_of(self.method)
         if self.uses_unlabelled:
             options["metric"] = "unlabelled"
-        return ", ".join(f"{name}: {value}" for name, value in options.items())
+        return ", ".join(
+            f"{name}: {flow(value, 12) if name == 'head' else value}" for name, value in options.items()
+        )
 
     def flags(self, given: Method) -> str:
         """What makes a command that named `given` fit exactly this."""
         method = self.method
-        words = ["--features", flow(option_value(method, "features")), "--head", str(method.head)]
+        words = [
+            "--features",
+            flow(option_value(method, "features")),
+            "--head",
+            flow(option_value(method, "head"), 12),
+        ]
         if self.scale_channels:
             words.append("--scale-channels")
         elif _scales_by_default(method):
@@ -70,6 +80,8 @@ class Wanted(NamedTuple):
     # A metric from unlabelled images to try, and whether it is the only choice.
     unlabelled: Metric | None = None
     fixes_unlabelled: bool = False
+    # Whether the classes have names, and the backbone a text tower to read them.
+    names: bool = False
 
     def recipes(self) -> list[Recipe]:
         """The default recipes with whatever is fixed in their place."""
@@ -81,6 +93,9 @@ class Wanted(NamedTuple):
             widest = WITH_MEANS if method.backbone.depth else "last"
             methods.insert(0, method.replace(features=widest, head=UNLABELLED_HEAD, metric=self.unlabelled))
         methods = [each.replace(**fixed) for each in methods]
+        if self.names and not self.fixes_head:
+            head = {"use": "lda", TEXT_WEIGHT: 1}
+            methods += [each.replace(head=head) for each in methods]
         candidates = [Recipe(each, _scales_by_default(each)) for each in methods]
         if self.scale_channels is not None:
             candidates = [each._replace(scale_channels=self.scale_channels) for each in candidates]
@@ -101,12 +116,14 @@ def distinct(recipes: list[Recipe]) -> list[Recipe]:
 def _scales_by_default(method: Method) -> bool:
     """Scaled channels help `lda` on a feature with means in it, and hurt it on CLS tokens alone."""
     widest = WITH_MEANS if method.backbone.depth else "last"
-    return (method.features, method.head, method.metric) == (widest, "lda", None)
+    head = method.built_in_head
+    return (method.features, head and head.name, method.metric) == (widest, "lda", None)
 
 
 def with_other_heads(recipe: Recipe) -> list[Recipe]:
-    heads = dict.fromkeys([str(recipe.method.head), *INDUCTIVE_HEADS])
-    return [recipe._replace(method=recipe.method.replace(head=head)) for head in heads]
+    return distinct(
+        [recipe, *(recipe._replace(method=recipe.method.replace(head=head)) for head in FITTING_HEADS)]
+    )
 
 
 def with_other_temperatures(recipes: list[Recipe]) -> list[Recipe]:

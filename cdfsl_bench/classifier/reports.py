@@ -63,6 +63,8 @@ class FitReport(AccuracyReport):
     flags: str = ""
     compared: tuple[str, ...] = ()
     unlabelled: UnlabelledReport | None = None
+    # Whether it kept the classes' names; None where it did not try them.
+    names: bool | None = None
     suspects: tuple[Suspect, ...] = ()
 
 

@@ -11,6 +11,7 @@ from sklearn.model_selection import StratifiedGroupKFold
 
 from cdfsl_bench.classifier.linear import ScaledLinear, fit_head, logits_of, with_unit_margin
 from cdfsl_bench.classifier.reports import effective_size
+from cdfsl_bench.heads.head import Head
 
 FOLDS = 5
 # One-sided. Folds share their training images, which about doubles the rate of false gains.
@@ -22,7 +23,7 @@ Fold = tuple[np.ndarray, np.ndarray]
 
 
 class Candidate(NamedTuple):
-    head: str
+    head: Head
     features: np.ndarray  # (images, dim)
     scale_channels: bool = False
 
@@ -60,8 +61,8 @@ class Validation:
     def fit(self, candidate: Candidate, rows: np.ndarray | slice = slice(None)) -> ScaledLinear:
         features, labels = candidate.features[rows], self.labels[rows]
         head = fit_head(candidate.head, features, labels, self.classes, candidate.scale_channels)
-        # The logits of `lda` shrink as images are added, so a factor from the folds would not suit the whole set.
-        return with_unit_margin(head, features, labels) if candidate.head == "lda" else head
+        # Where logits shrink as images are added, a factor from the folds would not suit the whole set.
+        return with_unit_margin(head, features, labels) if candidate.head.shrinks else head
 
     def held_out(self, candidate: Candidate) -> np.ndarray:
         """Each image's logits from a head that never saw its group: (images, classes)."""
@@ -104,7 +105,7 @@ class Validation:
         """
         if len(candidates) == 1:
             return 0, held_out[0]
-        return self._best(held_out, HEAD_START), self._nested(candidates, HEAD_START)
+        return self._best(candidates, held_out, HEAD_START), self._nested(candidates, HEAD_START)
 
     def search(self, candidates: Sequence[Candidate], plain: int, plain_logits: np.ndarray) -> SearchOutcome:
         """Test the whole act of choosing against the plain candidate, so trying many earns nothing by luck."""
@@ -116,7 +117,7 @@ class Validation:
         p_value = float(stats.binom.sf(wins - 1, wins + losses, 0.5))
         # A gain that comes from favouring the large classes is none.
         by_class = (change / np.bincount(labels)[labels]).sum()
-        best = self._best(map(self.held_out, candidates))
+        best = self._best(candidates, map(self.held_out, candidates))
         real = bool(best != plain and p_value < SIGNIFICANCE and change.sum() > 0 and by_class > 0)
         return SearchOutcome(best, logits, float(100 * change.mean()), p_value, real)
 
@@ -133,7 +134,9 @@ class Validation:
                 held_out = (
                     inner.held_out(each._replace(features=each.features[rest])) for each in candidates
                 )
-                logits[part] = self._logits(candidates[inner._best(held_out, head_start)], (train, part))
+                logits[part] = self._logits(
+                    candidates[inner._best(candidates, held_out, head_start)], (train, part)
+                )
         return logits
 
     def _parts(self, fold: np.ndarray) -> list[np.ndarray]:
@@ -143,11 +146,17 @@ class Validation:
         numbers = np.unique(self.groups[fold], return_inverse=True)[1] % FOLDS
         return [fold[numbers == number] for number in np.unique(numbers)]
 
-    def _best(self, held_out: Iterable[np.ndarray], head_start: float = 0) -> int:
+    def _best(
+        self, candidates: Sequence[Candidate], held_out: Iterable[np.ndarray], head_start: float = 0
+    ) -> int:
         # On a handful of images, accuracy is too coarse to rank by.
         losses = [self.calibrate(logits)[1] for logits in held_out]
         losses[0] -= head_start
-        return int(np.argmin(losses))
+        best = int(np.argmin(losses))
+        without_names = [index for index, each in enumerate(candidates) if not each.head.uses_names]
+        plain = min(without_names, key=losses.__getitem__, default=best)
+        # Wrong names that weigh little change the loss by luck alone.
+        return best if losses[best] < losses[plain] - HEAD_START else plain
 
     def _logits(self, candidate: Candidate, fold: Fold) -> np.ndarray:
         train, test = fold

@@ -20,9 +20,11 @@ def evaluate(
     data: DataArgument,
     method: dict[str, Any],
     reading: dict[str, Any],
-    ways: Annotated[int, typer.Option(metavar="K", help="Classes in an episode.")] = 5,
+    ways: Annotated[str, typer.Option(metavar="K|all", help="Classes in an episode.")] = "5",
     shots: Annotated[int, typer.Option(metavar="N", help="Support images of each class.")] = 5,
-    queries: Annotated[int, typer.Option(metavar="Q", help="Query images of each class.")] = 15,
+    queries: Annotated[
+        str, typer.Option(metavar="Q|all", help="Query images of each class, or the whole test split.")
+    ] = "15",
     episodes: Annotated[int, typer.Option(metavar="E", help="How many episodes to score.")] = 2000,
     seed: Annotated[int, typer.Option(metavar="S", help="Draws the episodes and the report half.")] = 0,
     query_shares: Annotated[

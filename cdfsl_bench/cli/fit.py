@@ -113,6 +113,13 @@ def fit(
     if others := [flags for flags in report.compared if flags != report.flags]:
         facts.append(("preferred", f"to {' and '.join(others)}; the accuracy allows for that choice"))
     facts += accuracy_facts(report, f"by {report.folds}-fold cross-validation")
+    if report.names is not None:
+        facts.append(
+            (
+                "names",
+                "the classifier uses them" if report.names else "they did not help, so it does without them",
+            )
+        )
     facts += [*_unlabelled_facts(report), *_suspect_facts(report, sheet)]
     print_report(report, [*facts, *_search_facts(report), *_fall_facts(earlier, report)])
 

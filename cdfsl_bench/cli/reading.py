@@ -20,6 +20,15 @@ _FLAGS = {
     "groups": _text("auto|apart|ignored", "Whether one patient may be both learned from and scored."),
     "split": _text("NAME", "Use only this split of the data."),
     "reroot": _text("OLD=NEW", "Replace the start of the paths in a file list."),
+    "names": _text(
+        "FILE", "What a text tower calls each class: two columns, or as in '{SeaLake: sea or lake}'."
+    ),
+    "template": Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="TEXT", help="A sentence with {} for a class's name. Repeat it to average several."
+        ),
+    ],
     "skip_damaged": Annotated[
         bool,
         typer.Option("--skip-damaged", help="Leave out unreadable images, and record that with results."),
@@ -37,7 +46,11 @@ def with_reading(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def run(**arguments: Any) -> None:
-        given = {name: value for name in _FLAGS if (value := arguments.pop(name)) not in (None, False)}
+        given = {name: value for name in _FLAGS if (value := arguments.pop(name)) not in (None, False, [])}
+        if given.get("names", "").startswith("{"):
+            from cdfsl_bench.records.text import parse_yaml
+
+            given["names"] = parse_yaml(given["names"], "--names")
         command(reading=given, **arguments)
 
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]

@@ -10,6 +10,7 @@ import numpy as np
 from cdfsl_bench.data.layouts.listing import SPLITS
 from cdfsl_bench.data.signature import SIGNATURE_BYTES
 from cdfsl_bench.records.base import key_of
+from cdfsl_bench.records.data import Prompts
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +56,8 @@ class ImageSet:
     wanted_groups: str = "auto"
     # Whether its paths may link it to the groups of another set.
     paths_link: bool = True
+    # For the classes of the whole set that have a name for a text tower.
+    prompts: Prompts = field(default_factory=lambda: Prompts(names={}, templates=()))
 
     def __post_init__(self) -> None:
         if self.signatures.ndim != 2:

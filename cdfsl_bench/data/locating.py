@@ -35,6 +35,8 @@ def locate(data: Data, base: Path) -> Data:
     changes = {}
     if data.data not in KNOWN_NAMES:
         changes["data"] = str(absolute(data.data, base))
+    if isinstance(data.names, str):
+        changes["names"] = str(absolute(data.names, base))
     if data.reroot:
         old, _, new = data.reroot.partition("=")
         changes["reroot"] = f"{old}={absolute(new, base)}"

@@ -28,6 +28,7 @@ from cdfsl_bench.data.layouts.listing import (
 from cdfsl_bench.data.layouts.paths import is_absolute
 from cdfsl_bench.data.layouts.place import Place
 from cdfsl_bench.data.locating import open_place
+from cdfsl_bench.data.names import name_classes
 from cdfsl_bench.data.origin import Origin
 from cdfsl_bench.data.questions import with_answers
 from cdfsl_bench.data.scaling import scaling_of
@@ -89,7 +90,7 @@ def survey_unlabelled(
         listed = {entry.path: entry for entry in _in_split([*listing.entries, *listing.unlabelled], data)}
         sample = sorted(listed, key=lambda name: digest_of(name.encode(errors="replace")))[:most]
         entries = [listed[name]._replace(label=UNLABELLED, split="") for name in sorted(sample)]
-        place = replace(place, data=place.data.replace(split=None))
+        place = replace(place, data=place.data.replace(split=None, names=None))
         return replace(
             _survey(origin, place, Listing("unlabelled", entries), workdir, progress), found=len(listed)
         )
@@ -234,6 +235,7 @@ def _assemble(
         signatures=signatures,
         group_names=np.fromiter(group_names, object),
         wanted_groups=data.groups,
+        prompts=name_classes(data, listed, namesake if namesake and namesake.may_have(counts) else None),
     )
 
 

@@ -75,9 +75,11 @@ def _described(images: ImageSet, members: list[int]) -> dict[str, list[str]]:
 
 def _protocol(images: ImageSet, sampling: Sampling) -> dict[str, Any]:
     """Whether the whole set can serve these episodes, and whether half of each class can, as in a search."""
-    smallest = int(images.counts.min()) if len(images.classes) >= sampling.ways else 0
+    smallest = (
+        int(images.counts.min()) if len(images.classes) >= sampling.count_ways(len(images.classes)) else 0
+    )
     return {
         **sampling.model_dump(include={"ways", "shots", "queries"}),
-        "whole": smallest >= sampling.images_needed,
-        "halved": smallest // 2 >= sampling.images_needed,
+        "whole": smallest >= sampling.images_needed(len(images.classes)),
+        "halved": smallest // 2 >= sampling.images_needed(len(images.classes)),
     }

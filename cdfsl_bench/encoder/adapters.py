@@ -22,11 +22,11 @@ class Adapter(nn.Module):
 
 
 class LowRank(Adapter):
-    """LoRA (Hu et al., 2022) as CLIP-LoRA has it: Q, K and V each get an update of their own, scaled by 1 / √rank."""
+    """LoRA (Hu et al., 2022) as in CLIP-LoRA: Q, K and V each get their own update, scaled by alpha / √rank."""
 
-    def __init__(self, qkv: nn.Module, rank: int) -> None:
+    def __init__(self, qkv: nn.Module, rank: int, alpha: float) -> None:
         super().__init__()
-        self.qkv, self.rank = qkv, rank
+        self.qkv, self.rank, self.alpha = qkv, rank, alpha
 
     def restart(self, generators: Sequence[torch.Generator]) -> list[nn.Parameter]:
         weight = self.qkv.get_parameter("weight")
@@ -39,7 +39,7 @@ class LowRank(Adapter):
     def forward(self, normed: Tensor) -> Tensor:
         episodes = len(self.down)
         # One block-diagonal matrix, so that a single product adds all three updates.
-        blocks = torch.eye(3, device=normed.device)[:, None, :, None] / math.sqrt(self.rank)
+        blocks = torch.eye(3, device=normed.device)[:, None, :, None] * self.alpha / math.sqrt(self.rank)
         up = (self.up[:, :, :, None] * blocks).flatten(3).flatten(1, 2).to(normed.dtype)
         rows = normed.reshape(episodes, -1, normed.shape[-1])
         updated = torch.baddbmm(self.qkv(rows), rows @ self.down.to(normed.dtype), up)
@@ -69,9 +69,9 @@ class TunedNorm(Adapter):
         return torch.addcmul(self.shift, rows, self.scale).to(tokens.dtype).view(tokens.shape)
 
 
-def add_low_rank(vit: Vit, rank: int) -> list[Adapter]:
+def add_low_rank(vit: Vit, rank: int, alpha: float = 1.0) -> list[Adapter]:
     for block in vit.net.blocks:
-        block.attn.qkv = LowRank(block.attn.qkv, rank)
+        block.attn.qkv = LowRank(block.attn.qkv, rank, alpha)
     return [block.attn.qkv for block in vit.net.blocks]
 
 

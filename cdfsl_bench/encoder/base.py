@@ -141,7 +141,7 @@ class Encoder(nn.Module):
 def join(pooled: Mapping[Part, Tensor], method: Method) -> Tensor:
     """The method's feature, (images, dim): `last` as it is, and otherwise unit parts in a unit vector."""
     parts = {part: pooled[part] for part in method.parts}
-    for rollout in method.needs - parts.keys():
+    for rollout in (part for part in method.needs if part.kind == "rollout"):
         cls = Part("cls", rollout.block)
         parts[cls] = parts[cls].lerp(pooled[rollout], method.readout.weight)
     if method.features == "last":

@@ -70,7 +70,7 @@ def describe(session: Session, sweep: SweepRow) -> tuple[Manifest, dict[str, byt
             "protocol": row.protocol.definition,
             "halves": None if scores.halves is None else scores.halves.shape,
             **_columns(row, "episodes", "episodes_hash", "per_class", "confusion"),
-            **_columns(row, "environment", "no_halves_reason"),
+            **_columns(row, "environment", "no_halves_reason", "seconds"),
         }
     manifest = {
         "format": FORMAT_VERSION,

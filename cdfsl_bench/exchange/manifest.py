@@ -70,6 +70,7 @@ class ExportedResult(Record):
     confusion: dict[str, Annotated[dict[str, Annotated[int, Field(ge=1)]], Field(min_length=1)]] | None
     environment: dict[str, str]
     no_halves_reason: str | None
+    seconds: Annotated[float, Field(gt=0)] | None = None
 
 
 class Varied(Record):

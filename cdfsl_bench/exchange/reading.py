@@ -156,6 +156,7 @@ def _result(exported: ExportedResult, content: bytes) -> Result:
         exported.environment,
         exported.no_halves_reason,
         exported.confusion,
+        exported.seconds,
     )
 
 

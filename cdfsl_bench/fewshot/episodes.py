@@ -8,24 +8,23 @@ from typing import Self
 import numpy as np
 
 from cdfsl_bench.data.imageset import ImageSet
-from cdfsl_bench.fewshot.apart import keep_apart
+from cdfsl_bench.data.names import prompts_of
+from cdfsl_bench.fewshot.apart import WAY_OUT, keep_apart
+from cdfsl_bench.fewshot.sides import Sides, sides_of
 from cdfsl_bench.records.base import key_of, seed_of
 from cdfsl_bench.records.data import Preprocessing
 from cdfsl_bench.records.errors import InputError
-from cdfsl_bench.records.protocol import Protocol, Sampling
+from cdfsl_bench.records.protocol import ALL, Protocol, Sampling
 
 CHUNK_CELLS = 1 << 17
-# What messages call each part of a set.
-POOL_NAMES = {"all": "", "report": "the report half", "report-classes": "the held-out half of the classes"}
-UNSEEN_PART = "the unseen part"
 
 
 @dataclass(frozen=True, eq=False)
 class Episodes:
     """Indices into a pool.
 
-    support: (episodes, ways, shots); query: (episodes, ways * queries)
-    answers: (episodes, ways * queries), each query's way
+    support: (episodes, ways, shots); query: (episodes, queries)
+    answers: (episodes, queries), each query's way
     """
 
     support: np.ndarray
@@ -43,11 +42,15 @@ class Episodes:
         return type(self)(self.support[part], self.query[part], self.answers[part])
 
 
-def make_protocol(pool: ImageSet, sampling: Sampling, image_size: int) -> Protocol:
-    shape = sampling.model_dump(include=set(Sampling.model_fields))
-    preprocessing = Preprocessing(size=image_size)
+def make_protocol(pool: ImageSet, sampling: Sampling, image_size: int, *, names: bool = False) -> Protocol:
     return Protocol(
-        **shape, fingerprint=pool.fingerprint, pool=pool.key, images=len(pool), preprocessing=preprocessing
+        **sampling.model_dump(include=set(Sampling.model_fields)),
+        fingerprint=pool.fingerprint,
+        pool=pool.key,
+        images=len(pool),
+        preprocessing=Preprocessing(size=image_size),
+        test_split=sides_of(pool.splits).key if sampling.queries == ALL else None,
+        prompts=prompts_of(pool) if names else None,
     )
 
 
@@ -55,69 +58,71 @@ def episodes_digest(pool: ImageSet, sampling: Sampling) -> str:
     """Equal for two results exactly when they saw the same images in the same episodes."""
     indices = hashlib.sha256()
     for part in ("support", "query"):
-        for episodes in stream_episodes(pool.labels, sampling, groups=pool.groups):
+        for episodes in episodes_of(pool, sampling):
             indices.update(np.ascontiguousarray(getattr(episodes, part), dtype="<i4").data)
     return key_of(pool.digests.tolist(), indices.hexdigest())[:16]
 
 
-def check_pool(
-    pool: ImageSet, sampling: Sampling, *, part: str = "", flag: str = "--", half_of: ImageSet | None = None
-) -> None:
-    """`part` says which part of the set the pool is, and `flag` how the user spells the options.
-
-    With `half_of`, the pool has half of each class of that set, and the message counts the user's own images.
-    """
-    where = f"{part} of {pool.own_name}" if part else pool.own_name
-    if len(pool.classes) < sampling.ways:
-        way_out = f"Lower {flag}ways to {len(pool.classes)}, or add" if len(pool.classes) > 1 else "Add"
-        raise InputError(
-            f"{where} has {len(pool.classes)} classes; {sampling.ways} ways need {sampling.ways}. {way_out} classes."
-        )
-    name, smallest, needed = (
-        pool.classes[pool.counts.argmin()],
-        int(pool.counts.min()),
-        sampling.images_needed,
-    )
-    if smallest >= needed:
-        return
-    count, need = smallest, f"{sampling.shots} shots + {needed - sampling.shots} queries need {needed}"
-    if half_of is not None:
-        count = half_of.counts[half_of.classes.index(name)]
-        need += f". Half are set aside for tuning, which leaves {smallest}"
-        # Otherwise it is a large group that made the halves uneven.
-        if count < 2 * needed:
-            need += f", so each class needs {2 * needed}"
-    queries = fitting_queries(smallest, sampling)
-    way_out = f"Lower {flag}queries to {queries}" if queries else f"Lower {flag}shots and {flag}queries"
-    raise InputError(
-        f'class "{name}" in {where} has {count} images; {need}.\n'
-        f"{way_out}, or add images. For a classifier from a handful of images, use `cdfsl-bench fit`."
-    )
-
-
-def fitting_queries(class_size: int, sampling: Sampling) -> int:
-    """The sampling's queries, or as many as a class of this size can serve."""
-    per_query = sampling.ways if sampling.query_shares == "dirichlet" else 1
-    return max(min(sampling.queries, (class_size - sampling.shots) // per_query), 0)
+def episodes_of(pool: ImageSet, sampling: Sampling) -> Iterator[Episodes]:
+    return stream_episodes(pool.labels, sampling, 0, pool.groups, pool.splits)
 
 
 def draw_episodes(
     labels: np.ndarray, sampling: Sampling, stream: int = 0, groups: np.ndarray | None = None
 ) -> Episodes:
+    """For a number of queries."""
     return Episodes.joined(stream_episodes(labels, sampling, stream, groups))
 
 
 def stream_episodes(
-    labels: np.ndarray, sampling: Sampling, stream: int = 0, groups: np.ndarray | None = None
+    labels: np.ndarray,
+    sampling: Sampling,
+    stream: int = 0,
+    groups: np.ndarray | None = None,
+    splits: np.ndarray | None = None,
 ) -> Iterator[Episodes]:
     """In chunks, so that memory does not grow with their number. Fewer episodes are a prefix of more.
 
-    Each `stream` is an independent draw. `groups` counts where the sampling keeps them apart.
+    Each `stream` is an independent draw. `groups` counts where the sampling keeps them apart, and `splits` where it
+    takes all queries. Such episodes differ in size, and come one at a time.
     """
-    ways, shots, queries, taken = sampling.ways, sampling.shots, sampling.queries, sampling.images_needed
+    groups = groups if sampling.groups == "apart" else None
+    assert groups is not None or sampling.groups != "apart"
+    if sampling.queries != ALL:
+        return _stream(labels, sampling, sampling.queries, stream, groups)
+    sides = sides_of(np.full(len(labels), "") if splits is None else splits)
+    return _with_all_queries(labels, sampling, stream, groups, sides)
+
+
+def _with_all_queries(
+    labels: np.ndarray, sampling: Sampling, stream: int, groups: np.ndarray | None, sides: Sides
+) -> Iterator[Episodes]:
+    offered, asked = (np.flatnonzero(side).astype(np.int32) for side in (sides.supports, sides.queries))
+    if sides.test:
+        drawn = _stream(labels[offered], sampling, 0, stream, None)
+    else:
+        # A query is drawn too, and dropped: it keeps a group of each class from the supports.
+        drawn = _stream(labels, sampling, 1, stream, groups)
+    owners = np.arange(len(labels)) if groups is None else groups
+    for support in (offered[each] for chunk in drawn for each in chunk.support):
+        way_of = np.full(labels.max() + 1, -1, np.int16)
+        way_of[labels[support[:, 0]]] = np.arange(len(support))
+        query = asked[(way_of[labels[asked]] >= 0) & ~np.isin(owners[asked], owners[support])]
+        if not len(query):
+            raise InputError(
+                f"every {sides.test} image of an episode shares a group with one of its supports.\n{WAY_OUT}"
+            )
+        yield Episodes(support[None], query[None], way_of[labels[query]][None])
+
+
+def _stream(
+    labels: np.ndarray, sampling: Sampling, queries: int, stream: int, groups: np.ndarray | None
+) -> Iterator[Episodes]:
     members = np.argsort(labels, kind="stable").astype(np.int32)
     counts = np.unique(labels, return_counts=True)[1]
     starts = (np.cumsum(counts) - counts).astype(np.int32)
+    ways, shots = sampling.count_ways(len(counts)), sampling.shots
+    taken = shots + queries * (ways if sampling.query_shares == "dirichlet" else 1)
     # A bit generator's raw stream is the one that NumPy promises never to change.
     seed = seed_of("episodes", sampling.seed, stream, ways, shots, queries, taken)
     bits = np.random.PCG64(seed)
@@ -128,8 +133,7 @@ def stream_episodes(
         random_bits = (bits.random_raw((size, ways, 3 + taken)) >> 32).transpose(2, 0, 1)
         classes = _distinct(random_bits[0].T, np.full(size, len(counts))).T
         picked = members[_distinct(random_bits[3:], counts[classes]) + starts[classes]].transpose(1, 2, 0)
-        if sampling.groups == "apart":
-            assert groups is not None
+        if groups is not None:
             picked = keep_apart(picked, shots, labels, groups, seed, first)
         if sampling.query_shares == "balanced":
             query, answers = (
@@ -142,8 +146,9 @@ def stream_episodes(
                 < _dirichlet_counts(random_bits[1], random_bits[2], ways * queries)[..., None]
             )
             query, answers = picked[..., shots:][asked], asked.nonzero()[1].astype(np.int16)
+        shape = size, ways * queries
         yield Episodes(
-            np.ascontiguousarray(picked[..., :shots]), query.reshape(size, -1), answers.reshape(size, -1)
+            np.ascontiguousarray(picked[..., :shots]), query.reshape(shape), answers.reshape(shape)
         )
 
 

@@ -1,5 +1,6 @@
 """From a method and a pool to a result, keeping what the next evaluation can reuse."""
 
+import time
 from collections.abc import Callable, Collection
 from dataclasses import replace
 
@@ -15,7 +16,7 @@ from cdfsl_bench.encoder.base import Pooled, Request, join
 from cdfsl_bench.encoder.extractor import Extractor, Reuse
 from cdfsl_bench.encoder.hardware import DTYPES, describe_environment, pick_budget
 from cdfsl_bench.fewshot.episodes import episodes_digest
-from cdfsl_bench.fewshot.heads import find_head
+from cdfsl_bench.fewshot.names import text_classifier
 from cdfsl_bench.fewshot.placing import (
     FittedMetric,
     fit_metric,
@@ -23,7 +24,7 @@ from cdfsl_bench.fewshot.placing import (
     metric_inputs,
     place_in_parts,
 )
-from cdfsl_bench.fewshot.scoring import score
+from cdfsl_bench.fewshot.scoring import Named, find_head, score
 from cdfsl_bench.records.data import Preprocessing
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.features import Part, every_part
@@ -37,6 +38,8 @@ MODELS_KEPT = 3
 OUTPUTS_SHARE, LEAST_OUTPUT_BYTES = 0.125, 64_000_000
 # A pool with more images times blocks than this keeps only the outputs that its feature needs.
 EVERY_PART_CELLS = 100_000
+# Beside the parts in a file of features: the seconds that an image took.
+PACE = "seconds"
 
 
 class Evaluator:
@@ -58,6 +61,8 @@ class Evaluator:
         self.activations = Activations(self.budget_bytes)
         self.outputs = Activations(max(int(OUTPUTS_SHARE * self.budget_bytes), LEAST_OUTPUT_BYTES))
         self._extractors: dict[tuple[str, str], Extractor] = {}
+        # The seconds that an image took, by the key of a whole pass.
+        self._paces: dict[str, float] = {}
 
     def extractor(self, method: Method) -> Extractor:
         key = method.weights_key, method.precision
@@ -85,9 +90,16 @@ class Evaluator:
         pooled = self.pooled(
             method, pool, preprocessing, also=also, keep=keep, on_disk=on_disk, cut_from=cut_from
         )
+        return self._placed(pooled, method, cut_from)
+
+    def _placed(self, pooled: Pooled, method: Method, cut_from: ImageSet | None) -> Tensor:
         if method.metric:
             return place_in_parts(pooled, method, self.metric(method, cut_from))
         return join(pooled, method)
+
+    def named(self, method: Method, pool: ImageSet, last: Tensor) -> Named:
+        """`last` are the pool's features in the method's `text_view`."""
+        return Named(text_classifier(method, pool, self.workdir)(last), pool.labels)
 
     def pooled(
         self,
@@ -109,7 +121,8 @@ class Evaluator:
             whole, rows = self.pooled(method, cut_from, preprocessing, also=also), pool.places_in(cut_from)
             return {part: each[rows] for part, each in whole.items()}
         preprocessing = preprocessing or method.backbone.preprocessing
-        request, name = Request.of(method, also), f"{method.pass_key(pool.key, preprocessing)}.safetensors"
+        request, pass_key = Request.of(method, also), method.pass_key(pool.key, preprocessing)
+        name = f"{pass_key}.safetensors"
         on_disk = on_disk and not self.afresh
         path = self.workdir.cache.find("features", name) if on_disk else None
         stored = safetensors.torch.load_file(path) if path else {}
@@ -121,10 +134,15 @@ class Evaluator:
             key = method.weights_key, method.precision, pool.key, preprocessing.key
             reuse = None if keep is None else Reuse(self.activations, self.outputs, key, keep)
             missing = replace(request, parts=request.parts - pooled.keys())
-            pooled |= self.extractor(method).pooled(pixels, missing, reuse, self.advance)
+            extractor, started = self.extractor(method), time.perf_counter()
+            pooled |= extractor.pooled(pixels, missing, reuse, self.advance)
+            if reuse is None and missing.top == request.top:
+                stored[PACE] = torch.tensor((time.perf_counter() - started) / len(pool))
             if on_disk:
                 stored |= {request.name(part): each.cpu() for part, each in pooled.items()}
                 self.workdir.cache.put_bytes("features", name, safetensors.torch.save(stored))
+        if PACE in stored:
+            self._paces[pass_key] = float(stored[PACE])
         return {part: pooled[part].to(self.device) for part in method.needs}
 
     def metric(self, method: Method, cut_from: ImageSet | None = None) -> FittedMetric:
@@ -156,13 +174,33 @@ class Evaluator:
         cut_from: ImageSet | None = None,
     ) -> Result:
         """For a method without fine-tuning."""
-        features = self.features(method, pool, protocol.preprocessing, also=also, cut_from=cut_from)
-        scores, tally = score(features, pool, protocol, find_head(method.head), advance_episodes)
-        reason = "half of the smallest class leaves no image to query" if scores.halves is None else None
-        digest, environment = episodes_digest(pool, protocol), describe_environment(self.device)
+        pooled = self.pooled(method, pool, protocol.preprocessing, also=also, cut_from=cut_from)
+        features = self._placed(pooled, method, cut_from)
+        named = self.named(method, pool, join(pooled, method.text_view)) if method.uses_names else None
+        scores, tally = score(features, pool, protocol, find_head(method.head), advance_episodes, named)
+        passed = cut_from if cut_from and pool.among(cut_from).all() else pool
+        seconds = tally.seconds + tally.images * self._pace(method, passed, protocol.preprocessing)
         return Result(
-            method, protocol, scores, digest, tally.per_class(), environment, reason, tally.confusion()
+            method,
+            protocol,
+            scores,
+            episodes_digest(pool, protocol),
+            tally.per_class(),
+            describe_environment(self.device),
+            "half of the smallest class has too few images for an episode" if scores.halves is None else None,
+            tally.confusion(),
+            seconds / protocol.episodes,
         )
+
+    def _pace(self, method: Method, pool: ImageSet, preprocessing: Preprocessing) -> float:
+        """The seconds that an image takes. Features that a search left have no time, so a batch is run for it."""
+        key = method.pass_key(pool.key, preprocessing)
+        if key not in self._paces:
+            extractor, pixels = self.extractor(method), load_pixels(pool, preprocessing, self.workdir.cache)
+            batch, started = pixels[: extractor.batch_size], time.perf_counter()
+            extractor.pooled(batch, Request.of(method))
+            self._paces[key] = (time.perf_counter() - started) / len(batch)
+        return self._paces[key]
 
 
 def parts_on_the_way(method: Method, images: int) -> list[Part]:

@@ -4,9 +4,10 @@ import numpy as np
 
 from cdfsl_bench.data.imageset import ImageSet
 from cdfsl_bench.fewshot.apart import WAY_OUT, shares_a_group
-from cdfsl_bench.fewshot.episodes import stream_episodes
+from cdfsl_bench.fewshot.episodes import episodes_of
+from cdfsl_bench.fewshot.sides import sides_of
 from cdfsl_bench.records.errors import InputError
-from cdfsl_bench.records.protocol import Sampling
+from cdfsl_bench.records.protocol import ALL, Sampling
 
 # A share of queries is counted on this many episodes.
 EPISODES_COUNTED = 1000
@@ -39,8 +40,10 @@ def group_notes(pool: ImageSet, sampling: Sampling) -> tuple[str, ...]:
     if not _has_groups(pool):
         return ()
     shared = repeated = asked = 0
-    counted = sampling.replace(episodes=min(sampling.episodes, EPISODES_COUNTED))
-    for episodes in stream_episodes(pool.labels, counted, groups=pool.groups):
+    counted = sampling.replace(
+        episodes=min(sampling.episodes, EPISODES_COUNTED if sampling.queries != ALL else 20)
+    )
+    for episodes in episodes_of(pool, counted):
         # With the class in the number, only a support of the query's own class counts.
         marks = pool.groups * len(pool.classes) + pool.labels
         shared += shares_a_group(marks[episodes.query], marks[episodes.support]).sum()
@@ -60,6 +63,18 @@ def group_notes(pool: ImageSet, sampling: Sampling) -> tuple[str, ...]:
             f"{shots}, so few images are left apart that {_percent(repeated / asked)} of the queries are repeats"
         )
     return tuple(notes)
+
+
+def split_notes(pool: ImageSet, sampling: Sampling) -> tuple[str, ...]:
+    if sampling.queries != ALL:
+        return pool.split_notes()
+    sides = sides_of(pool.splits)
+    if sides.test is None:
+        return (*pool.split_notes(), "it has no fixed test split, so every image but the supports is a query")
+    return (
+        f"supports come from its {sides.supports.sum():,} train images, and its {sides.queries.sum():,} "
+        f"{sides.test} images are the queries",
+    )
 
 
 def _has_groups(pool: ImageSet) -> bool:

@@ -70,7 +70,7 @@ class SharedWeights:
         self.encoder, self.method = encoder, method
         encoder.freeze(device, DTYPES[method.precision])
         if method.finetune.scope == "lora":
-            self.adapters = add_low_rank(encoder, method.finetune.rank)
+            self.adapters = add_low_rank(encoder, method.finetune.rank, method.finetune.alpha)
         else:
             self.adapters = add_tuned_norms(encoder)
 

@@ -1,8 +1,10 @@
 """Scoring episodes on a pool's features."""
 
 import hashlib
-from collections.abc import Callable, Iterator
-from functools import cached_property
+import time
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -10,30 +12,41 @@ from torch import Tensor
 from torch.nn import functional
 
 from cdfsl_bench.data.imageset import ImageSet
-from cdfsl_bench.data.pools import pick
-from cdfsl_bench.fewshot.episodes import Episodes, fitting_queries, stream_episodes
-from cdfsl_bench.fewshot.heads import HEADS, Head
-from cdfsl_bench.fewshot.heads.centered import centered_by_gram
-from cdfsl_bench.fewshot.heads.lda import lda_by_gram
-from cdfsl_bench.fewshot.heads.linear import even_members
+from cdfsl_bench.fewshot.episodes import Episodes, episodes_of
+from cdfsl_bench.fewshot.halves import count_half_episodes, stream_half_pools
+from cdfsl_bench.fewshot.names import with_names
+from cdfsl_bench.fewshot.own_head import OwnHead
 from cdfsl_bench.fewshot.span import PoolSpan
 from cdfsl_bench.fewshot.tally import Tally, percent
-from cdfsl_bench.records.base import seed_of
-from cdfsl_bench.records.method import INDUCTIVE_HEADS
+from cdfsl_bench.heads.centered import centered_by_gram
+from cdfsl_bench.heads.head import Head, even_members
+from cdfsl_bench.heads.lda import lda_by_gram
+from cdfsl_bench.records.heads import HeadName, built_in
+from cdfsl_bench.records.plugins import Plugin
 from cdfsl_bench.records.protocol import Sampling
 from cdfsl_bench.records.result import Scores
-from cdfsl_bench.stats.intervals import EPISODES_PER_HALF, HALVES
+from cdfsl_bench.stats.intervals import HALVES
 
 # Numbers in a chunk of episodes: it should fit a CPU's cache, or fill a GPU.
 CHUNK_CELLS = {"cpu": 1 << 21, "cuda": 1 << 27, "mps": 1 << 24}
 # The largest pool whose Gram matrix is kept, which then takes 256 MB.
 GRAM_IMAGES = 8000
 SHORT_ROWS = 2500
-# These depend only on lengths and angles. `tim` does not: Adam sizes each channel's step by itself.
-EACH_QUERY_ALONE = tuple(HEADS[name] for name in INDUCTIVE_HEADS)
-ALL_QUERIES_AT_ONCE = (HEADS["centered"], HEADS["soft-kmeans"])
 # A span pays where the feature has this many times as many channels as the span has points.
 SPAN_FACTOR = 6
+
+AnyHead = Callable[[Tensor, Tensor], Tensor]
+
+
+class Named(NamedTuple):
+    """What the classes' names say of a pool. logits: (images, classes); labels: (images,)"""
+
+    logits: Tensor
+    labels: np.ndarray
+
+
+def find_head(head: HeadName) -> AnyHead:
+    return OwnHead(head) if isinstance(head, Plugin) else built_in(head)
 
 
 class EpisodeScorer:
@@ -45,22 +58,25 @@ class EpisodeScorer:
     def __init__(
         self,
         features: Tensor,
-        head: Head,
+        head: AnyHead,
         queries: int,
         advance: Callable[[int], object] = lambda episodes: None,
+        named: Named | None = None,
     ) -> None:
-        self.features, self.head, self._advance = features, head, advance
-        images, built_in = len(features), head in EACH_QUERY_ALONE + ALL_QUERIES_AT_ONCE
+        self.features, self.head, self._advance, self._named = features, head, advance, named
+        self._record = head if isinstance(head, Head) else None
+        assert (named is not None) == bool(self._record and self._record.uses_names)
+        images, any_basis = len(features), bool(self._record and self._record.any_basis)
         # Inner products are cheaper to look up once enough of them are asked for.
-        self._by_gram = built_in and images <= GRAM_IMAGES and images**2 < 100 * queries
+        self._by_gram = any_basis and images <= GRAM_IMAGES and images**2 < 100 * queries
 
     def __call__(self, episodes: Episodes) -> np.ndarray:
-        """Whether each query was labelled correctly: (episodes, ways * queries) bool."""
+        """Whether each query was labelled correctly: (episodes, queries) bool."""
         return self.guesses(episodes) == episodes.answers
 
     def guesses(self, episodes: Episodes) -> np.ndarray:
-        """The way that each query is given: (episodes, ways * queries)."""
-        if self.head in HEADS.values():
+        """The way that each query is given: (episodes, queries)."""
+        if self._record:
             return self._guesses(episodes.support, episodes.query)
         # Queries are drawn class by class. No built-in head reads their order, but a user's might.
         order = self._shuffled(episodes)
@@ -85,6 +101,8 @@ class EpisodeScorer:
     def _guesses(self, support_images: np.ndarray, query_images: np.ndarray) -> np.ndarray:
         _, ways, shots = support_images.shape
         logits_of, cells = self._fastest(ways, shots, query_images.shape[1])
+        if self._named:
+            logits_of = partial(self._with_names, logits_of)
         step = max(1, CHUNK_CELLS[self.features.device.type] // cells)
         support, query = (
             torch.from_numpy(each).to(self.features.device) for each in (support_images, query_images)
@@ -96,21 +114,40 @@ class EpisodeScorer:
             self._advance(len(guesses[part]))
         return guesses.cpu().numpy()
 
+    def _with_names(self, logits_of: AnyHead, support: Tensor, query: Tensor) -> Tensor:
+        assert self._named and self._record
+        images = query if self._record.names_only else torch.cat([support.flatten(1), query], dim=1)
+        classes = self._labels[support[..., 0]][:, None].expand(-1, images.shape[1], -1)
+        text = functional.embedding(images, self._named.logits).gather(2, classes)
+        if self._record.names_only:
+            return text
+        return with_names(logits_of(support, images), text, self._record.text_weight, support.shape[2])
+
+    @cached_property
+    def _labels(self) -> Tensor:
+        assert self._named
+        return torch.from_numpy(self._named.labels).to(self.features.device)
+
     def _fastest(self, ways: int, shots: int, queries: int) -> tuple[Callable[[Tensor, Tensor], Tensor], int]:
         """The way from an episode's images to its logits, and the numbers that it needs for each episode."""
         (images, dim), supports, on_cpu = self.features.shape, ways * shots, self.features.is_cpu
-        points, is_lda = supports + queries, self.head is HEADS["lda"]
-        if self._by_gram and is_lda and shots > 1:
+        points, name = supports + queries, self._record and self._record.name
+        if self._by_gram and name == "lda" and shots > 1 and supports <= dim:
             return self._lda_by_gram, 4 * supports * points
         # Prototypes read whole rows of the Gram matrix, so they gain only while those are short.
-        if self._by_gram and on_cpu and (is_lda or self.head is HEADS["prototype"]) and images <= SHORT_ROWS:
+        if (
+            self._by_gram
+            and on_cpu
+            and (name == "prototype" or (name == "lda" and shots == 1))
+            and images <= SHORT_ROWS
+        ):
             return self._prototype_by_gram, 2 * ways * (images + queries)
-        if self._by_gram and on_cpu and self.head in EACH_QUERY_ALONE and dim > SPAN_FACTOR * supports:
+        if self._by_gram and on_cpu and self._record and self._record.fit and dim > SPAN_FACTOR * supports:
             return self._in_span_of_supports, 4 * supports * points
-        if self._by_gram and on_cpu and self.head is HEADS["centered"] and dim > points:
+        if self._by_gram and on_cpu and name == "centered" and dim > points:
             return self._centered_by_gram, 2 * points**2
         # Its thirty rounds repay the inner products of each episode, even where they cannot be looked up.
-        if on_cpu and self.head is HEADS["soft-kmeans"] and dim > SPAN_FACTOR * points:
+        if on_cpu and name == "soft-kmeans" and dim > SPAN_FACTOR * points:
             return self._in_span_of_episodes, 4 * points**2 if self._by_gram else points * dim
         return self._by_features, points * dim
 
@@ -150,15 +187,18 @@ class EpisodeScorer:
 
     def _lda_by_gram(self, support: Tensor, query: Tensor) -> Tensor:
         _, ways, shots = support.shape
+        assert self._record
         rows = support.flatten(1)
         products = self._span.look_up(rows, torch.cat([rows, query], dim=1))
         shares, bias = lda_by_gram(
-            products[..., : ways * shots].contiguous(), even_members(ways, shots, products)
+            products[..., : ways * shots].contiguous(),
+            even_members(ways, shots, products),
+            **self._record.keywords,
         )
         return torch.baddbmm(bias[..., None], shares, products[..., ways * shots :]).mT
 
 
-def correct_queries(features: Tensor, episodes: Episodes, head: Head) -> np.ndarray:
+def correct_queries(features: Tensor, episodes: Episodes, head: AnyHead) -> np.ndarray:
     return EpisodeScorer(features, head, episodes.query.size)(episodes)
 
 
@@ -166,41 +206,18 @@ def score(
     features: Tensor,
     pool: ImageSet,
     sampling: Sampling,
-    head: Head,
+    head: AnyHead,
     advance: Callable[[int], object] = lambda episodes: None,
+    named: Named | None = None,
 ) -> tuple[Scores, Tally]:
     """Each episode's accuracy on the pool and on its halves, and its errors. All methods meet the same episodes."""
-    queries = (sampling.episodes + HALVES * EPISODES_PER_HALF) * sampling.ways * sampling.queries
-    is_right, tally = EpisodeScorer(features, head, queries, advance), Tally(pool)
-    for episodes in stream_episodes(pool.labels, sampling, groups=pool.groups):
+    count = sampling.episodes + HALVES * count_half_episodes(sampling)
+    queries = count * sampling.count_queries(len(pool.classes), len(pool))
+    is_right, tally = EpisodeScorer(features, head, queries, advance, named), Tally(pool)
+    for episodes in episodes_of(pool, sampling):
+        started = time.perf_counter()
         tally.add(episodes, is_right.guesses(episodes))
+        tally.seconds += time.perf_counter() - started
     on_halves = [percent(is_right(episodes)) for episodes in stream_half_pools(pool, sampling)]
     halves = np.concatenate(on_halves).reshape(HALVES, -1) if on_halves else None
     return Scores(tally.episodes(), halves), tally
-
-
-def episodes_to_score(pool: ImageSet, sampling: Sampling) -> int:
-    """The protocol's own, and those on half-pools."""
-    has_halves = next(stream_half_pools(pool, sampling), None) is not None
-    return sampling.episodes + (HALVES * EPISODES_PER_HALF if has_halves else 0)
-
-
-def stream_half_pools(pool: ImageSet, sampling: Sampling) -> Iterator[Episodes]:
-    """Episodes on each of `HALVES` random half-pools in turn; none if a half leaves a class no query."""
-    halves = half_pools(pool, sampling.seed)
-    smallest = min(np.bincount(pool.labels[half], minlength=len(pool.classes)).min() for half in halves)
-    queries = fitting_queries(int(smallest), sampling)
-    if not queries:
-        return
-    sampling = sampling.replace(queries=queries, episodes=EPISODES_PER_HALF)
-    for stream, half in enumerate(halves, start=1):
-        for drawn in stream_episodes(pool.labels[half], sampling, stream, pool.groups[half]):
-            yield Episodes(half[drawn.support], half[drawn.query], drawn.answers)
-
-
-def half_pools(pool: ImageSet, seed: int) -> list[np.ndarray]:
-    """The images of `HALVES` random halves of each class, with groups kept whole."""
-    return [
-        np.flatnonzero(pick(pool, pool.counts // 2, seed_of("half", seed, half))).astype(np.int32)
-        for half in range(HALVES)
-    ]

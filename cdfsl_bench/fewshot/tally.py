@@ -1,11 +1,13 @@
 """From the guesses for some queries to the figures of a result."""
 
 from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from cdfsl_bench.data.imageset import ImageSet
-from cdfsl_bench.fewshot.episodes import Episodes, draw_episodes, episodes_digest
+from cdfsl_bench.fewshot.episodes import Episodes, episodes_digest, episodes_of
 from cdfsl_bench.records.method import Method
 from cdfsl_bench.records.protocol import Protocol
 from cdfsl_bench.records.result import Result, Scores
@@ -27,13 +29,16 @@ class Tally:
         self._percents: list[np.ndarray] = []
         # By true class * classes + guessed class. A full matrix of 20,000 classes would take 3 GB.
         self._pairs: Counter[int] = Counter()
+        # The supports and queries of all episodes, and the time that their guesses took.
+        self.images, self.seconds = 0, 0.0
 
     def add(self, episodes: Episodes, guesses: np.ndarray) -> None:
-        """guesses: (episodes, ways * queries), the way that each query was given"""
+        """guesses: (episodes, queries), the way that each query was given"""
         classes = self._pool.labels[episodes.support[..., 0]].astype(np.int64)
         true, guessed = (np.take_along_axis(classes, ways, axis=1) for ways in (episodes.answers, guesses))
         pairs, counts = np.unique(true * len(self._pool.classes) + guessed, return_counts=True)
         self._pairs.update(dict(zip(pairs.tolist(), counts.tolist(), strict=True)))
+        self.images += episodes.support.size + episodes.query.size
         self._percents.append(percent(guesses == episodes.answers))
 
     def episodes(self) -> np.ndarray:
@@ -56,12 +61,33 @@ def count_episodes(method: Method, protocol: Protocol) -> int:
     return min(method.finetune.episodes or protocol.episodes, protocol.episodes)
 
 
-def finetuned_result(
-    method: Method, pool: ImageSet, protocol: Protocol, guesses: np.ndarray, environment: dict[str, str]
-) -> Result:
-    """`guesses` is what `Tuner.run` gave for the protocol's first episodes."""
-    first, tally = protocol.replace(episodes=len(guesses)), Tally(pool)
-    tally.add(draw_episodes(pool.labels, first, groups=pool.groups), guesses)
-    reason = "fine-tuning on 9,600 more half-pool episodes is not affordable"
-    scores, digest = Scores(tally.episodes()), episodes_digest(pool, first)
-    return Result(method, protocol, scores, digest, tally.per_class(), environment, reason, tally.confusion())
+class Tuned(NamedTuple):
+    """Some fine-tuned episodes: what `Tuner.run` gave, where, and in how many seconds if that is known."""
+
+    guesses: np.ndarray
+    environment: dict[str, str]
+    seconds: float | None
+
+
+def finetuned_result(method: Method, pool: ImageSet, protocol: Protocol, chunks: Sequence[Tuned]) -> Result:
+    """`chunks` cover the protocol's first episodes, in order."""
+    guesses = np.concatenate([each.guesses for each in chunks])
+    first, tally, done = protocol.replace(episodes=len(guesses)), Tally(pool), 0
+    for episodes in episodes_of(pool, first):
+        tally.add(episodes, guesses[done : done + len(episodes), : episodes.query.shape[1]])
+        done += len(episodes)
+    timed = [each for each in chunks if each.seconds is not None]
+    seconds = (
+        sum(each.seconds or 0 for each in timed) / sum(len(each.guesses) for each in timed) if timed else None
+    )
+    return Result(
+        method,
+        protocol,
+        Scores(tally.episodes()),
+        episodes_digest(pool, first),
+        tally.per_class(),
+        chunks[0].environment,
+        "fine-tuning on the half-pools' episodes too is not affordable",
+        tally.confusion(),
+        seconds,
+    )

@@ -3,9 +3,9 @@
 from pathlib import PurePath
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from cdfsl_bench.records.base import Record
+from cdfsl_bench.records.base import Record, as_list
 
 
 class Data(Record):
@@ -25,6 +25,15 @@ class Data(Record):
         str | None, Field(description="OLD=NEW replaces the start of a label file's paths.")
     ] = None
     skip_damaged: Annotated[bool, Field(description="Leave out unreadable and missing files.")] = False
+    names: Annotated[
+        dict[str, str] | str | None,
+        Field(description="What a text tower calls the classes, or a file of that."),
+    ] = None
+    template: Annotated[
+        tuple[str, ...],
+        BeforeValidator(as_list),
+        Field(description="A sentence with {} for a name, or several."),
+    ] = ()
 
     @model_validator(mode="before")
     @classmethod
@@ -45,12 +54,40 @@ class Data(Record):
             raise ValueError("needs quotes around it, since it starts with a brace.")
         return str(value) if isinstance(value, int) else value
 
+    @field_validator("names", mode="before")
+    @classmethod
+    def _names_as_text(cls, names: Any) -> Any:
+        if names is None or isinstance(names, str | PurePath):
+            return names and str(names)
+        if not isinstance(names, dict) or not all(type(each) in (str, int) for each in names.values()):
+            raise ValueError("needs a name for each class, as in {SeaLake: sea or lake}, or a file of them.")
+        return {str(label): str(name) for label, name in names.items()}
+
+    @field_validator("template")
+    @classmethod
+    def _have_a_place_for_the_name(cls, templates: tuple[str, ...]) -> tuple[str, ...]:
+        if lacking := [each for each in templates if "{}" not in each]:
+            raise ValueError(
+                f'needs {{}} where the name goes, as in "a photo of a {{}}.", not {lacking[0]!r:.80}.'
+            )
+        return templates
+
     @field_validator("reroot")
     @classmethod
     def _old_and_new(cls, reroot: str | None) -> str | None:
         if reroot is not None and not all(reroot.partition("=")):
             raise ValueError(f'needs OLD=NEW, such as /home/me/images=./images, not "{reroot}".')
         return reroot
+
+
+class Prompts(Record):
+    """What a text tower reads: each class's name, in each template."""
+
+    names: dict[str, str]
+    templates: tuple[str, ...]
+
+    def sentences(self, label: str) -> list[str]:
+        return [template.replace("{}", self.names[label]) for template in self.templates]
 
 
 class Preprocessing(Record):

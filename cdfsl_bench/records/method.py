@@ -7,12 +7,14 @@ What users get by default is in `options.py`.
 import math
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from cdfsl_bench.records.base import Record, key_of, suggest
+from cdfsl_bench.heads.head import Head
+from cdfsl_bench.records.base import Record, key_of
 from cdfsl_bench.records.data import Data, Preprocessing
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.features import Block, Features, Kind, Metric, Part, every_part, parts_of
+from cdfsl_bench.records.heads import HeadName, built_in, one_spelling
 from cdfsl_bench.records.plugins import Plugin
 from cdfsl_bench.records.reading import Normalization, Pooling
 from cdfsl_bench.records.values import (
@@ -29,8 +31,12 @@ from cdfsl_bench.records.values import (
     Taus,
 )
 
-INDUCTIVE_HEADS = ("prototype", "cosine", "simpleshot", "logistic", "lda", "reap")
-TRANSDUCTIVE_HEADS = ("centered", "soft-kmeans", "tim")
+
+class TextTower(Record):
+    """The folder or repository that holds it, as open_clip saves a model. `digest` covers the projection too."""
+
+    source: str
+    digest: str
 
 
 class Backbone(Record):
@@ -38,7 +44,7 @@ class Backbone(Record):
 
     UNHASHED = frozenset(
         {"model", "checkpoint", "attention_heads", "normalization", "pooling", "network"}
-        | {"depth", "kind", "heads", "averages", "read_as"}
+        | {"depth", "kind", "heads", "averages", "read_as", "parameters", "text"}
     )
 
     model: str
@@ -59,7 +65,19 @@ class Backbone(Record):
     averages: bool = False
     # The settings in use, in words, where the model's name does not vouch for them.
     read_as: str | None = None
+    # How many numbers the network has, without a text tower.
+    parameters: int | None = None
+    text: TextTower | None = None
     image_size: ImageSize
+
+    def need_text(self, what: str) -> TextTower:
+        if self.text is None:
+            raise InputError(
+                f'{what} needs a text tower, and we have none for "{self.checkpoint or self.model}". '
+                "Use a CLIP or SigLIP model by timm's name, such as vit_base_patch16_clip_224.openai, or a folder "
+                "that open_clip saved."
+            )
+        return self.text
 
     def need_attention(self, what: str) -> None:
         if self.kind != "vit":
@@ -163,6 +181,10 @@ class Finetune(Record):
     ] = "all"
     blocks: Annotated[int, Field(ge=1, description="How many the scope last trains.")] = 1
     rank: Annotated[int, Field(ge=1, le=256, description="Of LoRA's updates.")] = 2
+    alpha: Annotated[float, Field(gt=0, le=1000, description="Those are scaled by alpha / √rank.")] = 1.0
+    classifier: Annotated[
+        Literal["linear", "text"], Field(description="Or text: the classes' names, which stay fixed.")
+    ] = "linear"
     steps: Annotated[int, Field(ge=1, le=10000, description="Of Adam, each on all supports.")] = 50
     lr: Annotated[Rate | None, Field(description="By default the scope's rate.")] = None
     head_lr: Annotated[Rate, Field(description="The classifier's rate.")] = 1e-3
@@ -175,8 +197,8 @@ class Finetune(Record):
     def _keys_need_their_scope(self) -> Self:
         if self.scope != "last" and self.blocks != 1:
             raise ValueError('"blocks" counts the last blocks to train. Add scope: last.')
-        if self.scope != "lora" and self.rank != 2:
-            raise ValueError('"rank" is that of LoRA\'s updates. Add scope: lora.')
+        if self.scope != "lora" and (self.rank, self.alpha) != (2, 1):
+            raise ValueError('"rank" and "alpha" are those of LoRA\'s updates. Add scope: lora.')
         return self
 
     @property
@@ -196,24 +218,19 @@ class Method(Record):
     readout: Readout = Readout()
     features: Features = "last"
     metric: Metric | None = None
-    head: str | Plugin = "prototype"
+    head: Annotated[HeadName, BeforeValidator(one_spelling)] = "prototype"
     finetune: Finetune | None = None
+    # The digest of the backbone's text tower, where it uses the classes' names. It follows from the rest.
+    text: str | None = None
 
     @field_validator("readout")
     @classmethod
     def _forget_unused_rollout(cls, readout: Readout) -> Readout:
         return readout if readout.weight else Readout()
 
-    @field_validator("head")
-    @classmethod
-    def _know_the_head(cls, head: str | Plugin) -> str | Plugin:
-        heads = INDUCTIVE_HEADS + TRANSDUCTIVE_HEADS
-        if isinstance(head, str) and head not in heads:
-            raise ValueError(f'unknown head "{head}". {suggest(head, heads)}')
-        return head
-
     @model_validator(mode="after")
     def _fit_together(self) -> Self:
+        self._check_names()
         self._check_attention()
         self.adjustment.check_fit(self.backbone.depth, self.backbone.heads)
         self._check_features()
@@ -225,6 +242,17 @@ class Method(Record):
             if self.finetune.scope == "last" and self.finetune.blocks > self.backbone.depth:
                 raise ValueError(f"finetune.blocks can be {self.backbone.depth} at most on this model.")
         return self
+
+    def _check_names(self) -> None:
+        head, by_text = self.built_in_head, self.finetune and self.finetune.classifier == "text"
+        self.__dict__["text"] = None
+        if by_text or (head and head.uses_names):
+            what = "finetune.classifier: text" if by_text or not head else f'the head "{head.name}"'
+            self.__dict__["text"] = self.backbone.need_text(what).digest
+        if by_text or (head and head.names_only):
+            if self.metric:
+                raise ValueError("names are compared with the model's own feature. Leave the metric out.")
+            self.__dict__["features"] = "last"
 
     def _check_attention(self) -> None:
         uses_attention: dict[str, Any] = {
@@ -278,6 +306,8 @@ class Method(Record):
         """What the network must give: the parts and, for the read-out, the rollout up to the highest CLS token."""
         tops = sorted(part.block for part in self.parts if part.kind == "cls" and self.readout.weight)[-1:]
         parts = [part for view in self.views for part in view.parts]
+        if self.uses_names:
+            parts += self.text_view.parts
         return frozenset([*parts, *(Part("rollout", block) for block in tops)])
 
     @property
@@ -292,7 +322,21 @@ class Method(Record):
 
     @property
     def transductive(self) -> bool:
-        return self.head.transductive if isinstance(self.head, Plugin) else self.head in TRANSDUCTIVE_HEADS
+        return (self.head if isinstance(self.head, Plugin) else built_in(self.head)).transductive
+
+    @property
+    def built_in_head(self) -> Head | None:
+        return None if isinstance(self.head, Plugin) else built_in(self.head)
+
+    @property
+    def uses_names(self) -> bool:
+        return self.text is not None
+
+    @property
+    def text_view(self) -> "Method":
+        """The feature that is compared with the classes' names."""
+        readout = self.readout if self.features == "last" else Readout()
+        return self.replace(features="last", readout=readout, metric=None, head="prototype", finetune=None)
 
     @property
     def weights_key(self) -> str:

@@ -162,7 +162,12 @@ class Options(Record):
     ] = "last"
     head: Annotated[
         PluginName,
-        Option("head", "A built-in head, or your own. `fit` chooses by itself.", "NAME", plugin=True),
+        Option(
+            "head",
+            "As in lda or '{use: lda, shrinkage: 0.1}', or your own. `fit` chooses by itself.",
+            "NAME",
+            plugin=True,
+        ),
     ] = "prototype"
     finetune: Annotated[Finetune | None, Option("finetune", "Fine-tune, as in '{scope: lora}'.", "YAML")] = (
         None

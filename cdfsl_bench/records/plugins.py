@@ -50,7 +50,7 @@ class Plugin(Record):
 
 def resolve_plugin(written: str | dict[str, Any], folder: Path) -> Plugin:
     """Look for the module in `folder`, then among the installed packages."""
-    name, keywords = _name_and_keywords(written)
+    name, keywords = name_and_keywords(written)
     found, digest = _import_callable(name, str(folder), keywords)
     transductive = bool(getattr(getattr(found, "func", found), "transductive", False))
     return Plugin(name=name, digest=digest, folder=str(folder), transductive=transductive, keywords=keywords)
@@ -78,7 +78,7 @@ def load_plugin(plugin: Plugin) -> Callable[..., Any]:
 
 def load_object(written: JsonValue, folder: Path) -> tuple[Plugin, Any]:
     """For an object that is no part of a method, such as a Tune callback."""
-    name, keywords = _name_and_keywords(written)
+    name, keywords = name_and_keywords(written)
     found, digest = _import(name, str(folder), keywords)
     return Plugin(name=name, digest=digest, folder=str(folder), keywords=keywords), found
 
@@ -112,7 +112,7 @@ def _cause(error: Exception) -> str:
     return f"{type(error).__name__}: {getattr(error, 'msg', None) or error!s:.500}{place}"
 
 
-def _name_and_keywords(written: Any) -> tuple[str, dict[str, Any]]:
+def name_and_keywords(written: Any) -> tuple[str, dict[str, Any]]:
     keywords = {"use": written} if isinstance(written, str) else dict(written)
     return keywords.pop("use"), keywords
 

@@ -45,6 +45,8 @@ class Result:
     no_halves_reason: str | None = None
     # By a query's class, how often it was given each class; counts of 0 are left out. Not every result has one.
     confusion: dict[str, dict[str, int]] | None = None
+    # What one episode takes with nothing cached: the pass over its images, and its head or fine-tuning.
+    seconds: float | None = None
 
     @property
     def key(self) -> str:

@@ -11,12 +11,14 @@ from cdfsl_bench.records.data import Data
 from cdfsl_bench.records.options import BACKBONE_OPTIONS, OPTIONS, TRAINING_OPTIONS, Options
 from cdfsl_bench.records.plugins import PluginName
 from cdfsl_bench.records.protocol import (
+    ALL,
     REPORT_POOLS,
     EpisodeCount,
     Groups,
     Pool,
     Queries,
     QueryShares,
+    Sampling,
     Selection,
     Shots,
     Ways,
@@ -48,13 +50,17 @@ class SourceSpec(record_of({name: OPTIONS[name] for name in TRAINING_OPTIONS})):
 
 
 class ProtocolSpec(Record):
-    ways: Annotated[Ways, Field(description="Classes in an episode.")] = 5
+    ways: Annotated[
+        tuple[Ways, ...],
+        BeforeValidator(as_list),
+        Field(min_length=1, description="Classes in an episode, or all."),
+    ] = (5,)
     shots: Annotated[
         tuple[Shots, ...],
         BeforeValidator(as_list),
         Field(min_length=1, description="Supports of each class."),
     ] = (1, 5)
-    queries: Annotated[Queries, Field(description="Of each class.")] = 15
+    queries: Annotated[Queries, Field(description="Of each class, or all.")] = 15
     episodes: Annotated[EpisodeCount, Field(description="For each result.")] = 2000
     seed: Annotated[Seed, Field(description="Draws the episodes and splits the pools.")] = 0
     query_shares: Annotated[QueryShares, Field(description="Or dirichlet.")] = "balanced"
@@ -65,6 +71,14 @@ class ProtocolSpec(Record):
     pool: Annotated[
         Pool, Field(description="Or report or report-classes: what a held-out search never sees.")
     ] = "all"
+
+    def samplings(self) -> list[Sampling]:
+        shared = self.model_dump(exclude={"ways", "shots", "pool", "groups"})
+        return [
+            Sampling.checked(shared | {"ways": ways, "shots": shots}, "protocol: ")
+            for ways in self.ways
+            for shots in self.shots
+        ]
 
 
 class MethodSpec(Options):
@@ -197,6 +211,9 @@ class SweepSpec(Record):
     def _fit_together(self) -> Self:
         if self.search and self.protocol.pool not in ("all", REPORT_POOLS.get(self.search.selection)):
             raise ValueError(f"{self.search.selection} chooses what it reports on. Remove protocol.pool.")
+        one_shape = len(self.protocol.ways) == 1 and ALL not in (*self.protocol.ways, self.protocol.queries)
+        if self.search and self.search.objective == "faithfulness" and not one_shape:
+            raise ValueError("faithfulness needs one number each for protocol.ways and protocol.queries.")
         if self.method.vary:
             raise ValueError("vary makes rows, so it belongs to a named method. Move it under `methods`.")
         if self.method.metric:

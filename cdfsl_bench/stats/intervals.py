@@ -51,7 +51,10 @@ def estimate(scores: Scores) -> Estimate:
         halves = np.asarray(scores.halves, np.float64)
         noise = halves.var(axis=1, ddof=1).mean() / halves.shape[1]
         pool_variance = max(halves.mean(axis=1).var(ddof=1) - noise, 0)
-        ci_data = student(len(halves) - 1) * math.sqrt(pool_variance + sampler_variance)
+        # A handful of episodes say little of their own spread.
+        degrees = len(halves) - 1
+        widening = (student(min(degrees, len(episodes) - 1)) / student(degrees)) ** 2
+        ci_data = student(degrees) * math.sqrt(pool_variance + widening * sampler_variance)
     return Estimate(float(episodes.mean()), float(1.96 * np.sqrt(sampler_variance)), ci_data)
 
 

@@ -20,7 +20,7 @@ SQLITE_FILE = "results.db"
 VERSION_TABLE = "cdfsl_version"
 READ_REVISION = f"SELECT version_num FROM {VERSION_TABLE}"
 # The newest migration in db/versions. Knowing it spares every start the import of Alembic.
-REVISION = "0004"
+REVISION = "0005"
 MIGRATION_LOCK = 0x636466736C
 RECONNECT_SECONDS = 60
 

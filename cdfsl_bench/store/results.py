@@ -40,6 +40,7 @@ def save_result(session: Session, result: Result, imported: str | None = None) -
             episodes_hash=result.episodes_hash,
             per_class=result.per_class,
             confusion=result.confusion,
+            seconds=result.seconds,
             imported=imported,
             environment=result.environment,
             scores=pack_scores(result.scores),

@@ -162,6 +162,8 @@ class ResultRow(Base):
     per_class: Mapped[dict[str, Any]] = mapped_column(deferred=True)
     confusion: Mapped[dict[str, Any] | None] = mapped_column(deferred=True)
     environment: Mapped[dict[str, Any]] = mapped_column(deferred=True)
+    # Of one episode with nothing cached, where that was measured.
+    seconds: Mapped[float | None]
     # The name of the file that it came in, if it was scored elsewhere.
     imported: Mapped[str | None]
     # `Scores` as a compressed .npz.

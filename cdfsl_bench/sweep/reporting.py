@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from cdfsl_bench.fewshot.tally import CHUNK_EPISODES, count_episodes, finetuned_result
+from cdfsl_bench.fewshot.tally import CHUNK_EPISODES, Tuned, count_episodes, finetuned_result
 from cdfsl_bench.store.tables import TrialRow
 from cdfsl_bench.sweep.planning.plan import Evaluation, Plan
 from cdfsl_bench.sweep.planning.selection import Study
@@ -41,7 +41,7 @@ class Reports:
         def split(_: Reply) -> None:
             """One row's head should not cost the others their results."""
             for each in group:
-                self._add_group(phase, [each], f", {each.protocol.shots}-shot")
+                self._add_group(phase, [each], f", {each.protocol.shape}")
 
         first, cells = group[0], [(each.method, each.pool, each.protocol) for each in group]
         self._jobs.add(
@@ -67,30 +67,35 @@ class Reports:
         )
         entry, count = wanted.entry, count_episodes(method, protocol)
         names = {first: f"{wanted.key}-guesses-{first}.npz" for first in range(0, count, CHUNK_EPISODES)}
-        chunks: dict[int, tuple[np.ndarray, dict[str, str]]] = {}
+        chunks: dict[int, Tuned] = {}
         for first, name in names.items():
             if path := checkpoints.find(CHUNKS, name):
                 with np.load(path) as kept:
-                    chunks[first] = kept["guesses"], json.loads(str(kept["environment"]))
+                    seconds = float(kept["seconds"]) if "seconds" in kept else None
+                    chunks[first] = Tuned(kept["guesses"], json.loads(str(kept["environment"])), seconds)
 
         def join() -> None:
             if len(chunks) < len(names):
                 return
-            guesses = np.concatenate([chunks[first][0] for first in names])
-            self._run_log.save_results([finetuned_result(method, pool, protocol, guesses, chunks[0][1])])
+            self._run_log.save_results(
+                [finetuned_result(method, pool, protocol, [chunks[first] for first in names])]
+            )
             for name in names.values():
                 checkpoints.drop(CHUNKS, name)
 
         def keep(first: int, reply: Reply) -> None:
             chunks[first], content = reply.value, io.BytesIO()
-            np.savez(content, guesses=reply.value[0], environment=json.dumps(reply.value[1]))
+            guesses, environment, seconds = reply.value
+            np.savez_compressed(
+                content, guesses=guesses, environment=json.dumps(environment), seconds=seconds
+            )
             checkpoints.put_bytes(CHUNKS, names[first], content.getvalue())
             join()
 
         join()
         self._jobs.done_earlier["fine-tuning"] += len(chunks)
         for first in sorted(names.keys() - chunks.keys()):
-            name = f"fine-tune {entry.name} on {entry.dataset}, {protocol.shots}-shot, from episode {first}"
+            name = f"fine-tune {entry.name} on {entry.dataset}, {protocol.shape}, from episode {first}"
             arguments = (method, pool, protocol, first, min(first + CHUNK_EPISODES, count))
             self._jobs.add(
                 Job(

@@ -14,11 +14,13 @@ from sqlalchemy.orm import Session
 from cdfsl_bench.charts import Plot
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.report import ALL, Table, View, ladders, load_table, notes, render, verdicts
+from cdfsl_bench.report.charts.accuracies import cost_chart, shots_chart
 from cdfsl_bench.report.charts.differences import difference_charts
 from cdfsl_bench.report.charts.source_target import source_target_charts
 from cdfsl_bench.report.query.episode_sets import EpisodeSet, busiest, incomparable, list_episode_sets, titles
 from cdfsl_bench.report.query.view import USUAL
 from cdfsl_bench.report.table.panels import Panel, panels
+from cdfsl_bench.report.table.shots import FEWEST_COUNTS, ShotCurves, shot_curves
 from cdfsl_bench.store import browse
 from cdfsl_bench.store.sweeps import find_sweep
 from cdfsl_bench.web.pages import Store, found, render_page
@@ -51,6 +53,8 @@ class Filters(BaseModel):
     against: str | None = None
     sort: str | None = None
     order: Literal["descending", "ascending"] = "descending"
+    # Whether to show each row's size and time.
+    cost: bool = False
 
     # A baseline and rows that were chosen on other episodes, and may have no result on these.
     keep: str | None = None
@@ -100,6 +104,10 @@ def leaderboard_page(request: Request, session: Store, filters: Annotated[Filter
         panel=panel,
         differences=difference_charts(panel, table.baseline) if panel else [],
         source_target=_source_target(table, panel) if panel else None,
+        by_shots=_by_shots(session, filters, table),
+        costs=[chart for column in table.columns if (chart := cost_chart(table, column))]
+        if filters.cost
+        else [],
         notes=notes(table),
         verdicts=verdicts(table),
         ladders=ladders(table),
@@ -120,6 +128,17 @@ def download(session: Store, format: str, filters: Annotated[Filters, Query()]) 
         media_type=media_type,
         headers={"Content-Disposition": f"attachment; filename*=utf-8''{quote(f'{stem}.{suffix}', safe='')}"},
     )
+
+
+def _by_shots(session: Session, filters: Filters, shown: Table) -> list[tuple[ShotCurves, Plot]]:
+    """A sweep's page has one shape's results, so the others are read only where there may be a curve."""
+    if shown.scope == "store" or len(shown.offer.shapes) < FEWEST_COUNTS or not shown.columns:
+        return []
+    table = load_table(session, replace(filters.view(), shape=None, newest=MAX_RESULTS))
+    ways = shown.columns[0].protocol.shape.ways_title
+    return [
+        (each, shots_chart(table, each)) for each in shot_curves(table) if each.title.endswith(f" {ways}")
+    ]
 
 
 def _source_target(table: Table, panel: Panel) -> Plot | None:

@@ -13,6 +13,7 @@ from sqlalchemy.orm import Session
 
 from cdfsl_bench.charts import tone_of
 from cdfsl_bench.records.text import trial_name
+from cdfsl_bench.report.table.labels import cost_facts
 from cdfsl_bench.report.table.notes import explain_selection
 from cdfsl_bench.report.table.panels import stored_rows
 from cdfsl_bench.store import browse
@@ -82,7 +83,7 @@ _templates = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.globals["zip"] = zip
+_templates.globals |= {"zip": zip, "cost_facts": cost_facts}
 _templates.filters |= {
     "plain": plain,
     "signed": lambda value: f"{value:+z.2f}".replace("-", "−"),

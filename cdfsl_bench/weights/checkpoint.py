@@ -20,6 +20,7 @@ from cdfsl_bench.encoder.plain import Plain
 from cdfsl_bench.encoder.vit import Vit, is_controllable
 from cdfsl_bench.records.base import Record, seed_of, suggest
 from cdfsl_bench.records.errors import InputError
+from cdfsl_bench.records.method import TextTower
 from cdfsl_bench.records.plugins import Plugin
 from cdfsl_bench.records.reading import Pooling
 from cdfsl_bench.records.seen import NOTHING, TENSOR, Seen
@@ -140,6 +141,8 @@ class Weights:
     seen: Seen = NOTHING
     # What was done to another codebase's file, such as "its LoRA merged". They are neither saved nor in the digest.
     remarks: tuple[str, ...] = ()
+    # The text tower that belongs to them. It is not saved either.
+    text: TextTower | None = None
 
     @classmethod
     def random(cls, architecture: Architecture) -> Self:

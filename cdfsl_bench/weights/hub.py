@@ -22,6 +22,8 @@ WEIGHT_FILES = (
     f"model.safetensors{INDEX}",
     f"pytorch_model.bin{INDEX}",
 )
+OPEN_CLIP_CONFIG = "open_clip_config.json"
+OPEN_CLIP_FILES = ("open_clip_model.safetensors", "open_clip_pytorch_model.bin")
 ADAPTER_CONFIG, ADAPTER_FILES = "adapter_config.json", ("adapter_model.safetensors", "adapter_model.bin")
 
 

@@ -8,10 +8,18 @@ from cdfsl_bench.cache import Workdir
 from cdfsl_bench.records.base import key_of
 from cdfsl_bench.records.method import Backbone
 from cdfsl_bench.records.options import AS_NAMED, Reading
-from cdfsl_bench.weights.hub import ADAPTER_CONFIG, WEIGHT_FILES, checkpoint_file, local_file, shards_of
+from cdfsl_bench.weights.hub import (
+    ADAPTER_CONFIG,
+    OPEN_CLIP_CONFIG,
+    OPEN_CLIP_FILES,
+    WEIGHT_FILES,
+    checkpoint_file,
+    local_file,
+    shards_of,
+)
 
 # Goes up when the same files are read as another backbone.
-READER_VERSION = 5
+READER_VERSION = 6
 
 
 def resolve_backbone(
@@ -46,9 +54,8 @@ def _remembered(name: str, workdir: Workdir) -> Backbone | None:
 
 def _name(model: str, checkpoint: str | None, image_size: int, reading: Reading) -> str:
     repository = model if "/" in model or Path(model).is_dir() else f"timm/{model}"
-    files = [
-        local_file(repository, name) for name in ("config.json", "preprocessor_config.json", *WEIGHT_FILES)
-    ]
+    names = ("config.json", "preprocessor_config.json", *WEIGHT_FILES, OPEN_CLIP_CONFIG, *OPEN_CLIP_FILES)
+    files = [local_file(repository, name) for name in names]
     if checkpoint:
         weights = checkpoint_file(checkpoint)
         files += [weights, weights.parent / ADAPTER_CONFIG]

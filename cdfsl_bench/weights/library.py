@@ -1,5 +1,6 @@
 """From what a user names to weights in the work folder, where every worker finds them by key."""
 
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.method import Backbone, Method
 from cdfsl_bench.records.options import Reading
 from cdfsl_bench.records.paths import absolute
-from cdfsl_bench.weights import timm_format, transformers_format
+from cdfsl_bench.weights import open_clip_format, timm_format, transformers_format
 from cdfsl_bench.weights.checkpoint import HOOK_PREFIX, Architecture, Weights, stored_architecture
 from cdfsl_bench.weights.foreign import checked_vit, import_checkpoint
 from cdfsl_bench.weights.hub import ADAPTER_CONFIG, checkpoint_file, weights_file
@@ -24,6 +25,8 @@ from cdfsl_bench.weights.settings import describe, with_settings
 
 def read_architecture(model: str) -> Architecture:
     """A timm name needs no download; a folder or hub repository only its configuration."""
+    if open_clip_format.is_open_clip(model):
+        return open_clip_format.read_architecture(open_clip_format.source_of(model) or model)
     if _is_timm_name(model):
         return Architecture.from_timm(model.removeprefix("timm/"))
     if Path(model, ADAPTER_CONFIG).is_file() and not Path(model, "config.json").is_file():
@@ -46,7 +49,7 @@ def read_weights(model: str, checkpoint: str | None = None, network: str | None 
             f"the checkpoint {checkpoint} {'is a folder without weights' if path.is_dir() else 'does not exist'}."
         )
     if _is_ours(path):
-        return _read_ours(path)
+        return _with_text_tower(_read_ours(path), model)
     architecture = read_architecture(model)
     if architecture.controllable and path.suffix.lower() == ".npz":
         return import_checkpoint(path, architecture)
@@ -62,8 +65,22 @@ def read_weights(model: str, checkpoint: str | None = None, network: str | None 
     return merged(weights, lora, path) if lora else weights
 
 
+def _with_text_tower(ours: Weights, model: str) -> Weights:
+    """Our training leaves a text tower and its projection as they were."""
+    with suppress(InputError):
+        if open_clip_format.source_of(model) and read_architecture(model) == ours.architecture:
+            return replace(ours, text=_model_weights(model, None).text)
+    return ours
+
+
 def _model_weights(model: str, network: str | None) -> Weights:
-    architecture = read_architecture(model)
+    architecture, source = read_architecture(model), open_clip_format.source_of(model)
+    if open_clip_format.is_open_clip(model):
+        return open_clip_format.read_towers(source or model, architecture, network)
+    if source and _is_timm_name(model):
+        # Without a connection, timm's own file may still be here. It has no text tower.
+        with suppress(InputError):
+            return open_clip_format.read_towers(source, architecture, network)
     if not _is_timm_name(model):
         path = weights_file(model)
         saved = replace(read_saved(path), arguments=transformers_format.input_arguments(model))
@@ -112,6 +129,8 @@ def read_backbone(
         image_size=image_size,
         averages=weights.architecture.pooling == "mean",
         read_as=read_as if is_foreign or changed or weights.remarks else None,
+        parameters=sum(each.numel() for each in encoder.net.parameters()),
+        text=weights.text,
         **changed,
         **({"heads": encoder.heads} if isinstance(encoder, Vit) else {"kind": encoder.kind}),
     )
@@ -182,4 +201,5 @@ def _read_ours(path: Path) -> Weights:
 
 
 def _is_timm_name(model: str) -> bool:
-    return not Path(model).is_dir() and "/" not in model.removeprefix("timm/")
+    is_name = not Path(model).is_dir() and "/" not in model.removeprefix("timm/")
+    return is_name and not open_clip_format.is_open_clip(model)

@@ -94,7 +94,9 @@ def merged(weights: Weights, lora: Lora, path: Path) -> Weights:
     remark = (
         "its LoRA merged, but for the text tower's" if of_text & lora.updates.keys() else "its LoRA merged"
     )
-    return replace(weights, tensors=tensors, remarks=(*weights.remarks, remark))
+    # Beside an updated text tower or projection, the model's own would give wrong logits.
+    text = None if of_text or lora.rest else weights.text
+    return replace(weights, tensors=tensors, remarks=(*weights.remarks, remark), text=text)
 
 
 def _read_config(path: Path) -> dict[str, Any]:

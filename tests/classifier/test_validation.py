@@ -9,10 +9,10 @@ from sklearn.model_selection import cross_val_predict
 from sklearn.neighbors import NearestCentroid
 
 from cdfsl_bench.classifier.linear import fit_head, logits_of
+from cdfsl_bench.classifier.recipes import FITTING_HEADS
 from cdfsl_bench.classifier.reports import measure
 from cdfsl_bench.classifier.validation import Candidate, Validation
-from cdfsl_bench.fewshot.heads import HEADS
-from cdfsl_bench.records.method import INDUCTIVE_HEADS
+from cdfsl_bench.heads import HEADS
 from tests.fewshot.synthetic import make_features, make_pool
 
 
@@ -30,20 +30,20 @@ def features_of(validation, **shape):
 
 
 @pytest.mark.parametrize("ways", [2, 5])
-@pytest.mark.parametrize("head", INDUCTIVE_HEADS)
+@pytest.mark.parametrize("head", FITTING_HEADS)
 def test_on_even_classes_a_fitted_head_is_the_episode_head(head, ways):
     features = make_features(np.repeat(np.arange(ways), 10)).unflatten(0, (ways, 10))
     support, query = features[:, :4], features[:, 4:].flatten(0, 1)
-    fitted = fit_head(head, support.flatten(0, 1).numpy(), np.repeat(np.arange(ways), 4), ways)
+    fitted = fit_head(HEADS[head], support.flatten(0, 1).numpy(), np.repeat(np.arange(ways), 4), ways)
     expected = torch.log_softmax(HEADS[head](support[None], query[None])[0], dim=-1)
     np.testing.assert_allclose(log_softmax(logits_of(fitted, query.numpy()), axis=1), expected, atol=1e-3)
 
 
-@pytest.mark.parametrize("head", INDUCTIVE_HEADS)
+@pytest.mark.parametrize("head", FITTING_HEADS)
 def test_a_small_class_is_not_drowned_by_a_large_one(head):
     labels = np.repeat([0, 1, 1], [200, 5, 200])
     features = make_features(labels).numpy()
-    fitted = fit_head(head, features[:205], labels[:205], 2)
+    fitted = fit_head(HEADS[head], features[:205], labels[:205], 2)
     assert np.mean(logits_of(fitted, features[205:]).argmax(axis=1) == 1) > 0.75
 
 
@@ -52,7 +52,7 @@ def test_held_out_labels_are_those_of_scikit_learn():
     features = features_of(validation, signal=0.3)
     expected = cross_val_predict(NearestCentroid(), features, validation.labels, cv=validation.folds)
     np.testing.assert_array_equal(
-        validation.held_out(Candidate("prototype", features)).argmax(axis=1), expected
+        validation.held_out(Candidate(HEADS["prototype"], features)).argmax(axis=1), expected
     )
 
 
@@ -60,7 +60,7 @@ def test_near_copies_in_a_group_do_not_vouch_for_each_other():
     groups = np.arange(400) // 10
     features = np.random.default_rng(0).normal(size=(40, 200))[groups]
     accuracies = [
-        np.mean(each.held_out(Candidate("prototype", features)).argmax(axis=1) == each.labels)
+        np.mean(each.held_out(Candidate(HEADS["prototype"], features)).argmax(axis=1) == each.labels)
         for each in (validation_of([200, 200], groups), validation_of([200, 200]))
     ]
     assert accuracies[0] < 0.7 < 0.95 < accuracies[1]
@@ -74,18 +74,18 @@ def test_groups_across_classes_still_give_every_image_one_fold(counts, groups, s
     for train, test in validation.folds:
         assert not set(validation.groups[train]) & set(validation.groups[test])
     verdict = search(
-        validation, [Candidate(head, features_of(validation)) for head in ("cosine", "prototype")]
+        validation, [Candidate(HEADS[head], features_of(validation)) for head in ("cosine", "prototype")]
     )
     assert 0 < validation.calibrate(verdict.logits)[0] < np.inf
 
 
-@pytest.mark.parametrize("head", INDUCTIVE_HEADS)
+@pytest.mark.parametrize("head", FITTING_HEADS)
 def test_calibrated_probabilities_match_how_often_new_images_are_right(head):
     validation, labels = validation_of([40] * 5), np.repeat(np.arange(5), 1000)
     features, known = make_features(labels, signal=0.3).numpy(), np.arange(5000) % 1000 < 40
-    factor, _ = validation.calibrate(validation.held_out(Candidate(head, features[known])))
+    factor, _ = validation.calibrate(validation.held_out(Candidate(HEADS[head], features[known])))
     shares = softmax(
-        factor * logits_of(validation.fit(Candidate(head, features[known])), features[~known]), axis=1
+        factor * logits_of(validation.fit(Candidate(HEADS[head], features[known])), features[~known]), axis=1
     )
     assert shares.max(axis=1).mean() == pytest.approx(
         np.mean(shares.argmax(axis=1) == labels[~known]), abs=0.07
@@ -113,7 +113,10 @@ def test_a_search_among_equals_keeps_the_plain_method():
     validation, random = validation_of([8] * 4), np.random.default_rng(0)
     centres = 0.3 * random.normal(size=(4, 32))[validation.labels]
     verdicts = [
-        search(validation, [Candidate("prototype", centres + random.normal(size=(32, 32))) for _ in range(8)])
+        search(
+            validation,
+            [Candidate(HEADS["prototype"], centres + random.normal(size=(32, 32))) for _ in range(8)],
+        )
         for _ in range(80)
     ]
     assert sum(verdict.best > 0 for verdict in verdicts) > 60
@@ -127,7 +130,7 @@ def test_a_search_finds_a_real_gain():
     verdict = search(
         validation,
         [
-            Candidate("cosine", features_of(validation, signal=each, seed=seed))
+            Candidate(HEADS["cosine"], features_of(validation, signal=each, seed=seed))
             for seed, each in enumerate(signals)
         ],
     )
@@ -139,7 +142,7 @@ def choose(validation, candidates):
 
 
 def noise(random, images, count):
-    return [Candidate("prototype", each) for each in random.normal(size=(count, images, 8))]
+    return [Candidate(HEADS["prototype"], each) for each in random.normal(size=(count, images, 8))]
 
 
 def test_choosing_among_guesses_reports_chance_and_not_the_luckiest():
@@ -169,7 +172,7 @@ def test_scaled_channels_let_a_faint_signal_through_loud_noise():
     features[:, 0], features[:, 1] = labels + random.normal(size=400) / 10, 7
     plain, scaled = (
         np.mean(
-            logits_of(fit_head("prototype", features[:20], labels[:20], 2, scale), features).argmax(1)
+            logits_of(fit_head(HEADS["prototype"], features[:20], labels[:20], 2, scale), features).argmax(1)
             == labels
         )
         for scale in (False, True)
@@ -191,7 +194,7 @@ def test_an_interval_from_folds_reaches_up_as_far_as_a_third_of_the_images_would
 def test_with_two_images_a_class_the_accuracy_is_still_that_of_the_choice(classes, head):
     validation = validation_of([2] * classes)
     blind = np.random.default_rng(0).normal(size=(2 * classes, 8))
-    sighted = Candidate("cosine", features_of(validation, signal=5))
-    best, logits = choose(validation, [Candidate(head, blind), sighted])
+    sighted = Candidate(HEADS["cosine"], features_of(validation, signal=5))
+    best, logits = choose(validation, [Candidate(HEADS[head], blind), sighted])
     assert best == 1 and not np.isnan(logits).any()
     assert classes == 2 or np.mean(logits.argmax(axis=1) == validation.labels) > 0.9

@@ -11,14 +11,13 @@ from cdfsl_bench.encoder.feeding import feed, in_batches
 from cdfsl_bench.fewshot.episodes import make_protocol
 from cdfsl_bench.fewshot.evaluator import Evaluator
 from cdfsl_bench.fewshot.finetune import Tuner
-from cdfsl_bench.fewshot.heads import HEADS
 from cdfsl_bench.fewshot.temperatures import fit_temperatures
 from cdfsl_bench.methods import Builder
 from cdfsl_bench.records.data import Data
 from cdfsl_bench.records.protocol import Sampling
 from cdfsl_bench.training.job import train
 from cdfsl_bench.weights.checkpoint import Weights
-from tests.fewshot.synthetic import save_tinted
+from tests.fewshot.synthetic import IMAGE_HEADS, save_tinted
 
 CPU = torch.device("cpu")
 HOOK = """
@@ -107,7 +106,7 @@ def test_features_equal_the_cpus_also_from_kept_activations(
         assert distance(evaluator.features(method, pool, keep=[1, 2]), expected) < allowed
 
 
-@pytest.mark.parametrize("head", [*HEADS, "metric"])
+@pytest.mark.parametrize("head", [*IMAGE_HEADS, "metric"])
 def test_scores_equal_the_cpus(device, build, pool, photos, shared_workdir, head):
     metric = {"data": photos, "selection": "held-out-images", "seed": 0, "images_per_class": 9}
     method = build(metric=metric) if head == "metric" else build(head=head)

@@ -119,7 +119,7 @@ def test_fine_tuning_trains_the_hook_afresh_in_each_episode(build, workdir):
     hook, pixels = tuner.encoder.hook.module, torch.tensor(PIXELS)
     start = hook.make.weight.clone()
     first, second = (
-        tuner.logits(pixels[:4].unflatten(0, (1, 2, 2)), pixels[None, 4:], [0], flips=False) for _ in "12"
+        tuner.tuned(pixels[:4].unflatten(0, (1, 2, 2)), [0], flips=False)(pixels[None, 4:]) for _ in "12"
     )
     assert first.equal(second) and hook.steps == 2 and not hook.make.weight.equal(start)
 

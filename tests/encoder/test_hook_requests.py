@@ -86,7 +86,7 @@ def test_progress_counts_the_steps_of_each_episode(build, workdir):
     pixels, heard = torch.tensor(PIXELS), tuner.encoder.hook.module.heard
     for _ in range(2):
         heard.clear()
-        tuner.logits(pixels[:4].unflatten(0, (1, 2, 2)), pixels[None, 4:], [0], flips=False)
+        tuner.tuned(pixels[:4].unflatten(0, (1, 2, 2)), [0], flips=False)(pixels[None, 4:])
         assert [each[2] for each in heard] == [1, 0, 0.25, 0.5, 0.75, 1]
 
 
@@ -123,7 +123,7 @@ def test_a_parameter_on_the_logits_is_trained(build, workdir):
         Tuner(build(hook="asking:Scale", finetune={"steps": 2}), workdir, CPU),
         torch.tensor(PIXELS),
     )
-    tuner.logits(pixels[:4].unflatten(0, (1, 2, 2)), pixels[None, 4:], [0], flips=False)
+    tuner.tuned(pixels[:4].unflatten(0, (1, 2, 2)), [0], flips=False)(pixels[None, 4:])
     assert tuner.encoder.hook.module.by != 0.3
 
 

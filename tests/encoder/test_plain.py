@@ -121,7 +121,7 @@ def test_fine_tuning_takes_no_statistics_from_supports_or_queries(build, workdir
     pixels = torch.tensor(random_pixels(10, 32))
     support, query = pixels[:4].unflatten(0, (2, 2)), pixels[4:]
     alone, together = (
-        tuner.logits(support[None], each[None], [0], flips=True)[0, :1] for each in (query[:1], query)
+        tuner.tuned(support[None], [0], flips=True)(each[None])[0, :1] for each in (query[:1], query)
     )
     torch.testing.assert_close(alone, together, atol=1e-3, rtol=1e-3)
     moved = {name for name, each in tuner.encoder.net.state_dict().items() if not each.equal(before[name])}

@@ -207,7 +207,7 @@ def test_an_imported_row_loads_a_plug_in_only_once_the_user_names_it(cli, tiny_m
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     Path("their_head.py").write_text(
-        "from cdfsl_bench.fewshot.heads import prototype\nopen('loaded', 'w').close()\n"
+        "from cdfsl_bench.heads.prototype import prototype\nopen('loaded', 'w').close()\n"
         "def head(support, query):\n    return prototype(support, query)\n"
     )
     evaluate, head = ("evaluate", "digits", "--episodes", 5, "--queries", 2), ("--head", "their_head:head")

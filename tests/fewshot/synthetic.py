@@ -5,6 +5,9 @@ import torch
 from PIL import Image
 
 from cdfsl_bench.data import ImageSet
+from cdfsl_bench.heads import HEADS
+
+IMAGE_HEADS = [name for name, head in HEADS.items() if not head.names_only]
 
 
 def make_pool(counts, groups=None):

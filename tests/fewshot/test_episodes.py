@@ -4,7 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from cdfsl_bench.fewshot.episodes import check_pool, draw_episodes, episodes_digest
+from cdfsl_bench.fewshot.episodes import draw_episodes, episodes_digest
+from cdfsl_bench.fewshot.room import check_pool
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.protocol import Sampling
 from tests.fewshot.synthetic import make_pool
@@ -22,7 +23,7 @@ samplings = st.builds(
 
 @given(samplings, st.lists(st.integers(0, 9), min_size=6, max_size=8))
 def test_an_episode_has_distinct_classes_and_images_with_true_answers(sampling, spare):
-    ordered = make_pool(sampling.images_needed + np.array(spare)).labels
+    ordered = make_pool(sampling.images_needed(len(spare)) + np.array(spare)).labels
     labels = np.random.default_rng(0).permutation(ordered)
     drawn = draw_episodes(labels, sampling)
     assert drawn.support.shape == (20, sampling.ways, sampling.shots)

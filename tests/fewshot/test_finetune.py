@@ -10,8 +10,8 @@ from cdfsl_bench.fewshot import finetune
 from cdfsl_bench.fewshot.episodes import draw_episodes, make_protocol
 from cdfsl_bench.fewshot.evaluator import Evaluator
 from cdfsl_bench.fewshot.finetune import Tuner
-from cdfsl_bench.fewshot.heads import prototype
 from cdfsl_bench.fewshot.scoring import correct_queries
+from cdfsl_bench.heads.prototype import prototype
 from cdfsl_bench.records.data import Data, Preprocessing
 from cdfsl_bench.records.errors import InputError, WorkError
 from cdfsl_bench.records.method import Adjustment, Finetune
@@ -94,7 +94,7 @@ def test_chunks_of_episodes_change_nothing(scope, tiny_method, pool, protocol, w
 def test_a_scope_trains_its_own_weights_in_fp32(options, changed, precision, make_tuner, episode):
     tuner = make_tuner(precision, lr=1e-6, **options)
     before = {name: tensor.clone() for name, tensor in tuner.encoder.net.state_dict().items()}
-    tuner.logits(*episode, [0], flips=True)
+    tuner.tuned(episode[0], [0], flips=True)(episode[1])
     after = tuner.encoder.net.state_dict()
     moved = {".".join(name.split(".")[:2]) for name in before if not torch.equal(before[name], after[name])}
     assert {name.removesuffix(".weight").removesuffix(".bias") for name in moved} == set(changed.split())
@@ -103,7 +103,7 @@ def test_a_scope_trains_its_own_weights_in_fp32(options, changed, precision, mak
 
 def test_tau_starts_from_the_adjustment_and_learns_a_value_for_each_head(make_tuner, episode):
     tuner = make_tuner(scope="tau")
-    tuner.logits(*episode, [0], flips=True)
+    tuner.tuned(episode[0], [0], flips=True)(episode[1])
     taus = tuner.scope.head_taus.detach()
     torch.testing.assert_close(taus, torch.tensor([[0.3], [0], [1]]).expand(3, 4), atol=0.04, rtol=0)
     assert len(taus[0].unique()) == 4 and taus.min() >= 0
@@ -113,8 +113,8 @@ def test_tau_starts_from_the_adjustment_and_learns_a_value_for_each_head(make_tu
 def test_learning_lowers_the_loss_on_the_supports(scope, rate, make_tuner, episode):
     support, labels = episode[0], torch.arange(3).repeat_interleave(3)
     still, trained = (
-        make_tuner(scope=scope, steps=steps, lr=lr, head_lr=0).logits(
-            support, support.flatten(1, 2), [0], flips=True
+        make_tuner(scope=scope, steps=steps, lr=lr, head_lr=0).tuned(support, [0], flips=True)(
+            support.flatten(1, 2)
         )[0]
         for steps, lr in [(1, 0), (40, rate)]
     )
@@ -148,7 +148,7 @@ def test_a_nan_loss_is_no_score(make_tuner, episode):
     tuner = make_tuner(scope="last")
     tuner.encoder.net.blocks[0].mlp.fc1.bias[0] = torch.nan
     with pytest.raises(WorkError, match="NaN"):
-        tuner.logits(*episode, [0], flips=True)
+        tuner.tuned(episode[0], [0], flips=True)(episode[1])
 
 
 @pytest.mark.parametrize("scope", ["tau", "lora"])
@@ -160,7 +160,7 @@ def test_running_out_of_memory_accumulates_the_same_gradients(scope, make_tuner,
 
         tuner = make_tuner(scope=scope)
         tuner.encoder.net.patch_embed.register_forward_pre_hook(check)
-        return tuner.logits(*episode, [0], flips=True)
+        return tuner.tuned(episode[0], [0], flips=True)(episode[1])
 
     torch.testing.assert_close(short_of_memory(2), short_of_memory(100), atol=1e-3, rtol=0)
     with pytest.raises(WorkError, match="does not fit in memory"):
@@ -189,7 +189,7 @@ def two_episodes(episode):
 @pytest.mark.parametrize("options", [{"scope": "lora"}, {"scope": "lora", "rank": 5}, {"scope": "norms"}])
 def test_adapters_equal_timm_with_merged_weights(options, tiny_method, workdir, two_episodes):
     tuner = Tuner(tiny_method.replace(finetune=Finetune(steps=5, lr=0.02, **options)), workdir, CPU)
-    tuner.logits(*two_episodes, [0, 1], flips=True)
+    tuner.tuned(two_episodes[0], [0, 1], flips=True)(two_episodes[1])
     query = two_episodes[1]
     ours = tuner.scope.features(query.flatten(0, 1)).detach().unflatten(0, (2, -1))
     for index in range(2):
@@ -206,7 +206,7 @@ def test_adapters_train_their_own_numbers_in_fp32_and_no_weight(
     tuner = make_tuner(precision, scope=scope, lr=1e-5)
     before = {name: tensor.clone() for name, tensor in tuner.encoder.net.state_dict().items()}
     fresh = [each.detach().clone() for each in tuner.scope.restart([0])]
-    tuner.logits(*episode, [0], flips=True)
+    tuner.tuned(episode[0], [0], flips=True)(episode[1])
     after = tuner.encoder.net.state_dict()
     assert all(torch.equal(tensor, after[name]) for name, tensor in before.items())
     trained = [tensor for name, tensor in after.items() if name not in before]
@@ -217,8 +217,8 @@ def test_adapters_train_their_own_numbers_in_fp32_and_no_weight(
 @pytest.mark.parametrize("scope", ["lora", "norms"])
 def test_episodes_that_pass_together_learn_what_each_learns_alone(scope, make_tuner, two_episodes):
     tuner, (support, query) = make_tuner(scope=scope, lr=0.01), two_episodes
-    together = tuner.logits(support, query, [4, 5], flips=True)
-    alone = [tuner.logits(support[[index]], query[[index]], [4 + index], flips=True) for index in range(2)]
+    together = tuner.tuned(support, [4, 5], flips=True)(query)
+    alone = [tuner.tuned(support[[index]], [4 + index], flips=True)(query[[index]]) for index in range(2)]
     torch.testing.assert_close(together, torch.cat(alone), atol=1e-2, rtol=0)
 
 

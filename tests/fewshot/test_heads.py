@@ -7,12 +7,13 @@ from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import normalize
 
+from cdfsl_bench import InputError
 from cdfsl_bench.fewshot.episodes import draw_episodes
-from cdfsl_bench.fewshot.heads import HEADS
-from cdfsl_bench.fewshot.scoring import correct_queries
-from cdfsl_bench.records.method import INDUCTIVE_HEADS, TRANSDUCTIVE_HEADS
+from cdfsl_bench.fewshot.scoring import EpisodeScorer, correct_queries
+from cdfsl_bench.heads import HEADS
+from cdfsl_bench.records.method import Method
 from cdfsl_bench.records.protocol import Sampling
-from tests.fewshot.synthetic import make_features
+from tests.fewshot.synthetic import IMAGE_HEADS, make_features
 
 
 def episodes_of(ways=5, shots=5, **shape):
@@ -27,8 +28,63 @@ def flat(support):
     return support.flatten(0, 1), torch.arange(ways).repeat_interleave(shots)
 
 
-def test_every_named_head_exists():
-    assert tuple(HEADS) == INDUCTIVE_HEADS + TRANSDUCTIVE_HEADS
+def test_options_at_their_default_leave_a_heads_key_as_it_is(tiny_method):
+    plain, usual, other = (
+        tiny_method.replace(head=head)
+        for head in (
+            "lda",
+            {"use": "lda", "shrinkage": 0.3, "text_weight": 0},
+            {"use": "lda", "shrinkage": 1},
+        )
+    )
+    assert (
+        plain.key == usual.key != other.key == tiny_method.replace(head={"use": "lda", "shrinkage": 1.0}).key
+    )
+    assert Method.model_validate(other.model_dump(mode="json")).key == other.key
+
+
+@pytest.mark.parametrize(
+    ("head", "message"),
+    [
+        ({"use": "lda", "shrink": 1}, "It has: shrinkage, text_weight"),
+        ({"use": "cosine", "shrinkage": 1}, "It takes none"),
+        ({"use": "lda", "shrinkage": -1}, "needs a number from 0 to 1000"),
+        ({"use": "lda", "shrinkage": True}, "needs a number"),
+        ({"use": "tim", "steps": 2.5}, "needs a whole number"),
+    ],
+)
+def test_an_option_that_a_head_cannot_take_is_refused(tiny_method, head, message):
+    with pytest.raises(InputError, match=message):
+        tiny_method.replace(head=head)
+
+
+@pytest.mark.parametrize(
+    ("head", "options", "same_as"),
+    [
+        ("lda", {"shrinkage": 1000}, "prototype"),
+        ("soft-kmeans", {"rounds": 0}, "centered"),
+    ],
+)
+@pytest.mark.parametrize("asked", [1, 10**7])
+def test_an_option_reaches_its_head_on_every_path(head, options, same_as, asked):
+    labels = np.repeat(np.arange(6), 30)
+    features, episodes = make_features(labels), draw_episodes(labels, Sampling(episodes=40))
+    usual, changed, expected = (
+        EpisodeScorer(features, each, asked).guesses(episodes)
+        for each in (HEADS[head], HEADS[head].with_options(options), HEADS[same_as])
+    )
+    assert (changed != expected).mean() < 0.005 < (usual != expected).mean()
+
+
+@pytest.mark.parametrize("c", [0.1, 20])
+def test_logistic_takes_scikit_learns_c(c):
+    support, query = episodes_of(shots=5)
+    points, labels = flat(support[0])
+    expected = (
+        LogisticRegression(C=c, tol=1e-8).fit(normalize(points), labels).predict_proba(normalize(query[0]))
+    )
+    found = HEADS["logistic"].with_options({"c": c})(support, query)[0].softmax(dim=1)
+    np.testing.assert_allclose(found, expected, atol=5e-3)
 
 
 @pytest.mark.parametrize(("ways", "shots"), [(2, 1), (2, 50), (3, 8), (5, 1), (5, 5), (5, 50), (20, 20)])
@@ -82,14 +138,14 @@ def test_centred_heads_follow_their_definition(head, rounds, sharpness):
         np.testing.assert_allclose(ours.softmax(dim=-1), shares, atol=1e-8)
 
 
-@pytest.mark.parametrize("head", HEADS)
+@pytest.mark.parametrize("head", IMAGE_HEADS)
 def test_only_transductive_heads_look_at_other_queries(head):
     support, query = episodes_of()
     alone, together = HEADS[head](support, query[:, :1]), HEADS[head](support, query)[:, :1]
-    assert torch.allclose(alone, together, atol=1e-4) == (head in INDUCTIVE_HEADS)
+    assert torch.allclose(alone, together, atol=1e-4) == (not HEADS[head].transductive)
 
 
-@pytest.mark.parametrize("head", HEADS)
+@pytest.mark.parametrize("head", IMAGE_HEADS)
 def test_episodes_of_a_batch_do_not_touch_each_other_or_their_input(head):
     support, query = episodes_of()
     before = support.clone(), query.clone()
@@ -98,13 +154,13 @@ def test_episodes_of_a_batch_do_not_touch_each_other_or_their_input(head):
     assert torch.equal(support, before[0]) and torch.equal(query, before[1])
 
 
-@pytest.mark.parametrize("head", HEADS)
+@pytest.mark.parametrize("head", IMAGE_HEADS)
 @pytest.mark.parametrize("value", [0.0, 1.0])
 def test_identical_features_give_finite_logits(head, value):
     assert HEADS[head](torch.full((2, 3, 2, 8), value), torch.full((2, 4, 8), value)).isfinite().all()
 
 
-@pytest.mark.parametrize("head", HEADS)
+@pytest.mark.parametrize("head", IMAGE_HEADS)
 @pytest.mark.parametrize("shares", ["balanced", "dirichlet"])
 def test_shuffled_labels_give_chance(head, shares):
     labels = np.repeat(np.arange(6), 1000)

@@ -6,10 +6,10 @@ import torch
 
 from cdfsl_bench.fewshot import neighbours
 from cdfsl_bench.fewshot.episodes import draw_episodes
-from cdfsl_bench.fewshot.heads import HEADS
 from cdfsl_bench.fewshot.neighbours import fit_neighbours
 from cdfsl_bench.fewshot.placing import fit_metric
 from cdfsl_bench.fewshot.scoring import correct_queries
+from cdfsl_bench.heads import HEADS
 from cdfsl_bench.records.data import Data
 from cdfsl_bench.records.features import Metric
 from cdfsl_bench.records.protocol import Sampling

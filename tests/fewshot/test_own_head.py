@@ -6,8 +6,8 @@ import torch
 
 from cdfsl_bench import evaluate
 from cdfsl_bench.fewshot import episodes, scoring
-from cdfsl_bench.fewshot.heads import HEADS, find_head
-from cdfsl_bench.fewshot.scoring import score
+from cdfsl_bench.fewshot.scoring import find_head, score
+from cdfsl_bench.heads import HEADS
 from cdfsl_bench.methods import Builder
 from cdfsl_bench.records.errors import WorkError
 from cdfsl_bench.records.plugins import Plugin, resolve_plugin, resolve_shuffled
@@ -21,7 +21,8 @@ SOURCE = """
 import torch
 from torch.nn.functional import one_hot
 
-from cdfsl_bench.fewshot.heads import HEADS, prototype
+from cdfsl_bench.heads import HEADS
+from cdfsl_bench.heads.prototype import prototype
 
 
 def position(support, query):
@@ -108,7 +109,7 @@ def test_it_gets_chance_in_evaluate_and_in_a_trial(own, tmp_path, tiny_model, wo
     record = evaluate("digits", workdir=workdir.root, episodes=200, quiet=True, **options)
     assert record["accuracy"] == pytest.approx(20, abs=1.5)
     method = Builder(workdir, tmp_path).build(options)
-    in_trial = Scorer(None).accuracy(method, FEATURES, POOL, [Sampling(episodes=200)])
+    in_trial = Scorer(None).accuracy(method, lambda _: FEATURES, POOL, [Sampling(episodes=200)])
     assert in_trial == pytest.approx(20, abs=1.5)
 
 

@@ -9,15 +9,17 @@ from sklearn.neighbors import NearestCentroid
 
 from cdfsl_bench.fewshot import scoring
 from cdfsl_bench.fewshot.episodes import Episodes, draw_episodes
-from cdfsl_bench.fewshot.heads import HEADS, prototype
-from cdfsl_bench.fewshot.heads.own import check_logits
-from cdfsl_bench.fewshot.scoring import correct_queries, score, stream_half_pools
+from cdfsl_bench.fewshot.halves import episodes_to_score, stream_half_pools
+from cdfsl_bench.fewshot.own_head import check_logits
+from cdfsl_bench.fewshot.scoring import correct_queries, score
 from cdfsl_bench.fewshot.span import PoolSpan
 from cdfsl_bench.fewshot.tally import Tally
+from cdfsl_bench.heads import HEADS
+from cdfsl_bench.heads.prototype import prototype
 from cdfsl_bench.records.errors import WorkError
 from cdfsl_bench.records.protocol import Sampling
 from cdfsl_bench.stats.intervals import HALVES
-from tests.fewshot.synthetic import make_features, make_pool
+from tests.fewshot.synthetic import IMAGE_HEADS, make_features, make_pool
 
 POOL = make_pool([80] * 6)
 FEATURES = make_features(POOL.labels, dim=80, signal=0.3)
@@ -115,7 +117,7 @@ AWKWARD = {"plain": WIDE, "nearly-equal": WIDE + 30, "repeated": WIDE[np.arange(
 
 @pytest.mark.parametrize("features", AWKWARD)
 @pytest.mark.parametrize(("shots", "gram_images"), [(1, 3000), (5, 3000), (5, 0)])
-@pytest.mark.parametrize("head", [name for name in HEADS if name != "tim"])
+@pytest.mark.parametrize("head", [name for name in IMAGE_HEADS if name != "tim"])
 def test_wide_features_get_the_labels_of_the_head_itself_in_float64(
     head, shots, gram_images, features, monkeypatch
 ):
@@ -146,4 +148,4 @@ def test_the_span_keeps_every_length_and_angle():
 def test_progress_counts_the_half_pools_too_in_small_steps(counts, halves):
     pool, sampling, heard = make_pool(counts), Sampling(episodes=100, queries=5), []
     score(make_features(pool.labels), pool, sampling, HEADS["cosine"], heard.append)
-    assert sum(heard) == scoring.episodes_to_score(pool, sampling) == 100 + halves and max(heard) <= 400
+    assert sum(heard) == episodes_to_score(pool, sampling) == 100 + halves and max(heard) <= 400

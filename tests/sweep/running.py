@@ -22,8 +22,8 @@ import ray
 import torch
 from torch.nn.functional import cross_entropy
 
-from cdfsl_bench.fewshot.heads import prototype
-from cdfsl_bench.fewshot.heads.own import CHECKED_EPISODES
+from cdfsl_bench.heads.prototype import prototype
+from cdfsl_bench.fewshot.own_head import CHECKED_EPISODES
 
 HERE = Path(__file__).parent
 

@@ -1,5 +1,7 @@
 """The `evaluate` commands that score a stored method again."""
 
+import json
+
 from cdfsl_bench.records.protocol import Protocol, Sampling
 from cdfsl_bench.report.query.entries import StoredEntry
 
@@ -25,6 +27,12 @@ def evaluate_command(method: StoredEntry, episodes: StoredEntry) -> list[str]:
         "--reroot": data.reroot,
     }
     given = [word for flag, value in options.items() if value is not None for word in (flag, value)]
+    if data.names:
+        given += [
+            "--names",
+            data.names if isinstance(data.names, str) else json.dumps(data.names, ensure_ascii=False),
+        ]
+    given += [word for template in data.template for word in ("--template", template)]
     if data.skip_damaged:
         given.append("--skip-damaged")
     return ["cdfsl-bench", "evaluate", data.data, *given]

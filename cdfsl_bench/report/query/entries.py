@@ -20,6 +20,7 @@ KEYS_PER_QUERY = 10_000
 # Unpacking and parsing are most of a load, and a server loads the same results again and again.
 _unpack_again = lru_cache(maxsize=2048)(unpack_scores)
 LARGEST_KEPT_BYTES = 64 * 1024
+_SUMMARY = ("accuracy", "ci_episodes", "ci_data", "no_halves_reason", "episodes_hash", "imported", "seconds")
 _ENTRY_COLUMNS = [EntryRow.__table__.c[name] for name in Entry.model_fields]
 
 
@@ -45,10 +46,15 @@ class StoredEntry(NamedTuple):
     no_halves_reason: str | None
     episodes_hash: str
     imported: str | None
+    seconds: float | None
 
     @property
     def seed(self) -> int | None:
         return self.method.training.seed if self.method.training else None
+
+    def with_prompts(self, key: str) -> str:
+        """Under other names or templates, one method is another row."""
+        return key_of(key, self.protocol.prompts) if self.protocol.prompts else key
 
 
 def recipe_of(method: Method) -> str:
@@ -112,7 +118,7 @@ def faithfulness(session: Session, sweep_id: int) -> list[Artifact]:
 
 def _stored(session: Session, wanted: ColumnElement[bool], *order: Any) -> list[StoredEntry]:
     fields = [cast(column, Text) if _is_json(column) else column for column in _ENTRY_COLUMNS]
-    summary = [ResultRow.__table__.c[name] for name in StoredEntry._fields[-6:]]
+    summary = [ResultRow.__table__.c[name] for name in _SUMMARY]
     query = select(
         *(EntryRow.id, SweepRow.name, SweepRow.run, EntryRow.current, ResultRow.key),
         *(
@@ -130,7 +136,8 @@ def _stored(session: Session, wanted: ColumnElement[bool], *order: Any) -> list[
         number, sweep, run, current, key, method_key, method, protocol_key, protocol, *rest = row
         entry = _entry(*rest[len(summary) :])
         what = (method_key, *_method(method), protocol_key, *_protocol(protocol))
-        found.append(StoredEntry(number, f"{sweep}@{run}", current, entry, key, *what, *rest[: len(summary)]))
+        figures = dict(zip(_SUMMARY, rest, strict=False))
+        found.append(StoredEntry(number, f"{sweep}@{run}", current, entry, key, *what, **figures))
     return found
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from sqlalchemy.orm import Session
 
 from cdfsl_bench.records.describing import options_of
-from cdfsl_bench.records.protocol import Protocol
+from cdfsl_bench.records.protocol import Protocol, Shape
 from cdfsl_bench.report.query import entries
 from cdfsl_bench.report.query.commands import evaluate_command, protocol_flags
 from cdfsl_bench.report.query.grouping import Merge, group_entries
@@ -24,7 +24,7 @@ class EpisodeSet:
     role: str
     pool: str
     protocol: Protocol
-    # One for each image size.
+    # One for each image size, and each set of names.
     protocol_keys: frozenset[str]
     results: int
     newest: int
@@ -40,8 +40,8 @@ class EpisodeSet:
         return tuple(f"{flag} {value}" for flag, value in ours if any(each[flag] != value for each in theirs))
 
     @property
-    def _task(self) -> tuple[str, int, int]:
-        return self.protocol.fingerprint, self.protocol.ways, self.protocol.shots
+    def _task(self) -> tuple[str, Shape]:
+        return self.protocol.fingerprint, self.protocol.shape
 
 
 def list_episode_sets(session: Session) -> list[EpisodeSet]:
@@ -80,10 +80,8 @@ def titles(episode_sets: Sequence[EpisodeSet]) -> dict[str, str]:
     """By key, in alphabetical order of their data sets."""
     labels = column_labels({(each.dataset, each.key): (each.protocol, each.pool) for each in episode_sets})
     return {
-        each.key: f"{labels[each.dataset, each.key]}, {each.protocol.ways}-way {each.protocol.shots}-shot"
-        for each in sorted(
-            episode_sets, key=lambda each: (each.dataset, each.protocol.ways, each.protocol.shots)
-        )
+        each.key: f"{labels[each.dataset, each.key]}, {each.protocol.shape}"
+        for each in sorted(episode_sets, key=lambda each: (each.dataset, each.protocol.shape))
     }
 
 

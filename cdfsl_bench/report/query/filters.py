@@ -14,7 +14,7 @@ from cdfsl_bench.report.table.table import Offer
 def filter_groups(groups: list[EntryGroup], view: View, owner: str) -> tuple[list[EntryGroup], Offer]:
     """Those that are shown, and what else could be. `owner` is for messages."""
     shapes = {_shape_of(group): group.first.protocol for group in groups}
-    shapes = dict(sorted(shapes.items(), key=lambda each: (each[1].ways, each[1].shots)))
+    shapes = dict(sorted(shapes.items(), key=lambda each: each[1].shape))
     datasets = list(dict.fromkeys(group.entry.dataset for group in groups))
     shape = view.shape
     if shape == USUAL:
@@ -45,7 +45,7 @@ def filter_groups(groups: list[EntryGroup], view: View, owner: str) -> tuple[lis
         chosen=chosen,
         addresses=addresses,
         datasets=datasets,
-        shapes={key: f"{each.ways}-way {each.shots}-shot" for key, each in shapes.items()},
+        shapes={key: str(each.shape) for key, each in shapes.items()},
         shape=shape,
         rows_below=len(shown) - len(best),
         older_results=_count_results(best) - _count_results(newest),

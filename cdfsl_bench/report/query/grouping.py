@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from cdfsl_bench.records.method import Method
 from cdfsl_bench.records.result import ACCESSES, UNNAMED, Access, Entry, Scores
 from cdfsl_bench.report.query.entries import StoredEntry, recipe_of
-from cdfsl_bench.report.table.labels import method_facts, own_facts, tell_apart
+from cdfsl_bench.report.table.labels import method_facts, own_facts, prompt_facts, tell_apart
 from cdfsl_bench.report.table.table import Kind, Row
 from cdfsl_bench.stats.seeds import Replicates
 from cdfsl_bench.store.sweeps import EVALUATE
@@ -76,7 +76,7 @@ def group_entries(stored: Iterable[StoredEntry], merge: Merge) -> list[EntryGrou
     if merge is Merge.METHODS:
         by_method: dict[Place, list[StoredEntry]] = defaultdict(list)
         for each in stored:
-            by_method[each.recipe, each.episodes_key].append(each)
+            by_method[each.with_prompts(each.recipe), each.episodes_key].append(each)
         groups = list(map(_home_first, by_method.values()))
         return _name_rows([(identify(group[0]), group) for group in groups], merge)
     rows: dict[RowIdentity, Cells] = defaultdict(lambda: defaultdict(list))
@@ -104,11 +104,16 @@ def _one_row(ours: Mapping[Any, list[StoredEntry]], theirs: Mapping[Any, list[St
             # Each target has a metric of its own.
             return entry.selection, method.metric.labelled, recipe_of(method.replace(metric=None))
         if entry.selection:
-            return entry.selection, method.backbone.key, _kind(method)
+            return entry.selection, method.backbone.key, _kind(method), method.uses_names
         return (first.recipe,)
 
+    def recipe(stored: StoredEntry) -> str:
+        return stored.with_prompts(stored.recipe)
+
     shared = ours.keys() & theirs.keys()
-    return nature(ours) == nature(theirs) and all(ours[at][0].recipe == theirs[at][0].recipe for at in shared)
+    return nature(ours) == nature(theirs) and all(
+        recipe(ours[at][0]) == recipe(theirs[at][0]) for at in shared
+    )
 
 
 def _home_first(group: list[StoredEntry]) -> list[StoredEntry]:
@@ -125,14 +130,22 @@ def identify(stored: StoredEntry) -> RowIdentity:
     if not stored.current:
         return RowIdentity(stored.origin, f"earlier {stored.entry.name}", stored.recipe)
     by_hand = stored.origin.startswith(f"{EVALUATE}@")
-    return RowIdentity(stored.origin, stored.entry.name, stored.method_key if by_hand else "")
+    return RowIdentity(
+        stored.origin, stored.entry.name, stored.with_prompts(stored.method_key) if by_hand else ""
+    )
 
 
 def _name_rows(groups: list[tuple[RowIdentity, list[StoredEntry]]], merge: Merge) -> list[EntryGroup]:
     methods = {row: group[0].method for row, group in groups}
+    prompts = {row: prompt_facts(group[0].protocol.prompts) for row, group in groups}
     labels = tell_apart(
         {
-            row: (row.name, row.origin, method_facts(each) if row.method else (), row.method)
+            row: (
+                row.name,
+                row.origin,
+                [*method_facts(each), *prompts[row]] if row.method else (),
+                row.method,
+            )
             for row, each in methods.items()
         },
         always=lambda row: own_facts(methods[row]) if row.name.endswith(UNNAMED) else (),
@@ -142,6 +155,7 @@ def _name_rows(groups: list[tuple[RowIdentity, list[StoredEntry]]], merge: Merge
     accesses: dict[RowIdentity, list[Access]] = defaultdict(list)
     for row, group in groups:
         accesses[row].append(group[0].entry.access)
+    with_names = {row for row, group in groups if group[0].method.uses_names}
     named = []
     for row, group in groups:
         # Under `evaluate`, one method's results have nothing else in common, so each keeps its own mark.
@@ -153,7 +167,7 @@ def _name_rows(groups: list[tuple[RowIdentity, list[StoredEntry]]], merge: Merge
         names = dict.fromkeys(each.entry.name for each in group if each.current)
         named.append(
             EntryGroup(
-                Row(row.name, labels[row], row.key(merge), _kind(group[0].method), access),
+                Row(row.name, labels[row], row.key(merge), _kind(group[0].method), access, row in with_names),
                 list(members.values()),
                 frozenset(
                     {labels[row], *(text for each in identities for text in (each.key(merge), each.name))}

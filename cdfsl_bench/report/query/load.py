@@ -270,5 +270,7 @@ def _cell(
         entry_ids=tuple(each.id for each in members),
         seed_accuracies=tuple(each.accuracy for each in members),
         no_halves_reason=next((each.no_halves_reason for each in members if each.no_halves_reason), None),
+        prompts=first.protocol.prompts,
+        seconds=fmean(timed) if (timed := [each.seconds for each in members if each.seconds]) else None,
         imported=next((each.imported for each in members if each.imported), None),
     )

@@ -76,7 +76,9 @@ def _sweep_file(name: str, sweep: SweepRow, entry: EntryRow, baseline: EntryRow,
 def _names_code(value: Any) -> bool:
     if not isinstance(value, dict):
         return False
-    return bool(value.get("hook") or value.get("training_loss")) or ":" in str(value.get("head"))
+    heads = walk(value.get("head"))
+    own_head = any(isinstance(each, str) and ":" in each for each in heads)
+    return bool(value.get("hook") or value.get("training_loss")) or own_head
 
 
 def _overrides(method: Method, spec: dict[str, Any]) -> dict[str, Any]:

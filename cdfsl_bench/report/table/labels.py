@@ -5,6 +5,8 @@ from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from pathlib import PurePath
 from typing import Any, TypeVar
 
+from cdfsl_bench.records.base import key_of
+from cdfsl_bench.records.data import Prompts
 from cdfsl_bench.records.describing import options_of, plugins_of
 from cdfsl_bench.records.method import Method
 from cdfsl_bench.records.protocol import Protocol
@@ -34,7 +36,7 @@ def column_labels(columns: Mapping[tuple[str, str], tuple[Protocol, str]]) -> di
     """For each data set's name and episodes' key, given its protocol and pool."""
     return tell_apart(
         {
-            (name, key): (name, (each.ways, each.shots), [*protocol_facts(each), pool_fact(each, pool)], key)
+            (name, key): (name, each.shape, [*protocol_facts(each), pool_fact(each, pool)], key)
             for (name, key), (each, pool) in columns.items()
         }
     )
@@ -50,6 +52,22 @@ def method_facts(method: Method) -> list[str]:
         settings(options_of(method)),
         f"training seed {method.training.seed}" if method.training else "",
     ]
+
+
+def prompt_facts(prompts: Prompts | None) -> list[str]:
+    if prompts is None:
+        return ["", ""]
+    first, *others = prompts.templates
+    return [
+        f'"{first}"' + (f" and {len(others)} more" if others else ""),
+        f"names {key_of(prompts.names)[:4]}",
+    ]
+
+
+def cost_facts(parameters: int | None, seconds: float | None) -> list[str]:
+    """Those that were recorded."""
+    facts = [f"{parameters / 1e6:.3g}M parameters"] if parameters else []
+    return facts + ([f"{float(f'{seconds:.3g}'):,g} s an episode"] if seconds else [])
 
 
 def own_facts(method: Method) -> list[str]:

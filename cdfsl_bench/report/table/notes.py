@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from cdfsl_bench.records.result import Entry
-from cdfsl_bench.report.table.labels import backbone_name, pool_fact, settings
-from cdfsl_bench.report.table.published import HOW_SCORED, differences, published_rows
+from cdfsl_bench.records.text import some
+from cdfsl_bench.report.table.labels import backbone_name, pool_fact, prompt_facts, settings
+from cdfsl_bench.report.table.published import differences, published_means, published_rows
 from cdfsl_bench.report.table.table import Cell, Column, Table
 
 SELECTIONS = {
@@ -18,6 +19,7 @@ SELECTIONS = {
 MARKS = {
     "†": "used target labels, though not those of the scored images.",
     "‡": "was tuned or trained on the scored images, so its accuracy is too high.",
+    "§": "was told the classes' names, which other rows lack.",
 }
 # Rows whose name says what they are: anywhere, and within their own sweep.
 DEFINED = ("pretrained", "multi-block", "unlabelled-metric", "learned-metric")
@@ -43,8 +45,7 @@ def notes(table: Table) -> list[str]:
 def short_notes(table: Table) -> list[str]:
     """The few that leave room for a verdict on the same screen."""
     reading = f"Δ is paired, against {table.baseline}. Intervals are 95%; ±data decides wins and ties."
-    marked = [cell for cell in table.cells if cell.row.mark]
-    marks = [f"{mark} {MARKS[mark]}" for mark, _ in _by((cell.row.mark, cell) for cell in marked)]
+    marks = [f"{mark} {text}" for mark, text in MARKS.items() if any(mark in row.mark for row in table.rows)]
     if not table.cells:
         return list(_status(table))
     return [*_status(table), reading, *marks, *dict.fromkeys(_unlike_published(table))]
@@ -115,13 +116,15 @@ def _rules(table: Table) -> Iterator[str]:
     for rule, cells in _by(
         (f"{cell.entry.selection} ({explain_selection(cell.entry)})", cell) for cell in selected
     ):
-        yield f"{cells[0].row.mark} Selection for {_labels(cells)}: {rule}.".lstrip()
+        yield f"{cells[0].row.mark.removesuffix('§')} Selection for {_labels(cells)}: {rule}.".lstrip()
     if trained := [
         cell for cell in table.cells if cell.entry.access == "labels" and not cell.entry.selection
     ]:
         yield f"† {_labels(trained)}: trained on other labelled images of the target."
     if unlabelled := [cell for cell in table.cells if cell.entry.access == "images"]:
         yield f"{_labels(unlabelled)}: learned from other images of the target, without their labels."
+    if named := [cell for cell in table.cells if cell.row.names]:
+        yield f"§ {_labels(named)}: told the classes' names, which other rows lack."
 
 
 def _selection(table: Table) -> Iterator[str]:
@@ -156,6 +159,8 @@ def _assumptions(table: Table) -> Iterator[str]:
     backbones = list(_by((backbone_name(cell.method), cell) for cell in table.cells))
     for backbone, cells in backbones:
         yield f"Backbone{f' of {_labels(cells)}' if len(backbones) > 1 else ''}: {backbone}."
+    for prompts, _ in _by((_prompts(cell), cell) for cell in table.cells):
+        yield prompts
     if table.scope == "store":
         for origin, cells in _by((origin, cell) for cell in table.cells for origin in cell.origins):
             yield f"From {origin}: {_labels(cells)}."
@@ -167,16 +172,24 @@ def _assumptions(table: Table) -> Iterator[str]:
     yield from _published(table)
 
 
+def _prompts(cell: Cell) -> str | None:
+    if cell.prompts is None:
+        return None
+    template, _ = prompt_facts(cell.prompts)
+    return f"Names for {cell.column.dataset}: {some(cell.prompts.names.values())}, in {template}."
+
+
 def _published(table: Table) -> Iterator[str]:
     names: dict[str, dict[str, None]] = defaultdict(dict)
-    for column in table.columns:
-        for each in published_rows(table, column):
-            names[each.source][each.name] = None
-    for source, quoted in names.items():
-        yield f"{'; '.join(quoted)}: published, not rerun here. Source: {source}."
+    quoted = [each for column in table.columns for each in published_rows(table, column)]
+    for average in table.averages:
+        quoted += published_means(table, [cell.column for cell in average.cells])
+    for each in quoted:
+        names[each.source][each.name] = None
+    for source, rows in names.items():
+        yield f"{'; '.join(rows)}: published, not rerun here. Source: {source}."
     yield from _unlike_published(table)
-    if names:
-        yield HOW_SCORED
+    yield from dict.fromkeys(each.how_scored for each in quoted)
 
 
 def _unlike_published(table: Table) -> Iterator[str]:

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from cdfsl_bench.records.protocol import Shape
 from cdfsl_bench.report.table.labels import plugin_facts, pool_fact, protocol_facts, short_backbone
-from cdfsl_bench.report.table.published import published_rows
+from cdfsl_bench.report.table.published import published_means, published_rows
 from cdfsl_bench.report.table.table import Average, Cell, Column, Row, Setting, Table
 
 POOL_DETAILS: dict[str, list[str]] = {
@@ -93,12 +94,12 @@ class Panel:
 
 def panels(table: Table) -> Iterator[Panel]:
     """In the whole store each column stands alone, since its rows have little to do with the next one's."""
-    shapes: dict[tuple[int, int], list[Column]] = defaultdict(list)
+    shapes: dict[Shape, list[Column]] = defaultdict(list)
     for column in table.columns:
-        shapes[column.protocol.ways, column.protocol.shots].append(column)
-    for (ways, shots), columns in sorted(shapes.items()):
+        shapes[column.protocol.shape].append(column)
+    for shape, columns in sorted(shapes.items()):
         for together in [[column] for column in columns] if table.scope == "store" else [columns]:
-            yield _sorted(_panel(table, ways, shots, together), table.sort, table.ascending)
+            yield _sorted(_panel(table, shape, together), table.sort, table.ascending)
 
 
 def _sorted(panel: Panel, sort: str | None, ascending: bool) -> Panel:
@@ -167,7 +168,7 @@ def _headings(table: Table, columns: Sequence[Column], shared: list[str]) -> lis
     return headings + [own(column) for column in columns if column.role == "source"]
 
 
-def _panel(table: Table, ways: int, shots: int, columns: Sequence[Column]) -> Panel:
+def _panel(table: Table, shape: Shape, columns: Sequence[Column]) -> Panel:
     shared = shared_facts(columns)
     headings = _headings(table, columns, shared)
     sections: dict[str, list[Line]] = defaultdict(list)
@@ -192,6 +193,10 @@ def _panel(table: Table, ways: int, shots: int, columns: Sequence[Column]) -> Pa
             sections[row.ranked_among].append(Line(row, found, about))
     published: dict[tuple[str, str], list[float | None]] = defaultdict(lambda: [None] * len(headings))
     for index, heading in enumerate(headings):
-        for each in published_rows(table, heading.column) if heading.column else ():
+        for each in (
+            published_rows(table, heading.column)
+            if heading.column
+            else published_means(table, heading.columns)
+        ):
             published[each.name, each.source][index] = each.accuracy
-    return Panel(f"{ways}-way {shots}-shot", shared, headings, dict(sections), dict(published), sort=None)
+    return Panel(str(shape), shared, headings, dict(sections), dict(published), sort=None)

@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from cdfsl_bench.records.data import Prompts
 from cdfsl_bench.records.describing import options_of
 from cdfsl_bench.records.method import Method
 from cdfsl_bench.records.protocol import Protocol
@@ -30,6 +31,8 @@ class Row:
     key: str
     kind: Kind
     access: Access
+    # Whether it was told the classes' names.
+    names: bool = False
 
     @property
     def ranked_among(self) -> str:
@@ -40,23 +43,23 @@ class Row:
             "labels": ", with target labels",
             "leaked": ", scored on its tuning images",
         }
-        return self.kind + extra[self.access]
+        return self.kind + (", with class names" if self.names else "") + extra[self.access]
 
     @property
     def mark(self) -> str:
-        return {"labels": "†", "leaked": "‡"}.get(self.access, "")
+        return {"labels": "†", "leaked": "‡"}.get(self.access, "") + ("§" if self.names else "")
 
     @property
-    def precedence(self) -> tuple[bool, int, int]:
-        return self.access == "leaked", KINDS.index(self.kind), ACCESSES.index(self.access)
+    def precedence(self) -> tuple[bool, bool, int, int]:
+        return self.access == "leaked", self.names, KINDS.index(self.kind), ACCESSES.index(self.access)
 
 
 class Setting(NamedTuple):
     """How a column tests, apart from its images. Whether groups are kept apart follows from those."""
 
-    ways: int
+    ways: int | str
     shots: int
-    queries: int
+    queries: int | str
     query_shares: str
     episodes: int
     seed: int
@@ -90,7 +93,7 @@ class Column:
     @property
     def title(self) -> str:
         name = f"{self.label} (source)" if self.role == "source" else self.label
-        return f"{name}, {self.protocol.ways}-way {self.protocol.shots}-shot"
+        return f"{name}, {self.protocol.shape}"
 
 
 class Comparison(NamedTuple):
@@ -127,6 +130,10 @@ class Cell:
     entry_ids: tuple[int, ...]
     seed_accuracies: tuple[float, ...]
     no_halves_reason: str | None
+    # What its text tower read, if it has one.
+    prompts: Prompts | None
+    # Of one episode with nothing cached, where that was measured.
+    seconds: float | None
     # The file that it came in, if it was scored elsewhere.
     imported: str | None
     # The row that `delta` is against; None where these episodes have no such row.
@@ -191,6 +198,9 @@ class Cell:
             "episodes_key": self.column.episodes_key,
             "ranked_among": self.row.ranked_among,
             "uses_target_labels": self.row.access in ("labels", "leaked"),
+            "uses_names": self.row.names,
+            "parameters": self.method.backbone.parameters,
+            "seconds": self.seconds,
             "labels": self.entry.labels,
             "tuned_on": self.entry.tuned_on,
             "imported": self.imported,

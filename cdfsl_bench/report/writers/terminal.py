@@ -14,6 +14,7 @@ from rich.text import Text
 from cdfsl_bench.report.table.labels import pool_fact
 from cdfsl_bench.report.table.notes import notes, short_notes
 from cdfsl_bench.report.table.panels import Line, Panel, column_facts, panels, stored_rows
+from cdfsl_bench.report.table.shots import shot_curves
 from cdfsl_bench.report.table.table import Average, Cell, Column, Table
 from cdfsl_bench.report.table.verdict import ladders, verdicts
 from cdfsl_bench.stats.intervals import Estimate
@@ -50,6 +51,14 @@ def _print_figures(table: Table, console: Console) -> None:
     for panel in panels(table):
         for place, heading in sorted(enumerate(panel.headings), key=lambda each: each[1].column is None):
             _print_column(console, panel, place, heading.column)
+    for curves in shot_curves(table):
+        lines = [
+            ([row.label + row.mark, *(f"{cell.accuracy.mean:.2f}" if cell else "" for cell in cells)], "")
+            for row, cells in curves.rows.items()
+        ]
+        print_grid(
+            console, f"{curves.title}: accuracy by shots", ["method", *map(str, curves.shots)], lines, {0}
+        )
     for artifact in table.faithfulness:
         stored = artifact.content["table"]
         texts = {index for row in stored["rows"] for index, value in enumerate(row) if isinstance(value, str)}

@@ -65,7 +65,7 @@ def checks_on_source(
 
 def _smaller(pool: SearchPool, trained_on: ImageSet) -> SearchPool:
     samplings = [each.replace(episodes=min(each.episodes, EPISODES)) for each in pool.samplings]
-    needed = max(LEAST_PER_CLASS, *(each.images_needed for each in samplings))
+    needed = max(LEAST_PER_CLASS, *(each.images_needed(len(pool.images.classes)) for each in samplings))
     per_class = max(needed, int(SHARE_OF_SOURCE * len(trained_on) / len(pool.images.classes)))
     part = pool.images.subset(cap(pool.images, per_class, samplings[0].seed))
     # Large groups can leave a class too few images.

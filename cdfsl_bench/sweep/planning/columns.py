@@ -10,8 +10,8 @@ from cdfsl_bench.cache import Workdir
 from cdfsl_bench.data import ImageSet
 from cdfsl_bench.data.pools import report_pool
 from cdfsl_bench.data.unseen import Matcher
-from cdfsl_bench.fewshot.episodes import POOL_NAMES, UNSEEN_PART, check_pool
-from cdfsl_bench.fewshot.groups import group_notes, with_groups
+from cdfsl_bench.fewshot.groups import group_notes, split_notes, with_groups
+from cdfsl_bench.fewshot.room import POOL_NAMES, UNSEEN_PART, check_pool
 from cdfsl_bench.records.data import Data
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.protocol import Pool, Sampling
@@ -56,6 +56,7 @@ def report_pools(
 
     A metric learns from one half of a target, so beside whole targets its rows need a column of the other half.
     """
+    most_ways = max(each.count_ways(2) for each in samplings)
 
     def column(data: Data, whole: ImageSet, images: ImageSet, **fields: Any) -> ReportPool:
         entry = Entry(name="", dataset=images.name, data=data, **fields)
@@ -63,7 +64,7 @@ def report_pools(
 
     def target_column(data: Data, target: ImageSet, kept: Pool) -> ReportPool:
         if kept == "report-classes":
-            check_classes_can_be_held_out(target, spec.protocol.ways)
+            check_classes_can_be_held_out(target, most_ways)
         pool = report_pool(target, kept, spec.protocol.seed)
         if kept == "report":
             _check_size(pool, samplings, half_of=target)
@@ -77,7 +78,7 @@ def report_pools(
         columns += [target_column(data, target, "report") for data, target in named]
     if source is not None and trained_on is not None and spec.source is not None:
         test = source.subset(source.splits == "test")
-        if len(test.classes) >= spec.protocol.ways and not np.isin(test.classes, trained_on.classes).any():
+        if len(test.classes) >= most_ways and not np.isin(test.classes, trained_on.classes).any():
             _check_size(test, samplings, part="the test split")
             columns.append(column(spec.source.data.replace(split="test"), source, test, role="source"))
     names = [target.name for target in targets]
@@ -94,7 +95,7 @@ def _column(
 ) -> ReportPool:
     own = tuple(with_groups(each, pool, groups) for each in samplings)
     notes = dict.fromkeys(
-        [*pool.notes, *pool.split_notes(), *(note for each in own for note in group_notes(pool, each))]
+        [*pool.notes, *split_notes(pool, own[0]), *(note for each in own for note in group_notes(pool, each))]
     )
     return ReportPool(entry.replace(data_notes=tuple(notes), standard=pool.standard), pool, own, matcher)
 

@@ -199,6 +199,10 @@ def build_dimensions(search: SearchSpec, fixed: Method, readout: Readout, top: i
     written = space.searched()
     searched = [name for name in written if _option_of(name) != "tau"]
     current = {name: option_value(fixed, name) for name in OPTIONS}
+    if head := fixed.built_in_head:
+        current |= {
+            f"head.{name}": each.default for name, each in head.options.items() if name not in head.given
+        }
     current |= {"discard_ratio": readout.discard_ratio, "fusion": readout.fusion}
 
     def named(*sections: str) -> list[Dimension]:
@@ -292,10 +296,10 @@ def _option_of(name: str) -> str:
 
 def _value_at(options: dict[str, Any], name: str) -> Any:
     """None for a key that the method does not set."""
-    option, dot, key = name.partition(".")
+    if name in options:
+        return options[name]
+    option, _, key = name.partition(".")
     value = options[option]
-    if not dot:
-        return value
     return value.get(key) if isinstance(value, dict) else None
 
 

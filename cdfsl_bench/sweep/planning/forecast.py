@@ -203,8 +203,13 @@ def _rows(plan: Plan, table: list[Evaluation], stored: set[str], clock: _Clock) 
                 continue
             counted.add(job)
             if method.finetune:
-                per_class = TRAINING_PASSES * method.finetune.steps * protocol.shots + protocol.queries
-                passes += count_episodes(method, protocol) * protocol.ways * per_class
+                classes = len(each.pool.classes)
+                training = (
+                    TRAINING_PASSES * method.finetune.steps * protocol.count_ways(classes) * protocol.shots
+                )
+                passes += count_episodes(method, protocol) * (
+                    training + protocol.count_queries(classes, len(each.pool))
+                )
             elif not plan.workdir.cache.find("features", f"{each.pass_key}.safetensors"):
                 passes += len(each.cut_from)
         method, cached = row[0].method, sum(each.key in stored for each in row)

@@ -7,16 +7,18 @@ from typing import Any
 
 from cdfsl_bench.cache import Workdir
 from cdfsl_bench.data import ImageSet
+from cdfsl_bench.data.names import unnamed_classes
 from cdfsl_bench.data.pools import search_pool
 from cdfsl_bench.data.unseen import seen_by
 from cdfsl_bench.fewshot.episodes import make_protocol
+from cdfsl_bench.fewshot.name_files import names_file
 from cdfsl_bench.methods import Builder
 from cdfsl_bench.records.base import key_of
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.features import Blocks, Metric, Part
 from cdfsl_bench.records.method import Method, Readout, check_mappable
 from cdfsl_bench.records.options import OPTIONS
-from cdfsl_bench.records.protocol import REPORT_POOLS, Protocol, Sampling
+from cdfsl_bench.records.protocol import REPORT_POOLS, Protocol
 from cdfsl_bench.records.result import Entry, result_key
 from cdfsl_bench.records.seen import NOTHING, Seen, joined
 from cdfsl_bench.sweep.planning.budget import Budget, plan_budget
@@ -62,8 +64,7 @@ class Plan:
             source.standard if source and spec.source and not spec.source.images_per_class else None
         )
 
-        options = spec.protocol.model_dump(exclude={"shots", "pool", "groups"})
-        self._samplings = samplings = [Sampling(shots=shots, **options) for shots in spec.protocol.shots]
+        self._samplings = samplings = spec.protocol.samplings()
         self.columns = report_pools(spec, samplings, targets, source, self.source_pool, workdir)
         self.studies: list[Study] = (
             build_studies(spec.search, samplings, spec.protocol.groups, targets, source)
@@ -76,6 +77,7 @@ class Plan:
             self.budget = self._plan_budget()
             self._leave_out_what_rows_have_seen()
             self.key = self._identify()
+            self._embed_names()
 
     @property
     def faithfulness(self) -> bool:
@@ -275,6 +277,9 @@ class Plan:
         }
         seen, evaluations = self._seen_by(row), []
         for column in columns:
+            may_lack_names = row.optional or column.entry.role == "source"
+            if may_lack_names and row.methods[0].uses_names and unnamed_classes(column.pool):
+                continue
             entry = column.entry.replace(**column.matcher.marks(column.pool, seen) | fields)
             widest = next(each.pool for each in self.columns if each.entry.dataset == entry.dataset)
             evaluations += [
@@ -282,7 +287,7 @@ class Plan:
                     entry,
                     method,
                     column.pool,
-                    make_protocol(column.pool, sampling, method.backbone.image_size),
+                    make_protocol(column.pool, sampling, method.backbone.image_size, names=method.uses_names),
                     seen,
                     # A hook's random draws depend on the other images of its pass.
                     column.pool if method.hook else widest,
@@ -306,6 +311,21 @@ class Plan:
             self.columns[index] = column.without(
                 seen | joined(each.seen for each in studies), self.spec.protocol.groups
             )
+
+    def _embed_names(self) -> None:
+        """Here, so that a refusal comes before any work, and workers need no text tower."""
+        if self.faithfulness:
+            return
+        rows = [row for row in self.rows.fixed_rows() if row.methods[0].uses_names]
+        wanted = [(each.method, each.pool) for row in rows for each in self._on_every_column(row)]
+        trials = self._along(self.dimensions.items) if self.dimensions else []
+        for method in {each.backbone.key: each for each, *_ in trials if each.uses_names}.values():
+            wanted += [(method, pool.images) for study in self.studies for pool in study.pools]
+            wanted += [
+                (method, each.pool) for each in self._evaluations(NamedMethod("", (method,)), self.columns)
+            ]
+        for method, pool in wanted:
+            names_file(method.backbone, pool, self.workdir)
 
     def _check_search(self) -> Dimensions | None:
         search = self.spec.search

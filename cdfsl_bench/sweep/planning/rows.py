@@ -16,6 +16,7 @@ from cdfsl_bench.sweep.planning.dimensions import PAPER_ABANDONMENT
 from cdfsl_bench.sweep.planning.vary import variants, with_value
 
 PAPER_NOTE = "our reading of the published recipe, which was made for DINO ViT-S/16."
+NAME_ROWS = {"zero-shot": "zero-shot", "names+lda": {"use": "lda", "text_weight": 1}}
 METRIC_HEADS = {"learned": METRIC_HEAD, "unlabelled": UNLABELLED_HEAD}
 
 
@@ -30,6 +31,8 @@ class NamedMethod:
     seen: Seen = NOTHING
     # `learned` or `unlabelled`. Each target has its own, so `methods` lack it.
     metric: str | None = None
+    # Whether it is left out where a set's classes have no names, since nobody asked for it.
+    optional: bool = False
 
 
 @dataclass(frozen=True)
@@ -52,9 +55,7 @@ class Rows:
                 or getattr(self.spec.backbone, name, None)
             )
             if start is None and OPTIONS[name].plugin:
-                raise InputError(
-                    f"search.space.{place} is a keyword of your own {name}. Name one under `method`."
-                )
+                raise InputError(f"search.space.{place} is a keyword of a {name}. Name one under `method`.")
             merged[name] = with_value({name: start}, place, value)[name]
         changed = {name: merged[name] for name in {place.partition(".")[0] for place in inner}}
         return self._build(merged | Options.checked(changed, "search.space.").given())
@@ -117,9 +118,15 @@ class Rows:
 
     def feature_rows(self) -> list[NamedMethod]:
         """They follow from the backbone, whatever else the file says."""
-        if not self.pretrained().backbone.depth or "multi-block" in self.spec.methods:
-            return []
-        return [NamedMethod("multi-block", (self.multi_block("multi-block", head="lda"),))]
+        backbone, rows = self.pretrained().backbone, []
+        if backbone.depth:
+            rows.append(NamedMethod("multi-block", (self.multi_block("multi-block", head="lda"),)))
+        if backbone.text:
+            rows += [
+                NamedMethod(name, self._build({"trained": False, "head": head}), optional=True)
+                for name, head in NAME_ROWS.items()
+            ]
+        return [row for row in rows if row.name not in self.spec.methods]
 
     def own_rows(self) -> list[NamedMethod]:
         named, untuned = self.named_rows(), self.untuned()

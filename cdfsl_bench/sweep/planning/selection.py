@@ -1,7 +1,7 @@
 """Selection rules: which images a search sees, and which ones its winner is reported on."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,11 +9,11 @@ import numpy as np
 from cdfsl_bench.data import ImageSet
 from cdfsl_bench.data.pools import cap, pick, split_for_search
 from cdfsl_bench.data.unseen import seen_by
-from cdfsl_bench.fewshot.episodes import check_pool, fitting_queries
 from cdfsl_bench.fewshot.groups import with_groups
+from cdfsl_bench.fewshot.room import check_pool, fitted_to
 from cdfsl_bench.records.base import seed_of
 from cdfsl_bench.records.errors import InputError
-from cdfsl_bench.records.protocol import REPORT_POOLS, Sampling
+from cdfsl_bench.records.protocol import ALL, REPORT_POOLS, Sampling
 from cdfsl_bench.records.seen import Seen, joined
 from cdfsl_bench.records.spec import SearchSpec
 
@@ -99,11 +99,8 @@ def check_classes_can_be_held_out(target: ImageSet, ways: int) -> None:
 
 def fit_samplings(images: ImageSet, samplings: Sequence[Sampling]) -> tuple[Sampling, ...]:
     """The samplings with as many queries as these images can serve; nothing if that is none."""
-    smallest = int(images.counts.min()) if len(images.classes) >= samplings[0].ways else 0
-    queries = [fitting_queries(smallest, sampling) for sampling in samplings]
-    if not all(queries):
-        return ()
-    return tuple(sampling.replace(queries=count) for sampling, count in zip(samplings, queries, strict=True))
+    fitting = [fitted_to(images.labels, images.splits, len(images.classes), each) for each in samplings]
+    return tuple(filter(None, fitting)) if all(fitting) else ()
 
 
 def _cut(
@@ -111,14 +108,16 @@ def _cut(
 ) -> tuple[SearchPool, SearchPool | None]:
     seed = samplings[0].seed
     samplings = [sampling.replace(episodes=search.episodes) for sampling in samplings]
+    if samplings[0].queries == ALL:
+        # A capped pool has too few images of each split.
+        images = replace(images, splits=np.full(len(images), ""))
     chosen = cap(images, search.images_per_class, seed)
     pool = images.subset(chosen)
-    hardest = max(samplings, key=lambda sampling: sampling.shots).replace(queries=1)
-    if search.images_per_class < hardest.images_needed:
-        raise InputError(
-            f"search.images_per_class must be at least {hardest.images_needed} for {hardest.shots} shots."
-        )
-    check_pool(pool, hardest, part="the search pool", flag="protocol.")
+    for sampling in sorted(samplings, key=lambda each: -each.shots):
+        needed = sampling.replace(queries=1).images_needed(len(pool.classes))
+        if search.images_per_class < needed:
+            raise InputError(f"search.images_per_class must be at least {needed} for {sampling.shots} shots.")
+        check_pool(pool, sampling.replace(queries=1), part="the search pool", flag="protocol.")
 
     third = pick(pool, pool.counts // 3, seed_of("early", seed))
     early = (

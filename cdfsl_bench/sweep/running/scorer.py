@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from statistics import fmean
 
 import numpy as np
@@ -9,10 +10,9 @@ import torch
 from torch import Tensor
 
 from cdfsl_bench.data import ImageSet
-from cdfsl_bench.fewshot.episodes import Episodes, stream_episodes
+from cdfsl_bench.fewshot.episodes import Episodes, episodes_of
 from cdfsl_bench.fewshot.evaluator import Evaluator
-from cdfsl_bench.fewshot.heads import find_head
-from cdfsl_bench.fewshot.scoring import EpisodeScorer
+from cdfsl_bench.fewshot.scoring import EpisodeScorer, find_head
 from cdfsl_bench.fewshot.temperatures import fit_temperatures
 from cdfsl_bench.records.method import Method
 from cdfsl_bench.records.protocol import Sampling
@@ -63,35 +63,40 @@ class Scorer:
         for method, pool in pairs:
             if pool.early is not None:
                 images = pool.parts[0]
-                features = self._extract(work, method, images)
+                extract = partial(self._extract, work, images=images)
                 early_scores.append(
-                    self.accuracy(method, features, images, fit_samplings(images, pool.samplings))
+                    self.accuracy(method, extract, images, fit_samplings(images, pool.samplings))
                 )
         early = fmean(early_scores) if early_scores else None
         if early is not None and work.prune_below is not None and early < work.prune_below:
             return None, early
         return fmean(
-            self.accuracy(method, self._whole(work, method, pool), pool.images, pool.samplings)
+            self.accuracy(method, partial(self._whole, work, pool=pool), pool.images, pool.samplings)
             for method, pool in pairs
         ), early
 
     def accuracy(
-        self, method: Method, features: Tensor, images: ImageSet, samplings: Sequence[Sampling]
+        self,
+        method: Method,
+        features_of: Callable[[Method], Tensor],
+        images: ImageSet,
+        samplings: Sequence[Sampling],
     ) -> float:
-        queries = [sampling.episodes * sampling.ways * sampling.queries for sampling in samplings]
-        is_right, shares = EpisodeScorer(features, find_head(method.head), sum(queries)), []
+        queries = [each.episodes * each.count_queries(len(images.classes), len(images)) for each in samplings]
+        features = features_of(method)
+        named = (
+            self.evaluator.named(method, images, features_of(method.text_view)) if method.uses_names else None
+        )
+        is_right, shares = EpisodeScorer(features, find_head(method.head), sum(queries), named=named), []
         for sampling, asked in zip(samplings, queries, strict=True):
-            chunks, key = (
-                stream_episodes(images.labels, sampling, groups=images.groups),
-                (images.key, sampling.key),
-            )
+            chunks, key = episodes_of(images, sampling), (images.key, sampling.key)
             if asked <= KEPT_QUERIES and key not in self._drawn:
                 self._drawn[key] = list(chunks)
-            right = 0
+            right = total = 0
             for chunk in self._drawn.get(key, chunks):
-                right += int(is_right(chunk).sum())
+                right, total = right + int(is_right(chunk).sum()), total + chunk.query.size
                 self._advance(len(chunk))
-            shares.append(right / asked)
+            shares.append(right / total)
             self.episodes += sampling.episodes
         return 100 * fmean(shares)
 

@@ -15,7 +15,6 @@ from cdfsl_bench.encoder.devices import computation_fault
 from cdfsl_bench.encoder.extractor import Extractor
 from cdfsl_bench.encoder.hardware import (
     DTYPES,
-    describe_environment,
     pick_budget,
     pick_device,
     prepare_process,
@@ -111,7 +110,7 @@ class Tasks:
         extractor, accuracies = Extractor(encoder, self.device, DTYPES[method.precision]), {}
         for pool in {pool.images.key: pool for check in checks for pool in check.pools}.values():
             pixels = load_pixels(pool.images, method.backbone.preprocessing, self.workdir.cache)
-            features = extractor.features(pixels, plain, self.evaluator.advance)
+            features = partial(extractor.features, pixels, advance=self.evaluator.advance)
             accuracies[pool.images.key] = self.scorer.accuracy(plain, features, pool.images, pool.samplings)
         return {check.key: fmean(accuracies[pool.images.key] for pool in check.pools) for check in checks}
 
@@ -139,9 +138,9 @@ class Tasks:
             self._tuner = None  # Its memory is free before the next one needs any.
             self.evaluator.activations.clear()
             self._tuner = Tuner(method, self.workdir, self.device)
-        guesses = self._tuner.run(pool, protocol, first, last, self.evaluator.advance)
+        tuned = self._tuner.timed_run(pool, protocol, first, last, self.evaluator.advance)
         self._count("episodes", last - first)
-        return Step((guesses, describe_environment(self.device)), {})
+        return Step(tuned, {})
 
     def overlays(self, before: Method, after: Method, pool: ImageSet) -> Step:
         from cdfsl_bench.analysis.overlays import sweep_overlays

@@ -1,24 +1,24 @@
 """AttnTemp's transductive head (Zou et al., 2024): directions as seen from the mean of the queries."""
 
-from torch import Tensor
-from torch.nn.functional import normalize
+from __future__ import annotations
 
-from cdfsl_bench.fewshot.heads.prototype import prototype
+from cdfsl_bench.heads.head import Head, torch, unit
+from cdfsl_bench.heads.prototype import prototype
 
 ROUNDING = 1e-6
 
 
-def centered(support: Tensor, query: Tensor) -> Tensor:
+def centered(support: torch.Tensor, query: torch.Tensor) -> torch.Tensor:
     return prototype(*centre_on_queries(support, query))
 
 
-def centre_on_queries(support: Tensor, query: Tensor) -> tuple[Tensor, Tensor]:
-    support, query = normalize(support, dim=-1), normalize(query, dim=-1)
+def centre_on_queries(support: torch.Tensor, query: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    support, query = unit(support), unit(query)
     centre = query.mean(dim=1, keepdim=True)
-    return normalize(support - centre[:, None], dim=-1), normalize(query - centre, dim=-1)
+    return unit(support - centre[:, None]), unit(query - centre)
 
 
-def centered_by_gram(products: Tensor, ways: int, shots: int) -> Tensor:
+def centered_by_gram(products: torch.Tensor, ways: int, shots: int) -> torch.Tensor:
     """The same logits from the inner products of the normalised features, taken about any origin.
 
     products: (episodes, supports + queries, supports + queries); returns: (episodes, queries, ways)
@@ -36,3 +36,6 @@ def centered_by_gram(products: Tensor, ways: int, shots: int) -> Tensor:
     with_prototypes = cosines.unflatten(1, (ways, shots)).mean(dim=2)
     between_prototypes = with_prototypes[..., :supports].unflatten(2, (ways, shots)).mean(dim=3)
     return 2 * with_prototypes[..., supports:].mT - between_prototypes.diagonal(dim1=1, dim2=2)[:, None]
+
+
+HEAD = Head("centered", logits=centered, transductive=True, any_basis=True)
