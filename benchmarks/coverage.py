@@ -6,6 +6,7 @@ Run as `python -m benchmarks.coverage`.
 import argparse
 import itertools
 import sys
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -13,7 +14,7 @@ import torch
 from cdfsl_bench.data import ImageSet
 from cdfsl_bench.fewshot.episodes import Episodes, draw_episodes
 from cdfsl_bench.fewshot.halves import stream_half_pools
-from cdfsl_bench.fewshot.scoring import correct_queries
+from cdfsl_bench.fewshot.scoring import correct_queries, score
 from cdfsl_bench.fewshot.tally import percent
 from cdfsl_bench.heads.prototype import prototype
 from cdfsl_bench.records.protocol import Sampling
@@ -42,11 +43,11 @@ def make_population(per_class: int, random: np.random.Generator) -> torch.Tensor
     return torch.tensor(clean + 0.5 * random.normal(size=(2, *clean.shape)), dtype=torch.float32)
 
 
-def make_pool(per_class: int) -> ImageSet:
-    labels = np.repeat(np.arange(CLASSES), per_class)
+def make_pool(per_class: int, classes: int = CLASSES) -> ImageSet:
+    labels = np.repeat(np.arange(classes), per_class)
     numbers = np.arange(len(labels))
-    names, classes = numbers.astype(str), tuple(map(str, range(CLASSES)))
-    return ImageSet("synthetic", "", "", classes, labels, names, numbers, np.full(len(labels), ""), names)
+    names, titles = numbers.astype(str), tuple(map(str, range(classes)))
+    return ImageSet("synthetic", "", "", titles, labels, names, numbers, np.full(len(labels), ""), names)
 
 
 def seeded_alarms(pairs: list[tuple[Scores, Scores]], random: np.random.Generator) -> float:
@@ -73,13 +74,62 @@ def seeded_alarms(pairs: list[tuple[Scores, Scores]], random: np.random.Generato
     return worst
 
 
+def all_queries(options: argparse.Namespace, random: np.random.Generator) -> tuple[float, float, float]:
+    """With every class and a test split whose images come in groups of three near copies, or without splits."""
+    size, worst = options.images_per_class, []
+    population = make_population(POPULATION_FACTOR * size, random)
+    everything = make_pool(POPULATION_FACTOR * size)
+    for shots, draws, split in ((1, 20, True), (options.shots, 3, True), (options.shots, 20, False)):
+        sampling = Sampling(ways="all", shots=shots, queries="all", episodes=draws, groups="apart")
+        usual = draw_episodes(
+            everything.labels, Sampling(ways="all", shots=shots, episodes=TRUTH_EPISODES // 4)
+        )
+        truth = 100 * correct_queries(population[0].flatten(0, 1), usual, prototype).mean()
+        pool, copies = make_pool(size), np.arange(size)
+        if split:
+            copies = np.where(copies < size // 2, copies, copies - copies % 3)
+            splits = np.tile(np.where(np.arange(size) < size // 2, "train", "test"), CLASSES)
+            pool = replace(pool, splits=splits, groups=pool.labels * size + np.tile(copies, CLASSES))
+        found = []
+        for seed in range(options.pools):
+            members = np.stack(
+                [random.choice(population.shape[2], size, replace=False) for _ in range(CLASSES)]
+            )
+            both = population[:, np.arange(CLASSES)[:, None], members[:, copies]].flatten(1, 2)
+            first, second = (score(each, pool, sampling.replace(seed=seed), prototype)[0] for each in both)
+            own, gap = estimate(first), estimate(difference(first, second))
+            found.append((abs(own.mean - truth), own.ci_data, own.ci_episodes, gap.sign != 0))
+        errors, widths, narrow, alarms = np.transpose(found)
+        worst.append((np.mean(errors <= widths), widths.mean() / np.quantile(errors, 0.95), alarms.mean()))
+        print(
+            f"{shots} shots, {draws} draws, {'a test split in groups' if split else 'no splits'}: "
+            "ci_data covers {:.1%} at {:.2f} of the needed width, with false differences in {:.1%}; ".format(
+                *worst[-1]
+            )
+            + f"ci_episodes covers {np.mean(errors <= narrow):.1%}"
+        )
+    coverages, ratios, alarms = np.transpose(worst)
+    return coverages.min(), ratios.max(), alarms.max()
+
+
+def check(coverage: float, ratio: float, alarms: float) -> None:
+    if coverage < MIN_COVERAGE or ratio > MAX_WIDTH_RATIO or alarms > MAX_FALSE_ALARMS:
+        sys.exit(
+            f"ci_data must cover {MIN_COVERAGE:.0%}, at {MAX_WIDTH_RATIO} of the needed width at most, "
+            f"with false differences in {MAX_FALSE_ALARMS:.0%} at most."
+        )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pools", type=int, default=500)
     parser.add_argument("--images-per-class", type=int, default=60)
     parser.add_argument("--shots", type=int, default=5)
+    parser.add_argument("--queries", choices=("15", "all"), default="15")
     options = parser.parse_args()
     size, random = options.images_per_class, np.random.default_rng(0)
+    if options.queries == "all":
+        return check(*all_queries(options, random))
 
     population = make_population(POPULATION_FACTOR * size, random)
     sampling = Sampling(shots=options.shots, episodes=TRUTH_EPISODES, seed=options.pools)
@@ -119,12 +169,7 @@ def main() -> None:
             f"calls equal methods different in {alarms:.1%}"
         )
     coverage, ratio, alarms = figures["ci_data"]
-    alarms = max(alarms, seeded_alarms(pairs, random))
-    if coverage < MIN_COVERAGE or ratio > MAX_WIDTH_RATIO or alarms > MAX_FALSE_ALARMS:
-        sys.exit(
-            f"ci_data must cover {MIN_COVERAGE:.0%}, at {MAX_WIDTH_RATIO} of the needed width at most, "
-            f"with false differences in {MAX_FALSE_ALARMS:.0%} at most."
-        )
+    return check(coverage, ratio, max(alarms, seeded_alarms(pairs, random)))
 
 
 if __name__ == "__main__":

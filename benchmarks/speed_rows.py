@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from benchmarks import speed_baselines as baselines
+from benchmarks import speed_names
 from benchmarks import speed_workers as jobs
 from benchmarks.speed_baselines import Timm, seconds_of
 from benchmarks.speed_bench import DEPTH, MODEL, SAMPLING, Bench
@@ -294,6 +295,30 @@ def start(bench: Bench) -> Iterator[Row]:
     yield Row("printing it again", f"{again:.1f} s", again / imports)
 
 
+def shot_counts(bench: Bench) -> Iterator[Row]:
+    _ = bench.first_peak
+    passing, features = bench.workers.all(jobs.trial, bench.method, bench.pool, None)
+    scoring, _ = bench.workers.all(speed_names.shot_counts, features, bench.pool)
+    detail = f"{scoring:.3g} s after a pass of {passing:.3g} s"
+    yield Row(
+        "`names+lda` at five shot counts, 20 draws each, in passes",
+        detail,
+        1 + scoring / passing,
+        at_most=1.2,
+    )
+
+
+def thousand_classes(_bench: Bench) -> Iterator[Row]:
+    peak = jobs.in_new_process(speed_names.peak_of_thousand_classes)
+    yield Row(
+        "peak memory for 1,000 classes at 16 shots",
+        "50,000 queries of 768 channels",
+        peak / 1e9,
+        "GB",
+        at_most=4,
+    )
+
+
 def episode_memory(bench: Bench) -> Iterator[Row]:
     few, many = (
         jobs.in_new_process(jobs.peak_of_scoring, bench.pool, count) for count in (100_000, 1_000_000)
@@ -329,6 +354,8 @@ ROWS: dict[str, Callable[[Bench], Iterator[Row]]] = {
         int8,
         training,
         search,
+        shot_counts,
+        thousand_classes,
         episode_memory,
         overhead,
         trial_cost,

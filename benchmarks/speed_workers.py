@@ -136,4 +136,8 @@ def peak_of_scoring(pool: ImageSet, episodes: int) -> int:
     sampling = Sampling(episodes=episodes)
     estimate(score(torch.randn(len(pool), 384), pool, sampling, HEADS["prototype"])[0])
     episodes_digest(pool, sampling)
+    return highest_memory()
+
+
+def highest_memory() -> int:
     return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from cdfsl_bench.api.classifier import Classifier
     from cdfsl_bench.api.evaluation import evaluate
     from cdfsl_bench.api.features import extract_features
+    from cdfsl_bench.api.labelling import pick
     from cdfsl_bench.api.results import load_results
     from cdfsl_bench.api.sweeps import run_sweep
     from cdfsl_bench.api.trials import load_study, load_trials
@@ -25,6 +26,7 @@ __all__ = [
     "load_results",
     "load_study",
     "load_trials",
+    "pick",
     "run_sweep",
 ]
 
@@ -41,6 +43,7 @@ _MODULES = {
     "load_results": "api.results",
     "load_study": "api.trials",
     "load_trials": "api.trials",
+    "pick": "api.labelling",
     "run_sweep": "api.sweeps",
 }
 

@@ -1,6 +1,7 @@
 """A classifier for your own images: fit it, keep it in one file, and label new images with it."""
 
 from collections.abc import Iterable
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -14,11 +15,13 @@ from cdfsl_bench.classifier.onnx_file import save_onnx
 from cdfsl_bench.classifier.recipes import Wanted
 from cdfsl_bench.classifier.reports import FitReport, ScoreReport
 from cdfsl_bench.classifier.scoring import score_classifier
-from cdfsl_bench.classifier.unlabelled import open_pool
+from cdfsl_bench.classifier.unlabelled import TooFewError, open_pool
 from cdfsl_bench.data import ImageSet, open_data
 from cdfsl_bench.data.names import prompts_of, unnamed_classes
+from cdfsl_bench.data.opening import survey_unlabelled
 from cdfsl_bench.data.unseen import Matcher, seen_by
 from cdfsl_bench.encoder.hardware import pick_device
+from cdfsl_bench.labels.counting import Counts, count_pool
 from cdfsl_bench.records.data import Data
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.method import Method
@@ -62,7 +65,7 @@ class Classifier:
         reading = Data.taken_from(method, data=str(data))
         images = _open(reading, folder)
         check_images(images, search)
-        if use_unlabelled and unlabelled is None:
+        if use_unlabelled and unlabelled is None and not images.unlabelled:
             raise InputError("--use-unlabelled needs the images. Add --unlabelled DATA.")
         choices = [choose_method(method | {"model": model}, folder, db) for model in _models(method)]
         for choice in choices:
@@ -78,6 +81,10 @@ class Classifier:
                 {"data": str(unlabelled), "skip_damaged": reading.skip_damaged, "groups": reading.groups}
             )
             pool = open_pool(wanted_pool, images, folder, progress)
+        elif images.unlabelled:
+            # A table's rows without a label serve, if they are enough.
+            with nullcontext() if use_unlabelled else suppress(TooFewError):
+                pool = open_pool(reading, images, folder, progress)
         # A stored row names its feature and head, and has no scaling.
         from_row = choice.origin is not None
         features, head = (method.get(name) is not None for name in ("features", "head"))
@@ -167,6 +174,27 @@ class Classifier:
         return score_classifier(
             self._labeller, images, seen, folder, progress, include_unlabelled=include_unlabelled
         )
+
+    def count(
+        self,
+        data: str | Path,
+        *,
+        checked: str | Path | None = None,
+        workdir: str | Path | None = None,
+        progress: Progress = lambda done, total: None,
+        **reading: Any,
+    ) -> Counts:
+        """Each class's number of images in `data`. Images that were `checked` at random give an interval.
+
+        In a table that `label` wrote, those are the ones that it drew.
+        """
+        folder, _ = find_places(workdir, None)
+        wanted = Data.checked(reading | {"data": str(data)})
+        pool = survey_unlabelled(wanted, folder).usable(wanted)
+        if checked is None:
+            return count_pool(self._labeller, pool, None, folder, progress)
+        sample = _open(Data(data=str(checked), skip_damaged=wanted.skip_damaged), folder)
+        return count_pool(self._labeller, pool, sample, folder, progress)
 
 
 def _models(method: dict[str, Any]) -> list[Any]:

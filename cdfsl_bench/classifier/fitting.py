@@ -23,6 +23,7 @@ from cdfsl_bench.classifier.recipes import (
     with_other_temperatures,
 )
 from cdfsl_bench.classifier.reports import FitReport, SearchReport, Suspect, measure
+from cdfsl_bench.classifier.strays import find_strays
 from cdfsl_bench.classifier.unlabelled import Unlabelled
 from cdfsl_bench.classifier.validation import Candidate, Validation
 from cdfsl_bench.data import ImageSet
@@ -33,7 +34,10 @@ from cdfsl_bench.records.heads import built_in
 from cdfsl_bench.records.method import Method
 from cdfsl_bench.records.plugins import Plugin
 from cdfsl_bench.records.seen import Seen
+from cdfsl_bench.records.text import some
 from cdfsl_bench.weights.library import method_weights
+
+SEARCH_IMAGES = 3
 
 
 class Decision(NamedTuple):
@@ -73,20 +77,31 @@ def check_method(method: Method) -> None:
 def check_images(images: ImageSet, search: bool) -> None:
     if len(images.classes) < 2:
         raise InputError(f'{images.own_name} has only the class "{images.classes[0]}". Add a second class.')
-    independent = np.bincount(np.unique([images.labels, images.groups], axis=1)[0])
-    smallest, needed = independent.argmin(), 3 if search else 2
-    if independent[smallest] < needed:
-        count, groups = images.counts[smallest], independent[smallest]
-        has = f"{count} image(s)"
+    independent = _independent_images(images)
+    if search and (groups := independent.min()) < SEARCH_IMAGES:
+        name, count = images.classes[independent.argmin()], images.counts[independent.argmin()]
+        has, way_out = f"{count} image(s)", "Add images, or leave out --search."
         if groups < count:
             has += f", but copies and images of one patient or lesion count once, which leaves {groups}"
+            way_out += " If they are unrelated, add --groups ignored."
         raise InputError(
-            f'class "{images.classes[smallest]}" in {images.own_name} has {has}; '
-            f"{'nested ' if search else ''}cross-validation needs {needed}. "
-            f"Add images{', or leave out --search' if groups == 2 else ''}."
-            + " If they are unrelated, add --groups ignored."
-            * int(groups < count)
+            f'class "{name}" in {images.own_name} has {has}; nested cross-validation needs {SEARCH_IMAGES}. {way_out}'
         )
+
+
+def _independent_images(images: ImageSet) -> np.ndarray:
+    """For each class."""
+    return np.bincount(np.unique([images.labels, images.groups], axis=1)[0])
+
+
+def _lone_notes(images: ImageSet, lone: np.ndarray) -> list[str]:
+    if not lone.any():
+        return []
+    names = some(f'"{name}"' for name in np.array(images.classes)[lone])
+    note = f"its accuracy does not cover {names}: {lone.sum():,} class(es) have one label, and so none to test on"
+    if (images.counts[lone] > 1).any():
+        note += ". Copies and images of one patient or lesion count once; if they are unrelated, add --groups ignored"
+    return [note]
 
 
 def fit_classifier(
@@ -114,9 +129,13 @@ def fit_classifier(
             f"it learns from all {len(images):,} images, and its accuracy leaves out {(~unseen).sum():,}: "
             + matcher.reason(images, seen)
         )
+    lone = _independent_images(images) == 1
+    notes += _lone_notes(images, lone)
+    unseen &= ~lone[images.labels]
     preprocessing = Reducing(size=given[0].method.backbone.image_size, crop=crop, reduce=True)
     methods = [recipe.method for recipe in _recipes(given, search)]
     passes = Passes(methods, images, unlabelled, preprocessing, workdir, device, progress)
+    far = _count_far(given[0], images, passes) if unlabelled else None
     given = [
         each if each.fixes_unlabelled or passes.pool_is_alike(each.method) else each._replace(unlabelled=None)
         for each in given
@@ -125,7 +144,9 @@ def fit_classifier(
     method, report = decision.recipe.method, decision.report.replace(notes=tuple(notes))
     seen |= seen_by("fit", images)
     if unlabelled:
-        report = report.replace(unlabelled=unlabelled.report.replace(kept=decision.recipe.uses_unlabelled))
+        report = report.replace(
+            unlabelled=unlabelled.report.replace(kept=decision.recipe.uses_unlabelled, far=far)
+        )
         if decision.recipe.uses_unlabelled:
             seen |= seen_by("metric", unlabelled.images, labelled=False)
     header = Header(
@@ -147,6 +168,13 @@ def fit_classifier(
         fit_familiarity(passes.views(method, images), images.groups),
         passes.text(method),
     )
+
+
+def _count_far(wanted: Wanted, images: ImageSet, passes: Passes) -> int | None:
+    """Under the unlabelled metric, whether or not it comes to classify."""
+    method = wanted.recipes()[0].method.replace(head="prototype")
+    strays = find_strays(passes.features(method), images.labels, images.groups, passes.pool_features(method))
+    return None if strays is None else int(strays.sum())
 
 
 def _recipes(given: Sequence[Wanted], search: bool) -> list[Recipe]:
@@ -214,7 +242,7 @@ def decide(
         flags=flags(recipes[chosen]),
         compared=tuple(map(flags, plain)) if len(plain) > 1 else (),
         names=recipes[chosen].method.uses_names if any(each.method.uses_names for each in recipes) else None,
-        suspects=_suspects(images, calibration * held_out[chosen]),
+        suspects=_suspects(images, calibration * held_out[chosen]) if validation.folds else (),
     )
     winner = candidates[chosen]
     return Decision(recipes[chosen], validation.fit(winner), winner.features, calibration, report)

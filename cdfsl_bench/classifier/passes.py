@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from cdfsl_bench.cache import Workdir
+from cdfsl_bench.classifier.bank import Bank
 from cdfsl_bench.classifier.familiarity import views_of
 from cdfsl_bench.classifier.labelling import Progress
 from cdfsl_bench.classifier.unlabelled import Unlabelled, is_of_their_kind
@@ -16,6 +17,7 @@ from cdfsl_bench.fewshot.names import TextClassifier, text_classifier
 from cdfsl_bench.fewshot.placing import FittedMetric, fit_metric, metric_inputs, place_in_parts
 from cdfsl_bench.progress import advancing
 from cdfsl_bench.records.data import Preprocessing
+from cdfsl_bench.records.features import Part
 from cdfsl_bench.records.method import Method
 
 
@@ -34,10 +36,13 @@ class Passes:
     ) -> None:
         self._methods, self._preprocessing = methods, preprocessing
         self._labelled, self._unlabelled = labelled, unlabelled
-        total = len(labelled) * len({each.pass_key("", preprocessing) for each in methods})
+        self._evaluator, self._banks = Evaluator(workdir, device), dict[str, Bank]()
+        passes = {each.pass_key("", preprocessing): each for each in methods}.values()
+        total = sum(len(self._bank(each).missing(labelled)) for each in passes)
         if unlabelled:
-            total += len(unlabelled.images) * len({each.weights_key for each in methods})
-        self._evaluator = Evaluator(workdir, device, advance=advancing(progress, total))
+            firsts = {each.weights_key: each for each in reversed(methods)}.values()
+            total += sum(len(self._bank(each).missing(unlabelled.images)) for each in firsts)
+        self._advance = advancing(progress, total)
         self._metrics: dict[str, FittedMetric] = {}
 
     def features(self, method: Method) -> Tensor:
@@ -45,6 +50,10 @@ class Passes:
         return place_in_parts(
             self._pooled(method, self._labelled), method, self.metric(method), self.text(method)
         ).cpu()
+
+    def pool_features(self, method: Method) -> Tensor:
+        assert self._unlabelled is not None
+        return place_in_parts(self._pooled(method, self._unlabelled.images), method, self.metric(method))
 
     def text(self, method: Method) -> TextClassifier | None:
         return text_classifier(method, self._labelled, self._evaluator.workdir) if method.uses_names else None
@@ -71,6 +80,19 @@ class Passes:
         return self._metrics[method.metric_key]
 
     def _pooled(self, method: Method, images: ImageSet) -> Pooled:
-        kin = [each for each in self._methods if each.backbone == method.backbone]
-        also = {part for each in (*views_of(method), *kin) for view in each.views for part in view.parts}
-        return self._evaluator.pooled(method, images, self._preprocessing, also=also)
+        bank = self._bank(method)
+        bank.fill(images, self._advance)
+        return bank.pooled(images, method.needs)
+
+    def _bank(self, method: Method) -> Bank:
+        key = method.pass_key("", self._preprocessing)
+        if key not in self._banks:
+            parts = parts_for(method, self._methods)
+            self._banks[key] = Bank(self._evaluator, method, parts, self._preprocessing, self._labelled)
+        return self._banks[key]
+
+
+def parts_for(method: Method, methods: Sequence[Method]) -> set[Part]:
+    """What one pass must give to serve all of them that have this backbone, and `unfamiliar`."""
+    kin = [each for each in methods if each.backbone == method.backbone]
+    return {part for each in (*views_of(method), *kin) for part in each.needs}

@@ -18,9 +18,10 @@ class AccuracyReport(Record):
     classes: tuple[str, ...]
     images: int
     groups: int
-    accuracy: float
+    # None where no class has two independent images.
+    accuracy: float | None
     interval: tuple[float, float]
-    balanced_accuracy: float
+    balanced_accuracy: float | None
     confusion: tuple[tuple[int, ...], ...]
     notes: tuple[str, ...] = ()
 
@@ -44,6 +45,8 @@ class UnlabelledReport(Record):
     labelled: int
     # Whether cross-validation chose to use them.
     kept: bool = False
+    # How many of `images` lie far from every label, where that was judged.
+    far: int | None = None
 
 
 class Suspect(Record):
@@ -91,18 +94,22 @@ def measure(
     """The fields of an `AccuracyReport`. A class without images has no part in the balanced accuracy."""
     confusion = np.zeros((len(classes),) * 2, int)
     np.add.at(confusion, (labels, guesses), 1)
+    counted = {
+        "classes": classes,
+        "images": len(labels),
+        "groups": len(np.unique(groups)),
+        "confusion": confusion.tolist(),
+    }
+    if not len(labels):
+        return counted | {"accuracy": None, "interval": (0, 100), "balanced_accuracy": None}
     present, counts = np.unique(labels, return_counts=True)
     share, size = float(np.mean(guesses == labels)), effective_size(groups)
     low, _ = wilson_interval(share, size)
     _, high = wilson_interval(share, UPPER_END_SHARE * size if from_folds else size)
-    return {
-        "classes": classes,
-        "images": len(labels),
-        "groups": len(np.unique(groups)),
+    return counted | {
         "accuracy": 100 * confusion.trace() / len(labels),
         "interval": (low, high),
         "balanced_accuracy": 100 * np.mean(confusion.diagonal()[present] / counts),
-        "confusion": confusion.tolist(),
     }
 
 

@@ -21,6 +21,10 @@ from cdfsl_bench.records.features import ALL_IMAGES, Metric
 FEWEST_IMAGES = 20
 
 
+class TooFewError(InputError):
+    """The unlabelled images are too few to learn from."""
+
+
 @dataclass(frozen=True, eq=False)
 class Unlabelled:
     images: ImageSet
@@ -35,22 +39,17 @@ def open_pool(data: Data, labelled: ImageSet, workdir: Workdir, progress: Progre
     known = Matcher(sample, workdir).mask(sample, seen_by("fit", labelled))
     images = sample.subset(~known).scaled_as(labelled.bit_depth)
     if (separate := len(set(images.groups.tolist()))) < FEWEST_IMAGES:
-        raise InputError(
+        raise TooFewError(
             f"{data.data} has {separate} image(s) that are no copies of each other or of the labelled ones; "
             f"learning from unlabelled images needs {FEWEST_IMAGES}. Add images, or leave out --unlabelled."
         )
-    metric = Metric(
-        pool=images.key,
-        images=len(images),
-        data=data,
-        selection=ALL_IMAGES,
-        seed=0,
-        images_per_class=MOST_IMAGES,
-        labelled=False,
-    )
-    return Unlabelled(
-        images, metric, UnlabelledReport(found=survey.found, images=len(images), labelled=int(known.sum()))
-    )
+    report = UnlabelledReport(found=survey.found, images=len(images), labelled=int(known.sum()))
+    return Unlabelled(images, metric_of(images, data), report)
+
+
+def metric_of(images: ImageSet, data: Data) -> Metric:
+    cut = {"selection": ALL_IMAGES, "seed": 0, "images_per_class": MOST_IMAGES}
+    return Metric.checked(cut | {"pool": images.key, "images": len(images), "data": data, "labelled": False})
 
 
 def is_of_their_kind(pool: Sequence[Tensor], groups: np.ndarray, labelled: Sequence[Tensor]) -> bool:

@@ -13,6 +13,8 @@ Fact = tuple[str, str]
 
 
 def accuracy_facts(report: "AccuracyReport", how: str) -> list[Fact]:
+    if report.accuracy is None:
+        return [("accuracy", "unknown, since no class has a second image to test on")]
     low, high = report.interval
     classes = sum(map(any, report.confusion))
     return [
@@ -26,7 +28,10 @@ def print_report(report: "AccuracyReport", facts: list[Fact]) -> None:
     """Plain lines: a table that is fitted to the terminal would cut its numbers short."""
     for heading, text in [*facts, *(("note", note) for note in report.notes)]:
         print(f"{heading:<10} {text}")
-    print("", *(_matrix(report) if len(report.classes) <= _MATRIX_CLASSES else _weakest(report)), sep="\n")
+    if report.images:
+        print(
+            "", *(_matrix(report) if len(report.classes) <= _MATRIX_CLASSES else _weakest(report)), sep="\n"
+        )
 
 
 def _matrix(report: "AccuracyReport") -> list[str]:

@@ -130,13 +130,12 @@ def _unlabelled_facts(report: "FitReport") -> list[Fact]:
     text = f"{pool.images:,} of {pool.found:,} images"
     if pool.labelled:
         text += f", without {pool.labelled:,} that are labelled too"
-    return [
-        (
-            "unlabelled",
-            text
-            + ("; the classifier uses them" if pool.kept else "; they did not help, so it does without them"),
-        )
-    ]
+    text += "; the classifier uses them" if pool.kept else "; they did not help, so it does without them"
+    if pool.far is None:
+        return [("unlabelled", text)]
+    far = f"{pool.far:,} of them ({pool.far / pool.images:.0%}) lie far from every label, where about 10% is usual."
+    caution = " They may be of classes that it lacks, and its accuracy does not speak for them"
+    return [("unlabelled", text), ("far", far + caution)]
 
 
 def _suspect_facts(report: "FitReport", sheet: Path) -> list[Fact]:
@@ -170,7 +169,7 @@ def _search_facts(report: "FitReport") -> list[Fact]:
 
 def _fall_facts(earlier: "FitReport | None", report: "FitReport") -> list[Fact]:
     grown = earlier and earlier.classes == report.classes and earlier.images < report.images
-    if not (earlier and grown and report.accuracy < earlier.accuracy):
+    if not (earlier and grown and (report.accuracy or 0) < (earlier.accuracy or 0)):
         return []
     text = (
         f"the classifier that this replaces had {earlier.accuracy:.1f}% from {earlier.images:,} images. Adding hard "

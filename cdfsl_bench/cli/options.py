@@ -30,6 +30,7 @@ DataArgument = Annotated[
 LabelsOption = Annotated[
     bool, typer.Option("--labels/--no-labels", help="Without labels, take every image at any depth.")
 ]
+PortOption = Annotated[int, typer.Option(metavar="P", min=0, max=65535, help="0 picks a free one.")]
 DeviceOption = Annotated[str, typer.Option(metavar="auto|cpu|cuda|mps", help="auto is CUDA where present.")]
 
 

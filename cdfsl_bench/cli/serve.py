@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from cdfsl_bench.cli.options import DEFAULT_WORKDIR, DbOption, DeviceOption, WorkdirOption
+from cdfsl_bench.cli.options import DEFAULT_WORKDIR, DbOption, DeviceOption, PortOption, WorkdirOption
 
 if TYPE_CHECKING:
     from cdfsl_bench.web.predicting import ServedClassifier
@@ -15,7 +15,7 @@ def serve(
     host: Annotated[
         str, typer.Option(metavar="H", help="The address to listen on. There is no login.")
     ] = "127.0.0.1",
-    port: Annotated[int, typer.Option(metavar="P", min=0, max=65535, help="0 picks a free one.")] = 8000,
+    port: PortOption = 8000,
     classifier: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also label uploaded images with what `fit` wrote.")
     ] = None,
@@ -41,6 +41,9 @@ def _served(file: Path, device: str) -> "ServedClassifier":
 
     prepare_process()
     labeller = Labeller(Fitted.load(file), pick_device(device))
-    size = labeller.fitted.header.preprocessing.size
+    header = labeller.fitted.header
+    size = header.preprocessing.size
     labeller.shares(np.zeros((1, size, size, 3), np.uint8))  # The first client should not wait for the model.
-    return ServedClassifier(file.stem, labeller.fitted.header.report.classes, labeller.predict_files)
+    return ServedClassifier(
+        file.stem, header.key, header.report.classes, header.bit_depth, labeller.predict_files
+    )

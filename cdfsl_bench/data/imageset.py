@@ -56,6 +56,10 @@ class ImageSet:
     wanted_groups: str = "auto"
     # Whether its paths may link it to the groups of another set.
     paths_link: bool = True
+    # How many more images its table lists with no label.
+    unlabelled: int = 0
+    # The paths of the images that were drawn at random, where its table has a column for that.
+    drawn: frozenset[str] | None = None
     # For the classes of the whole set that have a name for a text tower.
     prompts: Prompts = field(default_factory=lambda: Prompts(names={}, templates=()))
 

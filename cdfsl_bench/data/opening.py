@@ -202,7 +202,7 @@ def _assemble(
     published = standard is not None and (not difference or standard.is_whole_splits(counts))
     name = data.name or (standard.name if standard else _stem(data.data))
     # Results under a benchmark set's name must not pass for that set's, however they came by the name.
-    namesake = standard or STANDARDS.get(name.lower())
+    namesake = standard or (None if listed == {UNLABELLED} else STANDARDS.get(name.lower()))
     if namesake and not published:
         notes.insert(0, f"non-standard copy: {namesake.difference(usable) or 'its classes have other names'}")
     if damaged:
@@ -235,6 +235,8 @@ def _assemble(
         signatures=signatures,
         group_names=np.fromiter(group_names, object),
         wanted_groups=data.groups,
+        drawn=listing.drawn,
+        unlabelled=len(listing.unlabelled) if listing.files else 0,
         prompts=name_classes(data, listed, namesake if namesake and namesake.may_have(counts) else None),
     )
 

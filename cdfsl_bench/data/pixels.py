@@ -24,6 +24,16 @@ def load_pixels(images: ImageSet, preprocessing: Preprocessing, cache: Cache) ->
     return np.load(path, mmap_mode="r")
 
 
+def decode_pixels(images: ImageSet, preprocessing: Preprocessing, cache: Cache) -> np.ndarray:
+    """The same in memory, for a few images that are needed once."""
+    pixels = np.empty((len(images), preprocessing.size, preprocessing.size, 3), np.uint8)
+    with images.origin.open(cache) as tree:
+        readers = tree.readers(images.paths.tolist())
+        for index, each in in_threads(partial(_pixels_of, images, preprocessing, tree), readers):
+            pixels[index] = each
+    return pixels
+
+
 def _write(images: ImageSet, preprocessing: Preprocessing, cache: Cache, path: Path) -> None:
     shape = (len(images), preprocessing.size, preprocessing.size, 3)
     # Plain writes: through a memory map, a full disk would kill the process with SIGBUS.

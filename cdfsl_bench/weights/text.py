@@ -12,8 +12,9 @@ from cdfsl_bench.records.data import Prompts
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.method import TextTower
 from cdfsl_bench.weights import open_clip_format
-from cdfsl_bench.weights.hub import OPEN_CLIP_FILES, model_file
+from cdfsl_bench.weights.hub import OPEN_CLIP_CONFIG, OPEN_CLIP_FILES, model_file
 from cdfsl_bench.weights.saved import read_saved
+from cdfsl_bench.weights.transformers_format import read_json
 
 SENTENCES_AT_ONCE = 64
 
@@ -28,7 +29,7 @@ def embed_names(tower: TextTower, prompts: Prompts) -> dict[str, Tensor]:
             "Put the old weights back, or run the sweep again."
         )
     sentences = [sentence for label in prompts.names for sentence in prompts.sentences(label)]
-    tokens = _tokenize(tower.source, sentences)
+    tokens = _tokenize(tower.source, file.parent, sentences)
     model: Any = open_clip.create_model(f"local-dir:{file.parent}").eval()
     rows = torch.cat([model.encode_text(part, normalize=True) for part in tokens.split(SENTENCES_AT_ONCE)])
     classes = normalize(rows.unflatten(0, (len(prompts.names), -1)).mean(dim=1))
@@ -40,9 +41,13 @@ def embed_names(tower: TextTower, prompts: Prompts) -> dict[str, Tensor]:
     }
 
 
-def _tokenize(source: str, sentences: list[str]) -> Tensor:
+def _tokenize(source: str, folder: Path, sentences: list[str]) -> Tensor:
+    """`folder` holds the source's files on this machine."""
+    if read_json(source, OPEN_CLIP_CONFIG)["model_cfg"]["text_cfg"].get("hf_tokenizer_name"):
+        for name in ("tokenizer.json", "tokenizer_config.json"):
+            model_file(source, name)
     try:
-        tokenizer = open_clip.get_tokenizer(f"{'local-dir' if Path(source).is_dir() else 'hf-hub'}:{source}")
+        tokenizer = open_clip.get_tokenizer(f"local-dir:{folder}")
     except (OSError, ValueError) as error:
         raise InputError(f'cannot load the tokenizer of "{source}": {str(error).splitlines()[0]}') from None
     for sentence in sentences:

@@ -2,6 +2,7 @@ import csv
 import io
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -202,12 +203,13 @@ def test_methods_that_need_episodes_or_code_are_refused(fit, tiny_method, model_
         fitting.check_method(tiny_method.replace(finetune=Finetune()))
 
 
-def test_classes_too_small_to_validate_are_refused(fit, labelled):
+def test_a_class_too_small_to_validate_stops_only_a_search(fit, labelled):
     save_tinted(labelled, {"rare": 2}, seed=2)
     assert fit()[0] == 0
     assert "needs 3. Add images, or leave out --search" in fit("--search")[2]
     shutil.copy(labelled / "rare" / "0.png", labelled / "rare" / "1.png")
-    assert 'class "rare" in labelled has 2 image(s), but copies' in fit()[2]
+    assert 'class "rare" in labelled has 2 image(s), but copies' in fit("--search")[2]
+    assert re.search('does not cover "rare".* Copies and images of one patient', fit()[1])
 
 
 @pytest.mark.parametrize(

@@ -26,6 +26,7 @@ def pool(tmp_path):
 
 def test_the_file_labels_each_image_on_its_own_without_the_pool(fit, pool, new, model_file, workdir):
     report = json.loads(fit("--unlabelled", pool, "--use-unlabelled", "--json")[1])
+    assert report["unlabelled"].pop("far") < 20
     assert report["unlabelled"] == {"found": 40, "images": 40, "labelled": 0, "kept": True}
     shutil.rmtree(pool)
     shutil.rmtree(workdir.root)

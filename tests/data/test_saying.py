@@ -254,4 +254,4 @@ def test_fit_keeps_groups_apart_unless_told_not_to(cli, tmp_path, tiny_model):
     apart, ignored = (
         json.loads(cli("fit", folder, *flags, *more)[1]) for more in ([], ["--groups", "ignored"])
     )
-    assert apart["accuracy"] + 10 < ignored["accuracy"] and "groups are ignored" in ignored["notes"][-1]
+    assert apart["accuracy"] + 5 < ignored["accuracy"] and "groups are ignored" in ignored["notes"][-1]

@@ -12,6 +12,7 @@ from cdfsl_bench.fewshot.evaluator import Evaluator
 from cdfsl_bench.methods import Builder
 from cdfsl_bench.records.data import Data
 from cdfsl_bench.weights import open_clip_format, text
+from cdfsl_bench.weights.hub import OPEN_CLIP_CONFIG, model_file
 from cdfsl_bench.weights.library import initial_weights
 from tests.names.conftest import ANIMALS
 from tests.towers import SIGLIP, open_clip_logits, save_towers
@@ -55,7 +56,8 @@ def test_zero_shot_logits_are_open_clips_without_a_cls_token_and_with_a_bias(ani
     ],
 )
 def test_zero_shot_logits_of_real_models_are_open_clips(model, repository, animals, workdir):
-    both = logits_beside_open_clips(model, f"hf-hub:timm/{repository}", 224, animals, workdir)
+    folder = model_file(f"timm/{repository}", OPEN_CLIP_CONFIG).parent
+    both = logits_beside_open_clips(model, f"local-dir:{folder}", 224, animals, workdir)
     torch.testing.assert_close(*both, atol=2e-3, rtol=0)
 
 

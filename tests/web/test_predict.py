@@ -1,6 +1,7 @@
 """`serve --classifier`, as a real server."""
 
 import base64
+import csv
 import io
 from concurrent.futures import ThreadPoolExecutor
 
@@ -103,3 +104,47 @@ def test_images_dropped_on_a_phones_page_get_their_labels(browser, served, folde
     expect(tab.locator(".prediction img").first).to_have_js_property("naturalWidth", 24)
     assert tab.evaluate("document.documentElement.scrollWidth") <= 390 and faults == []
     tab.close()
+
+
+def test_results_are_counted_copied_downloaded_and_kept_and_a_failed_upload_is_tried_again(
+    browser, served, folder, tmp_path
+):
+    from playwright.sync_api import expect
+
+    context = browser.new_context(permissions=["clipboard-read"])
+    tab = context.new_page()
+    tab.goto(f"{served[1]}/predict")
+    expect(tab.locator("#class-names .badge")).to_have_text(CLASSES)
+    assert "32" not in tab.inner_text("#drop")
+    Image.open(folder / "new" / "plain" / "0.png").save(tmp_path / "=scan.tif")
+    tab.route("**/api/v1/predict", lambda route: route.abort(), times=1)
+    tab.set_input_files(
+        "input[type=file]",
+        [tmp_path / "=scan.tif", *[folder / "new" / name / "1.png" for name in CLASSES[1:]]],
+    )
+    expect(tab.locator(".prediction h2")).to_have_text(["Not labelled", *CLASSES[1:]])
+    tab.reload()
+    tab.click("text=Try again >> visible=true")
+    expect(tab.locator("#summary dl > *")).to_have_text(["plain", "2", CLASSES[1], "1"])
+    tab.reload()
+    expect(tab.locator(".prediction", has_text="=scan.tif").locator("img")).to_have_js_property(
+        "naturalWidth", 24
+    )
+    with tab.expect_download() as download:
+        tab.click("#download")
+    rows = list(csv.reader(download.value.path().read_text(encoding="utf-8-sig").splitlines()))
+    assert [row[:2] for row in rows] == [
+        ["image", "label"],
+        ["'=scan.tif", "plain"],
+        ["1.png", CLASSES[1]],
+        ["1.png", "plain"],
+    ]
+    tab.click("#copy")
+    assert (
+        list(csv.reader(tab.evaluate("navigator.clipboard.readText()").splitlines(), delimiter="\t")) == rows
+    )
+    tab.click("#clear")
+    expect(tab.locator(".prediction")).to_have_count(0)
+    tab.reload()
+    expect(tab.locator("#summary")).to_be_hidden()
+    context.close()

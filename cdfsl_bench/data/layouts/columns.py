@@ -9,7 +9,7 @@ from itertools import islice
 from cdfsl_bench.data.layouts.groupcolumns import kind_of
 from cdfsl_bench.data.layouts.listing import UnclearError
 from cdfsl_bench.data.layouts.paths import Finder
-from cdfsl_bench.data.layouts.table import FILE_COLUMNS, LABEL_COLUMNS, LabelTable
+from cdfsl_bench.data.layouts.table import DRAWN_COLUMN, FILE_COLUMNS, LABEL_COLUMNS, LabelTable
 from cdfsl_bench.records.errors import InputError
 
 # As `fine_label` and `ClassId` do, and `labeler` and `label_confidence` do not.
@@ -76,7 +76,7 @@ class Columns:
         return (column for column in others if 1 < len({row.get(column) for row in rows}) < len(rows))
 
     def _others(self, table: LabelTable) -> list[str]:
-        used = ("", "split", table.file, table.label, self.group)
+        used = ("", "split", DRAWN_COLUMN, table.file, table.label, self.group)
         return [
             each for each in table.columns if not (each in used or each.startswith("ignore") or kind_of(each))
         ]

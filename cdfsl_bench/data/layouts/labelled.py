@@ -11,7 +11,14 @@ from cdfsl_bench.data.layouts.groupcolumns import group_columns, group_name
 from cdfsl_bench.data.layouts.listing import UNLABELLED, Listed, Listing, class_name, split_named
 from cdfsl_bench.data.layouts.packs.pack import SEPARATOR
 from cdfsl_bench.data.layouts.place import Place
-from cdfsl_bench.data.layouts.table import LabelRow, LabelTable, several_labels, without_point
+from cdfsl_bench.data.layouts.table import (
+    AT_RANDOM,
+    DRAWN_COLUMN,
+    LabelRow,
+    LabelTable,
+    several_labels,
+    without_point,
+)
 from cdfsl_bench.records.errors import InputError
 
 _FURTHER_LABEL = re.compile(r"(label|class)[2-9]|second(ary)?(label|class)s?")
@@ -34,8 +41,14 @@ def read_labelled(tables: list[LabelTable], place: Place) -> Listing:
         raise place.choice_of_files(
             f"several files hold labels: {', '.join(each.title for each in tables)}", names
         )
-    placed = [pair for table in tables for pair in _entries(table.in_memory(), place.columns)]
-    return replace(listing_of(tables[0].layout, placed), files=tuple(names), benchmark=tables[0].benchmark)
+    rows = [pair for table in tables for pair in _entries(table.in_memory(), place.columns)]
+    listing = listing_of(tables[0].layout, [(row.place, entry) for row, entry in rows])
+    if tables[0].column(DRAWN_COLUMN):
+        listing = replace(
+            listing,
+            drawn=frozenset(entry.path for row, entry in rows if row.get(DRAWN_COLUMN).lower() == AT_RANDOM),
+        )
+    return replace(listing, files=tuple(names), benchmark=tables[0].benchmark)
 
 
 def with_label(table: LabelTable, columns: Columns) -> LabelTable:
@@ -63,12 +76,12 @@ def _one_in_each_folder(tables: list[LabelTable]) -> bool:
     return all(table.describes_its_folder for table in tables) and len(folders) == len(tables)
 
 
-def _entries(table: LabelTable, columns: Columns) -> Iterator[tuple[str, Listed]]:
+def _entries(table: LabelTable, columns: Columns) -> Iterator[tuple[LabelRow, Listed]]:
     split_column, table_split = table.column("split"), "" if table.benchmark else table.split
     further_labels = [] if columns.label else list(filter(_FURTHER_LABEL.fullmatch, table.columns))
     for row, entry in with_groups(table, columns):
         written = row.need(table.file)
-        is_unlabelled = table.lists_unlabelled and not row.get(table.label)
+        is_unlabelled = not (row.get(table.label) if table.lists_unlabelled else row.cells.get(table.label))
         label = UNLABELLED if is_unlabelled else _label_in(row, table.label)
         if further := [row.get(column) for column in further_labels if row.get(column) not in ("", label)]:
             raise several_labels(row.place, [label, *further])
@@ -76,7 +89,7 @@ def _entries(table: LabelTable, columns: Columns) -> Iterator[tuple[str, Listed]
         # Kaggle's copies of the benchmark sets hold every image twice.
         path = columns.finder.find(written, table.name, hints=(split, label), any_copy=bool(table.benchmark))
         named = (row.named or f"{written.rpartition(SEPARATOR)[2]}.image") if table.is_pack else ""
-        yield row.place, entry._replace(path=path, label=label, split=split, named=named)
+        yield row, entry._replace(path=path, label=label, split=split, named=named)
 
 
 def _label_in(row: LabelRow, column: str) -> str:

@@ -44,6 +44,8 @@ class Listing:
     files: tuple[str, ...] = ()
     # The images that it lists without a label. They are no entries.
     unlabelled: tuple[Listed, ...] = ()
+    # As in an `ImageSet`.
+    drawn: frozenset[str] | None = None
 
     def noting(self, *notes: str) -> Self:
         return replace(self, notes=(*self.notes, *notes))

@@ -19,6 +19,8 @@ FILE_COLUMNS = (
     *("image", "img", "imageindex", "imageid", "id", "idcode"),
 )
 LABEL_COLUMNS = ("label", "labels", "labelname", "class", "classname", "category", "diagnosis", "target")
+# Where `label` notes that an image was drawn at random.
+DRAWN_COLUMN, AT_RANDOM = "drawn", "at random"
 # How much of a file is searched for the names of its columns.
 HEAD_BYTES = 2**16
 HEAD_ROWS = 50
@@ -61,7 +63,7 @@ class LabelTable:
     benchmark: str | None = None
     # The cells by position, in a CSV or workbook.
     lines: Callable[[], Iterator[Line]] | None = None
-    # Labelling tools also export the images that nobody has labelled yet.
+    # Whether a mark for no value, and not only an empty cell, says that an image has no label yet.
     lists_unlabelled: bool = False
     # Whether the file holds the images too, as one of any number of shards.
     is_pack: bool = False

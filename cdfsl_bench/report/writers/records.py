@@ -26,7 +26,11 @@ def to_json(table: Table) -> str:
 
 
 def to_csv(table: Table) -> str:
-    rows, text = records(table), io.StringIO()
+    return rows_to_csv(records(table))
+
+
+def rows_to_csv(rows: list[dict[str, Any]]) -> str:
+    text = io.StringIO()
     names = list(dict.fromkeys(name for record in rows for name in record))
     if rows:
         writer = csv.writer(text)
