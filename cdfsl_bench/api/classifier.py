@@ -70,6 +70,8 @@ class Classifier:
         choices = [choose_method(method | {"model": model}, folder, db) for model in _models(method)]
         for choice in choices:
             check_method(choice.method)
+        if choice.origin:
+            _, images = choice.origin.named(reading, images)
         if reading.names or reading.template:
             prompts_of(images)
             max((each.method.backbone for each in choices), key=lambda each: bool(each.text)).need_text(
@@ -98,6 +100,7 @@ class Classifier:
                 unlabelled=pool.metric if pool else None,
                 fixes_unlabelled=use_unlabelled,
                 names=bool(each.method.backbone.text) and not unnamed_classes(images),
+                asks_for_names=bool(reading.names or reading.template),
             )
             for each in choices
         ]

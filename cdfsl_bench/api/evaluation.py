@@ -132,6 +132,8 @@ def run_evaluation(
         images = open_data(wanted, folder, bars.counter("checking images"))
         check_pool(report_pool(images, pool, sampling.seed), sampling, part=POOL_NAMES[pool])
         choice = choose_method(keywords, folder, db, runs=False)
+        if choice.origin:
+            wanted, images = choice.origin.named(wanted, images)
         plain = not (options_of(choice.method) or choice.method.backbone.checkpoint)
         seen, matcher = choice.seen, Matcher(images, folder)
         avoided = seen | choice.origin.left_out.get(images.fingerprint, NOTHING) if choice.origin else seen

@@ -1,13 +1,15 @@
 """The stored row that `--from` names."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from cdfsl_bench.cache import Workdir
+from cdfsl_bench.data import ImageSet
 from cdfsl_bench.records.base import suggest
+from cdfsl_bench.records.data import Data, Prompts
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.method import Method
 from cdfsl_bench.records.protocol import Protocol
@@ -26,6 +28,23 @@ class StoredRow:
     seen: Seen
     # By a set's fingerprint: what other rows of its table had seen there, which it was not scored on either.
     left_out: dict[str, Seen]
+    # By a set's fingerprint: the names and templates that it was scored with there.
+    prompts: dict[str, Prompts]
+
+    def named(self, data: Data, images: ImageSet) -> tuple[Data, ImageSet]:
+        """The set with this row's names and templates, but for those that `data` gives."""
+        if (own := self.prompts.get(images.fingerprint)) is None:
+            return data, images
+        changed = {
+            label: name for label, name in own.names.items() if name != images.prompts.names.get(label)
+        }
+        if changed and not data.names:
+            data = data.replace(names=changed)
+        if own.templates != images.prompts.templates and not data.template:
+            data = data.replace(template=own.templates)
+        names = images.prompts.names | (changed if data.names == changed else {})
+        prompts = Prompts(names=dict(sorted(names.items())), templates=data.template or own.templates)
+        return data, replace(images, prompts=prompts)
 
     def check_weights(self, workdir: Workdir) -> None:
         if self.method.training and not workdir.find_trained(self.method.weights_key):
@@ -73,16 +92,13 @@ def find_row(session: Session, reference: str, training_seed: int | None) -> Sto
     # A key may name a baseline and a winner that equals it. The method then owes nothing to the search.
     unchosen = [entry for entry in named if not any(use["by"] == "search" for use in entry.seen)]
     named = unchosen or named
-    left_out = {
-        Protocol.model_validate(entry.result.protocol.definition).fingerprint: load_seen(
-            session, entry.left_out
-        )
-        for entry in named
-    }
+    protocols = {entry: Protocol.model_validate(entry.result.protocol.definition) for entry in named}
+    left_out = {each.fingerprint: load_seen(session, entry.left_out) for entry, each in protocols.items()}
+    prompts = {each.fingerprint: each.prompts for each in protocols.values() if each.prompts}
     seen = load_seen(session, (use for entry in named for use in entry.seen))
     first = named[0]
     return StoredRow(
-        methods[first], sweep.id, f"{sweep.name}@{sweep.run}:{wanted}", first.name, seen, left_out
+        methods[first], sweep.id, f"{sweep.name}@{sweep.run}:{wanted}", first.name, seen, left_out, prompts
     )
 
 

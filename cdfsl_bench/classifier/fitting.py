@@ -129,6 +129,11 @@ def fit_classifier(
             f"it learns from all {len(images):,} images, and its accuracy leaves out {(~unseen).sum():,}: "
             + matcher.reason(images, seen)
         )
+    if images.drawn is not None and len(images.drawn) < len(images):
+        notes.append(
+            "most of these images were picked for being unlike the others, so its accuracy on them misleads. "
+            "The page of `label` measures it on images drawn at random"
+        )
     lone = _independent_images(images) == 1
     notes += _lone_notes(images, lone)
     unseen &= ~lone[images.labels]

@@ -10,6 +10,7 @@ import numpy as np
 from cdfsl_bench.heads import HEADS
 from cdfsl_bench.heads.head import TEXT_WEIGHT
 from cdfsl_bench.records.describing import option_value, options_of
+from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.features import ALL_IMAGES, UNLABELLED_HEAD, WITH_MEANS, Metric, resolve_features
 from cdfsl_bench.records.method import Adjustment, Method
 from cdfsl_bench.records.text import flow
@@ -82,6 +83,7 @@ class Wanted(NamedTuple):
     fixes_unlabelled: bool = False
     # Whether the classes have names, and the backbone a text tower to read them.
     names: bool = False
+    asks_for_names: bool = False
 
     def recipes(self) -> list[Recipe]:
         """The default recipes with whatever is fixed in their place."""
@@ -95,6 +97,11 @@ class Wanted(NamedTuple):
         methods = [each.replace(**fixed) for each in methods]
         if self.names and not self.fixes_head:
             head = {"use": "lda", TEXT_WEIGHT: 1}
+            methods += [each.replace(head=head) for each in methods]
+        elif self.names and self.asks_for_names and not method.uses_names:
+            if not (own := method.built_in_head) or TEXT_WEIGHT not in own.options:
+                raise InputError("--names has no effect on this head. Leave it out, or add --head lda.")
+            head = {"use": own.name, **own.given, TEXT_WEIGHT: 1}
             methods += [each.replace(head=head) for each in methods]
         candidates = [Recipe(each, _scales_by_default(each)) for each in methods]
         if self.scale_channels is not None:

@@ -135,7 +135,7 @@ def _unlabelled_facts(report: "FitReport") -> list[Fact]:
         return [("unlabelled", text)]
     far = f"{pool.far:,} of them ({pool.far / pool.images:.0%}) lie far from every label, where about 10% is usual."
     caution = " They may be of classes that it lacks, and its accuracy does not speak for them"
-    return [("unlabelled", text), ("far", far + caution)]
+    return [("unlabelled", text), ("far", far + caution * bool(pool.far))]
 
 
 def _suspect_facts(report: "FitReport", sheet: Path) -> list[Fact]:

@@ -34,12 +34,14 @@ def pick(
 ) -> None:
     """Print the images that are most worth labelling next."""
     from cdfsl_bench.api import labelling
+    from cdfsl_bench.data.layouts.table import DRAWN_COLUMN
     from cdfsl_bench.labels.table import as_cell
 
     files = labelling.pick(data, count, labelled=labelled, workdir=workdir, db=db, **method | reading)
     if form == Format.csv:
+        # The empty column tells `count` and `fit` that these were not drawn at random.
         csv.writer(sys.stdout, lineterminator="\n").writerows(
-            [("file", "label"), *((as_cell(each), "") for each in files)]
+            [("file", "label", DRAWN_COLUMN), *((as_cell(each), "", "") for each in files)]
         )
     elif form == Format.json:
         print(json.dumps(files, indent=2))

@@ -1,7 +1,7 @@
 """What a text tower calls a set's classes: as the user says, as the benchmark's field does, or as they read."""
 
 import csv
-import difflib
+import io
 import re
 from collections.abc import Collection
 from pathlib import Path
@@ -9,7 +9,7 @@ from pathlib import Path
 from cdfsl_bench.data.files import Folder
 from cdfsl_bench.data.imageset import ImageSet
 from cdfsl_bench.data.layouts.listing import are_numbered, class_name
-from cdfsl_bench.data.layouts.table import read_text, without_point
+from cdfsl_bench.data.layouts.table import LABEL_COLUMNS, column_name, read_text, without_point
 from cdfsl_bench.data.standard_names import standard_prompts
 from cdfsl_bench.data.standards import Standard
 from cdfsl_bench.records.base import suggest
@@ -94,23 +94,31 @@ def _read_pairs(file: Path, classes: Collection[str]) -> list[tuple[str, str]]:
         ).names
         assert isinstance(names, dict)
         return list(names.items())
-    for delimiter in "\t;,":
-        try:
-            rows = list(
-                csv.reader(text.splitlines(), delimiter=delimiter, skipinitialspace=True, strict=True)
+    # As in ImageNet's lists, a space may follow the class.
+    readings = [
+        *(_rows(text, each) for each in ",;\t"),
+        [line.split(maxsplit=1) for line in text.splitlines()],
+    ]
+    readings = [
+        [[without_point(class_name(row[0])), *row[1:]] for row in rows if any(map(str.strip, row))]
+        for rows in readings
+    ]
+    rows = max(readings, key=lambda rows: sum(len(row) > 1 and row[0] in classes for row in rows))
+    if not rows or any(len(row) < 2 or any(map(str.strip, row[2:])) for row in rows):
+        raise InputError(
+            f'{file} needs two columns and no more, a class and its name, as in "SeaLake,sea or lake". '
+            "Put a name that holds a comma in double quotes."
+        )
+    has_header = rows[0][0] not in classes and column_name(rows[0][0]) in LABEL_COLUMNS
+    return [(row[0], " ".join(row[1].split())) for row in rows[has_header:]]
+
+
+def _rows(text: str, delimiter: str) -> list[list[str]]:
+    try:
+        return list(
+            csv.reader(
+                io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True, strict=True
             )
-        except csv.Error:
-            continue
-        rows = [row for row in rows if any(map(str.strip, row))]
-        if rows and all(len(row) > 1 and not any(map(str.strip, row[2:])) for row in rows):
-            pairs = [(without_point(class_name(row[0])), row[1]) for row in rows]
-            has_header = len(pairs) > 1 and pairs[0][0] not in classes and not _is_near(pairs[0][0], classes)
-            return pairs[1:] if has_header else pairs
-    raise InputError(
-        f'{file} needs two columns, a class and its name, as in "SeaLake,sea or lake". '
-        "Put a name that holds a comma in double quotes."
-    )
-
-
-def _is_near(label: str, classes: Collection[str]) -> bool:
-    return bool(difflib.get_close_matches(label.lower(), [each.lower() for each in classes], cutoff=0.8))
+        )
+    except csv.Error:
+        return []

@@ -38,8 +38,8 @@ MODELS_KEPT = 3
 OUTPUTS_SHARE, LEAST_OUTPUT_BYTES = 0.125, 64_000_000
 # A pool with more images times blocks than this keeps only the outputs that its feature needs.
 EVERY_PART_CELLS = 100_000
-# Beside the parts in a file of features: the seconds that an image took.
-PACE = "seconds"
+# Beside the parts in a file of features: the seconds that an image took, up to the block whose number follows.
+PACE = "seconds to "
 
 
 class Evaluator:
@@ -61,8 +61,8 @@ class Evaluator:
         self.activations = Activations(self.budget_bytes)
         self.outputs = Activations(max(int(OUTPUTS_SHARE * self.budget_bytes), LEAST_OUTPUT_BYTES))
         self._extractors: dict[tuple[str, str], Extractor] = {}
-        # The seconds that an image took, by the key of a whole pass.
-        self._paces: dict[str, float] = {}
+        # The seconds that an image took, by the key of a whole pass and the name above.
+        self._paces: dict[tuple[str, str], float] = {}
 
     def extractor(self, method: Method) -> Extractor:
         key = method.weights_key, method.precision
@@ -134,15 +134,16 @@ class Evaluator:
             key = method.weights_key, method.precision, pool.key, preprocessing.key
             reuse = None if keep is None else Reuse(self.activations, self.outputs, key, keep)
             missing = replace(request, parts=request.parts - pooled.keys())
-            extractor, started = self.extractor(method), time.perf_counter()
-            pooled |= extractor.pooled(pixels, missing, reuse, self.advance)
-            if reuse is None and missing.top == request.top:
-                stored[PACE] = torch.tensor((time.perf_counter() - started) / len(pool))
+            extractor, clock = self.extractor(method), _Clock(self.advance)
+            pooled |= extractor.pooled(pixels, missing, reuse, clock)
+            if reuse is None and (pace := clock.pace(extractor.encoder.device)):
+                stored[f"{PACE}{missing.top}"] = torch.tensor(pace)
             if on_disk:
                 stored |= {request.name(part): each.cpu() for part, each in pooled.items()}
                 self.workdir.cache.put_bytes("features", name, safetensors.torch.save(stored))
-        if PACE in stored:
-            self._paces[pass_key] = float(stored[PACE])
+        self._paces |= {
+            (pass_key, name): float(each) for name, each in stored.items() if name.startswith(PACE)
+        }
         return {part: pooled[part].to(self.device) for part in method.needs}
 
     def metric(self, method: Method, cut_from: ImageSet | None = None) -> FittedMetric:
@@ -179,7 +180,9 @@ class Evaluator:
         named = self.named(method, pool, join(pooled, method.text_view)) if method.uses_names else None
         scores, tally = score(features, pool, protocol, find_head(method.head), advance_episodes, named)
         passed = cut_from if cut_from and pool.among(cut_from).all() else pool
-        seconds = tally.seconds + tally.images * self._pace(method, passed, protocol.preprocessing)
+        head = method.built_in_head
+        images = tally.queries + (0 if head and head.names_only else tally.supports)
+        seconds = tally.seconds + images * self._pace(method, passed, protocol.preprocessing)
         return Result(
             method,
             protocol,
@@ -193,14 +196,35 @@ class Evaluator:
         )
 
     def _pace(self, method: Method, pool: ImageSet, preprocessing: Preprocessing) -> float:
-        """The seconds that an image takes. Features that a search left have no time, so a batch is run for it."""
-        key = method.pass_key(pool.key, preprocessing)
+        """The seconds that an image takes. Where no pass was timed that ends at this block, two batches are."""
+        request = Request.of(method)
+        key = method.pass_key(pool.key, preprocessing), f"{PACE}{request.top}"
         if key not in self._paces:
             extractor, pixels = self.extractor(method), load_pixels(pool, preprocessing, self.workdir.cache)
-            batch, started = pixels[: extractor.batch_size], time.perf_counter()
-            extractor.pooled(batch, Request.of(method))
-            self._paces[key] = (time.perf_counter() - started) / len(batch)
+            clock = _Clock(lambda images: None)
+            for _ in range(2):
+                extractor.pooled(pixels[: extractor.batch_size], request, advance=clock)
+            self._paces[key] = clock.pace(extractor.encoder.device) or 0
         return self._paces[key]
+
+
+class _Clock:
+    """Stands before `advance`, and times the batches after the first, which also warms the kernels up."""
+
+    def __init__(self, advance: Callable[[int], object]) -> None:
+        self._advance, self._started, self._images = advance, 0.0, 0
+
+    def __call__(self, images: int) -> None:
+        if self._started:
+            self._images += images
+        else:
+            self._started = time.perf_counter()
+        self._advance(images)
+
+    def pace(self, device: torch.device) -> float | None:
+        if device.type != "cpu":
+            torch.accelerator.synchronize(device)
+        return (time.perf_counter() - self._started) / self._images if self._images else None
 
 
 def parts_on_the_way(method: Method, images: int) -> list[Part]:

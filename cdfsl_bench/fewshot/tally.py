@@ -30,7 +30,7 @@ class Tally:
         # By true class * classes + guessed class. A full matrix of 20,000 classes would take 3 GB.
         self._pairs: Counter[int] = Counter()
         # The supports and queries of all episodes, and the time that their guesses took.
-        self.images, self.seconds = 0, 0.0
+        self.supports, self.queries, self.seconds = 0, 0, 0.0
 
     def add(self, episodes: Episodes, guesses: np.ndarray) -> None:
         """guesses: (episodes, queries), the way that each query was given"""
@@ -38,7 +38,8 @@ class Tally:
         true, guessed = (np.take_along_axis(classes, ways, axis=1) for ways in (episodes.answers, guesses))
         pairs, counts = np.unique(true * len(self._pool.classes) + guessed, return_counts=True)
         self._pairs.update(dict(zip(pairs.tolist(), counts.tolist(), strict=True)))
-        self.images += episodes.support.size + episodes.query.size
+        self.supports += episodes.support.size
+        self.queries += episodes.query.size
         self._percents.append(percent(guesses == episodes.answers))
 
     def episodes(self) -> np.ndarray:

@@ -56,6 +56,9 @@ def count_pool(
             f"of the checked images in {checked.own_name}, {why}, so they cannot stand for the others. "
             "Label some more that you draw at random, as `cdfsl-bench label` does."
         )
+    notes.append(
+        "the counts hold only if the checked images were drawn at random, and none was skipped as hard"
+    )
     if at_random is None and learned.any():
         notes.append(
             f"{learned.sum():,} checked image(s) correct nothing, since the classifier was fitted on them"

@@ -68,7 +68,7 @@ class Desk:
             return None
 
     def start_round(self, sheet: Sheet) -> None:
-        pool, skipped = self._pool(sheet), np.isin(self._files, list(sheet.journal.skipped()))
+        pool, skipped = self._pool(sheet), np.isin(self._files, list(sheet.skipped))
         examples = {label.name: file for file, label in sheet.labels.items()}
 
         def guess(index: int) -> Guess | None:
@@ -82,7 +82,7 @@ class Desk:
     def state(self, sheet: Sheet) -> dict[str, Any]:
         if not sheet.journal.rounds:
             self.start_round(sheet)
-        labels, skipped, rounds = sheet.labels, sheet.journal.skipped(), sheet.journal.rounds
+        labels, skipped, rounds = sheet.labels, sheet.skipped, sheet.journal.rounds
         shown = [
             *(self._card(sheet, file, sheet.class_of(guess)) for file, guess in rounds[-1].picked.items()),
             *(self._card(sheet, file) | {"at_random": True} for file in rounds[-1].drawn),
@@ -106,7 +106,7 @@ class Desk:
         """A class's images, or else the skipped ones. The newest come first."""
         labels = sheet.labels
         if name is None:
-            files = sorted(sheet.journal.skipped() - labels.keys())
+            files = sorted(sheet.skipped - labels.keys())
         else:
             files = [file for file, label in reversed(labels.items()) if label.name == name]
         return [self._card(sheet, file) for file in files if file in self._indices]
@@ -122,7 +122,7 @@ class Desk:
 
     def _card(self, sheet: Sheet, file: str, suggestion: str | None = None) -> dict[str, Any]:
         label = sheet.labels.get(file)
-        skipped = label is None and file in sheet.journal.skipped()
+        skipped = label is None and file in sheet.skipped
         return {"file": file, "label": label and label.name, "suggestion": suggestion, "skipped": skipped}
 
     def _pool(self, sheet: Sheet) -> Pool:

@@ -75,6 +75,15 @@ class Journal:
         last = {file: after for change in self.changes for file, (_, after) in change.labels.items()}
         return {file: label for file, label in last.items() if label}
 
+    def replaced(self) -> set[tuple[str, str]]:
+        """Each file with each class that it had before some change."""
+        return {
+            (file, before.name)
+            for change in self.changes
+            for file, (before, _) in change.labels.items()
+            if before
+        }
+
     def skipped(self) -> set[str]:
         last = {file: after for change in self.changes for file, (_, after) in change.skips.items()}
         return {file for file, skipped in last.items() if skipped}

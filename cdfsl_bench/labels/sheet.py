@@ -26,27 +26,29 @@ class Sheet:
 
     def __init__(self, path: Path) -> None:
         self._table, self.journal = Table.read(path), Journal(path)
-        self._rows = self._table.labels()
+        self._take_stock()
 
-    @property
-    def labels(self) -> dict[str, Label]:
-        return {file: label for file, label in self._rows.items() if label.name}
-
-    @property
-    def classes(self) -> dict[str, int]:
-        """Each with its number of labels, in the order in which they were made."""
+    def _take_stock(self) -> None:
+        self.labels = {file: label for file, label in self._table.labels().items() if label.name}
         counts = Counter(label.name for label in self.labels.values())
-        return dict.fromkeys(self.journal.classes(), 0) | counts
+        # Each with its number of labels, in the order in which they were made.
+        self.classes = dict.fromkeys(self.journal.classes(), 0) | counts
+        self.skipped = self.journal.skipped()
 
     @property
     def lost(self) -> dict[str, Label]:
-        """Labels that were given here and have no row any more, as after an older copy was saved over the table."""
-        return {file: label for file, label in self.journal.given().items() if file not in self._rows}
+        """Labels that were given here, and are gone or back at an earlier one, as after an older copy was saved."""
+        replaced, now = self.journal.replaced(), {file: label.name for file, label in self.labels.items()}
+        return {
+            file: label
+            for file, label in self.journal.given().items()
+            if file not in now or (now[file] != label.name and (file, now[file]) in replaced)
+        }
 
     def class_of(self, guess: Guess | None) -> str | None:
-        if guess is None or guess.label in self.classes:
+        if guess is None or self.classes.get(guess.label):
             return guess.label if guess else None
-        return self._rows.get(guess.example, Label("")).name or None
+        return self.labels.get(guess.example, Label("")).name or None
 
     def label(self, file: str, typed: str | None, shown: str | None) -> int:
         """None skips the image. `shown` is its label on the page that asks."""
@@ -61,7 +63,7 @@ class Sheet:
         return self._apply(
             Change(
                 labels={file: (before, after)} if before or after else {},
-                skips={file: (file in self.journal.skipped(), name is None)},
+                skips={file: (file in self.skipped, name is None)},
                 classes=(classes, (*classes, name)) if name and name not in classes else None,
             )
         )
@@ -89,7 +91,11 @@ class Sheet:
 
     def settle_lost(self, restore: bool) -> int:
         """Put them back, or accept that they are gone."""
-        pairs = {file: (None, label) if restore else (label, None) for file, label in self.lost.items()}
+        now = self.labels
+        pairs = {
+            file: (now.get(file), label) if restore else (label, now.get(file))
+            for file, label in self.lost.items()
+        }
         return self._apply(Change.checked({"labels": pairs}))
 
     def undo(self, number: int) -> int:
@@ -97,7 +103,7 @@ class Sheet:
         change = self.journal.events[number] if 0 <= number < len(self.journal.events) else None
         if not isinstance(change, Change):
             raise InputError("there is no such change to undo.")
-        labels, skipped, classes = self.labels, self.journal.skipped(), tuple(self.classes)
+        labels, skipped, classes = self.labels, self.skipped, tuple(self.classes)
         back = {
             file: (after, before)
             for file, (before, after) in change.labels.items()
@@ -133,6 +139,9 @@ class Sheet:
         classes = self.classes
         if typed in classes:
             return typed
+        # As in tables, `A` and `a` are letters, and stay two.
+        if len(typed) > 1 and (same := [name for name in classes if name.casefold() == typed.casefold()]):
+            return same[0]
         if len(classes) >= MOST_CLASSES:
             raise InputError(f"{MOST_CLASSES:,} classes are the limit. Merge some.")
         return checked_class(typed, classes)
@@ -141,5 +150,6 @@ class Sheet:
         """The table goes first: a change that it could not take must not count as given."""
         if change.labels:
             self._table.change({file: after for file, (_, after) in change.labels.items()})
-            self._rows = self._table.labels()
-        return self.journal.add(change)
+        number = self.journal.add(change)
+        self._take_stock()
+        return number

@@ -2,15 +2,17 @@
 
 import csv
 import io
-import posixpath
+import os
+import shutil
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple, Self
 
 from cdfsl_bench.cache import atomic
 from cdfsl_bench.data.files import Folder, tidy_path
-from cdfsl_bench.data.layouts.classnames import listing_of
+from cdfsl_bench.data.layouts.classnames import listing_of, marks_among
 from cdfsl_bench.data.layouts.listing import Listed, class_name
 from cdfsl_bench.data.layouts.table import (
     AT_RANDOM,
@@ -25,6 +27,7 @@ from cdfsl_bench.data.layouts.table import (
 from cdfsl_bench.records.errors import InputError
 
 MOST_LETTERS = 100
+_DRAWN = (DRAWN_COLUMN,)
 # A spreadsheet would run a cell that starts with one of these.
 _FORMULA = ("=", "+", "-", "@")
 
@@ -72,9 +75,12 @@ class Table:
     def labels(self) -> dict[str, Label]:
         """For each file that has a row. Without a label, its name is empty."""
         found: dict[str, Label] = {}
-        for number, row in enumerate(self.rows, 2):
-            name = without_point(class_name(self._cell(row, LABEL_COLUMNS)))
-            label = Label(name, self._cell(row, [DRAWN_COLUMN]).strip().lower() == AT_RANDOM)
+        cells = [self._cell(row, LABEL_COLUMNS) for row in self.rows]
+        names = {cell: _as_read(cell) for cell in set(cells)}
+        marks = marks_among(set(names.values()))
+        for number, (row, cell) in enumerate(zip(self.rows, cells, strict=True), 2):
+            name = "" if names[cell] in marks else names[cell]
+            label = Label(name, self._cell(row, _DRAWN).strip().lower() == AT_RANDOM)
             if not (file := self._file(row)):
                 continue
             earlier = found.setdefault(file, label)
@@ -87,10 +93,10 @@ class Table:
 
     def change(self, labels: Mapping[str, Label | None]) -> None:
         """None takes a label away. The file is on disk, whole, when this returns."""
-        if self._column([DRAWN_COLUMN]) is None:
+        if self._column(_DRAWN) is None:
             self.titles.append(DRAWN_COLUMN)
         file_at, label_at, drawn_at = (
-            self._column(each) or 0 for each in (FILE_COLUMNS, LABEL_COLUMNS, [DRAWN_COLUMN])
+            self._column(each) or 0 for each in (FILE_COLUMNS, LABEL_COLUMNS, _DRAWN)
         )
         rows = [(row + [""] * len(self.titles))[: len(self.titles)] for row in self.rows]
         listed = set(map(self._file, rows))
@@ -108,18 +114,21 @@ class Table:
         # The mark tells Excel that it is UTF-8.
         with atomic(self.path) as scratch, scratch.open("w", encoding="utf-8-sig", newline="") as out:
             csv.writer(out, delimiter=self.delimiter).writerows([self.titles, *self.rows])
+            if self.path.exists():
+                shutil.copymode(self.path, scratch)
 
-    def _column(self, names: Iterable[str]) -> int | None:
-        columns = list(map(column_name, self.titles))
-        return next((columns.index(name) for name in names if name in columns), None)
+    def _column(self, names: tuple[str, ...]) -> int | None:
+        return _place_of(names, tuple(self.titles))
 
-    def _cell(self, row: list[str], names: Iterable[str]) -> str:
+    def _cell(self, row: list[str], names: tuple[str, ...]) -> str:
         at = self._column(names)
         return row[at] if at is not None and at < len(row) else ""
 
     def _file(self, row: list[str]) -> str:
         written = self._cell(row, FILE_COLUMNS).strip()
-        return written and posixpath.normpath(tidy_path(written))
+        if (path := Path(written)).is_absolute():
+            written = os.path.relpath(path.parent.resolve() / path.name, self.path.parent)
+        return written and tidy_path(written)
 
     def _check_widths(self) -> None:
         for number, row in enumerate(self.rows, 2):
@@ -128,6 +137,16 @@ class Table:
                     f"{self.path}, row {number} has more cells than the columns have names. "
                     f"Name that column, or put a value that holds {self.delimiter!r} in double quotes."
                 )
+
+
+@cache
+def _place_of(names: tuple[str, ...], titles: tuple[str, ...]) -> int | None:
+    columns = list(map(column_name, titles))
+    return next((columns.index(name) for name in names if name in columns), None)
+
+
+def _as_read(cell: str) -> str:
+    return LabelRow("", {"label": without_point(class_name(cell))}).get("label")
 
 
 def as_cell(file: str) -> str:
@@ -143,9 +162,7 @@ def checked_class(typed: str, others: Iterable[str]) -> str:
         raise InputError(f'a spreadsheet would take "{name}" for a formula. Start it with another character.')
     names = sorted({name, *others})
     listing = listing_of("label CSV", [("a class", Listed(str(at), each)) for at, each in enumerate(names)])
-    if name not in {entry.label for entry in listing.entries} or not LabelRow("", {"label": name}).get(
-        "label"
-    ):
+    if name not in {entry.label for entry in listing.entries} or not _as_read(name):
         raise InputError(
             f'in a table, "{name}" marks an image without a label. Skip such images, or choose another name.'
         )

@@ -36,9 +36,9 @@ class ResultRecord(BaseModel):
 
     method: str
     dataset: str
-    ways: int
+    ways: int | Literal["all"]
     shots: int
-    queries: int
+    queries: int | Literal["all"]
     episodes: int
     episodes_hash: str
     accuracy: float

@@ -29,11 +29,17 @@ def resolve_backbone(
     backbone = _remembered(_name(model, checkpoint, image_size, reading), workdir)
     if backbone is None:
         from cdfsl_bench.weights.library import read_backbone
+        from cdfsl_bench.weights.open_clip_format import source_of
 
         backbone = read_backbone(model, checkpoint, image_size, workdir, reading)
-        # Named again, since reading may have downloaded the files.
-        name = _name(model, checkpoint, image_size, reading)
-        workdir.cache.put_bytes("backbones", name, backbone.model_dump_json().encode())
+        if source_of(model) and not (checkpoint or backbone.text):
+            print(
+                f"note: the text tower of {model} cannot be had now, so no row uses names.", file=sys.stderr
+            )
+        else:
+            # Named again, since reading may have downloaded the files.
+            name = _name(model, checkpoint, image_size, reading)
+            workdir.cache.put_bytes("backbones", name, backbone.model_dump_json().encode())
     if backbone.read_as:
         print(
             f"note: {checkpoint or model} is read with {backbone.read_as}. "

@@ -35,13 +35,13 @@ const read = async (address, body) => (await ask(address, body)).json();
 
 // One thing at a time, in the order of the keys. After a failure, keys that were typed ahead would hit other images.
 let [queue, failures] = [Promise.resolve(), 0];
-function act(work) {
+function act(work, keepsProblem = false) {
   const before = failures;
   queue = queue.then(async () => {
     if (failures !== before) return;
     try {
       await work();
-      find("#problem").hidden = true;
+      if (!keepsProblem) find("#problem").hidden = true;
     } catch (error) {
       failures += 1;
       Object.assign(find("#problem"), { textContent: error.message, hidden: false });
@@ -52,15 +52,21 @@ function act(work) {
   });
 }
 
+// The second click of a double one would hit the next image.
+const once = (work) => (event) => void (event.detail < 2 && act(work));
+
 async function load(known) {
+  const round = state?.round;
   state = known ?? (await read("state"));
   const shown = view();
+  // A click that was meant for the old images must not land on the new ones.
+  if (round && round !== state.round && shown === "round") throw new Error("Another tab has started a new round. Here it is.");
   if (shown === "round") cards = state.cards;
   else if (shown === "suspects") cards = await read("suspects");
   else if (shown === "class") cards = await read(`gallery?${new URLSearchParams({ name: viewedClass() })}`);
   else cards = shown === "skipped" ? await read("gallery") : [];
   if (shown === "counts") drawCounts(await read("counts"));
-  at = Math.max(Math.min(at, cards.length - 1), 0);
+  at = Math.min(at, cards.length - 1);
 }
 
 async function change(address, body) {
@@ -73,21 +79,28 @@ async function change(address, body) {
 async function label(name) {
   const card = cards[at];
   if (!card || (name === undefined && (!card.suggestion || (card.label && view() === "round")))) return;
+  // A suspect has a label, and skipping it keeps that.
+  if (name === null && view() === "suspects") return select(at + 1);
   await change("label", { file: card.file, label: name === undefined ? card.suggestion : name, shown: card.label });
   const next = [...cards.keys()].map((step) => (at + step) % cards.length).find((place) => isOpen(cards[place]));
-  select(view() === "round" ? (next ?? at) : at);
+  // At a round's end nothing is chosen, so that one key too many changes no label.
+  if (view() === "round" && next === undefined && isOpen(card)) at = -1;
+  else select(view() === "round" ? (next ?? at) : at + (view() === "suspects" && name === card.label));
 }
 
 async function undo() {
   if (!undoable.length) return;
   await load(await read("undo", { change: undoable.at(-1).change }));
   const { file } = undoable.pop();
-  select(Math.max(cards.findIndex((card) => card.file === file), 0));
+  const place = cards.findIndex((card) => card.file === file);
+  select(Math.max(place, 0));
+  if (file && place < 0) throw new Error(`Your last change to ${file} is undone. That image is not among these.`);
 }
 
 async function nextRound() {
   if (view() !== "round") return;
-  await load(await read("round", { after: state.round }));
+  state = await read("round", { after: state.round });
+  await load(state);
   select(0);
 }
 
@@ -107,7 +120,8 @@ function select(place) {
   at = Math.max(Math.min(place, cards.length - 1), 0);
   limit = Math.max(limit, at + 1);
   draw();
-  find("#cards").children[at]?.focus();
+  // The letters of a class that is being typed ahead would become commands.
+  if (!document.activeElement.closest("#type")) find("#cards").children[at]?.focus();
 }
 
 function caption(card) {
@@ -126,7 +140,7 @@ function drawCards() {
   }
   wanted.forEach((card, place) => {
     const [className, text] = caption(card);
-    Object.assign(grid.children[place], { className, ariaSelected: place === at, tabIndex: place === at ? 0 : -1, onclick: () => act(() => select(place)) });
+    Object.assign(grid.children[place], { className, ariaSelected: place === at, tabIndex: place === Math.max(at, 0) ? 0 : -1, onclick: () => act(() => select(place)) });
     grid.children[place].lastChild.textContent = text;
   });
   find("#more").hidden = cards.length <= limit;
@@ -135,7 +149,7 @@ function drawCards() {
 let drawnClasses = null;
 function drawClasses() {
   if (drawnClasses === (drawnClasses = JSON.stringify(state.classes))) return;
-  const button = ({ name }, place) => make("button", { onclick: () => act(() => label(name)) }, ...(KEYS[place] ? [make("kbd", {}, KEYS[place]), " "] : []), name);
+  const button = ({ name }, place) => make("button", { onclick: once(() => label(name)) }, ...(KEYS[place] ? [make("kbd", {}, KEYS[place]), " "] : []), name);
   const row = ({ name, labels }) => {
     const input = make("input", { value: name, ariaLabel: `The name of ${name}`, autocomplete: "off" });
     const onsubmit = (event) => {
@@ -179,6 +193,8 @@ function draw() {
   find("#lost").hidden = !state.lost;
   find("#lost span").textContent = `${number(state.lost)} label(s) that you gave here are no longer in the table.`;
   find("#undo").disabled = !undoable.length;
+  find("#confirm span").textContent = shown === "suspects" ? `Change to ${cards[at]?.suggestion ?? "…"}` : "Confirm";
+  find("#skip span").textContent = shown === "suspects" ? "Keep" : "Skip";
   find("#confirm").disabled = !cards[at]?.suggestion;
   find("#next").classList.toggle("due", !cards.some(isOpen));
   drawClasses();
@@ -200,7 +216,10 @@ const ACTIONS = {
 };
 document.addEventListener("keydown", (event) => {
   const { key, target } = event;
-  if (key === "Escape" && target.closest("#type")) act(() => select(at));
+  if (key === "Escape" && target.closest("#type")) {
+    target.blur();
+    act(() => select(at));
+  }
   const isTaken = target.closest("input, dialog") || (key === "Enter" && target.closest("a, button"));
   if (isTaken || event.ctrlKey || event.metaKey || event.altKey || (find("#cards").hidden && key !== "u")) return;
   if (key === "t") find("#type input").focus();
@@ -209,7 +228,7 @@ document.addEventListener("keydown", (event) => {
   if (key === "t" || ACTIONS[key]) event.preventDefault();
 });
 for (const [id, key] of Object.entries({ confirm: "Enter", skip: "s", undo: "u", next: "n", enlarge: "z" }))
-  find(`#${id}`).onclick = () => act(ACTIONS[key]);
+  find(`#${id}`).onclick = once(ACTIONS[key]);
 for (const [id, work] of Object.entries({ type: label, add: (name) => change("add", { name }) }))
   find(`#${id}`).onsubmit = (event) => {
     event.preventDefault();
@@ -230,5 +249,5 @@ async function enter() {
 }
 window.addEventListener("hashchange", () => act(enter));
 // Another tab or a spreadsheet may have changed the table meanwhile.
-window.addEventListener("focus", () => act(load));
+window.addEventListener("focus", () => act(load, true));
 act(enter);

@@ -44,18 +44,22 @@ function show(result) {
   card.querySelector("small").textContent = name;
   card.querySelector("h2").textContent = prediction?.label ?? (error ? "Not labelled" : "Waiting…");
   Object.assign(card.querySelector(".alert"), { textContent: warning, hidden: !warning });
-  Object.assign(card.querySelector("button"), { hidden: !error, onclick: () => classify([{ id: result.id, name, file: result.file }]) });
+  const again = error ? [{ id: result.id, batch: result.batch, name, file: result.file }] : [];
+  Object.assign(card.querySelector("button"), { hidden: !error, onclick: () => classify(again) });
   if (result.preview) card.querySelector("img").src = URL.createObjectURL(result.preview);
   const best = Object.entries(prediction?.probabilities ?? {}).sort((one, other) => other[1] - one[1]);
   for (const [label, share] of best.slice(0, CLASSES_SHOWN)) card.querySelector("dl").append(element("dt", label), element("dd", `${(100 * share).toFixed(1)}%`));
   if (results.has(result.id)) results.get(result.id).card.replaceWith(card);
   else find("#predictions").prepend(card);
-  results.set(result.id, { prediction, card });
+  results.set(result.id, { prediction, card, again });
 }
 
 const predictions = () => [...results].sort(([one], [other]) => one - other).flatMap(([, each]) => each.prediction ?? []);
 
+const failed = () => [...results.values()].flatMap((each) => each.again);
+
 function summarise() {
+  find("#again").hidden = failed().length < 2;
   const [labelled, counts] = [predictions(), new Map()];
   for (const { label } of labelled) counts.set(label, (counts.get(label) ?? 0) + 1);
   find("#summary").hidden = !results.size;
@@ -67,13 +71,15 @@ function summarise() {
 async function classify(waiting) {
   waiting.toReversed().forEach(show);
   summarise();
-  for (const { id, name, file } of waiting) {
-    let result = { id, name };
+  // After a reload, those that had to wait are there to try again.
+  for (const each of waiting) stored((store) => store.put({ ...each, error: "The page was left before its turn." }));
+  for (const { id, batch, name, file } of waiting) {
+    let result = { id, batch, name };
     try {
       [result.prediction] = await (await post(picker.form.action, file)).json();
       result.preview = await preview(file).catch(() => null);
     } catch (error) {
-      result = { id, name, file, error: error.message };
+      result = { id, batch, name, file, error: error.message };
     }
     if (!results.has(id)) continue;
     await stored((store) => store.put(result));
@@ -84,12 +90,13 @@ async function classify(waiting) {
 
 let lastId = 0;
 const nextId = () => (lastId = Math.max(lastId + 1, Date.now() * 1000));
-const add = (files) => classify([...files].map((file) => ({ id: nextId(), name: file.name, file })));
+const add = (files, batch = nextId()) => classify([...files].map((file) => ({ id: nextId(), batch, name: file.name, file })));
 
 // A spreadsheet would run a cell that starts like a formula.
 const cell = (value) => `"${String(value).replace(/^(?=\s*[=+\-@])/, "'").replaceAll('"', '""')}"`;
 const table = (delimiter) => [COLUMNS, ...predictions().map((each) => COLUMNS.map((name) => each[name]))].map((row) => row.map(cell).join(delimiter) + "\r\n").join("");
 
+find("#again").onclick = () => classify(failed());
 find("#download").onclick = () => {
   const href = URL.createObjectURL(new Blob(["\ufeff", table(",")], { type: "text/csv" }));
   Object.assign(element("a"), { href, download: "predictions.csv" }).click();
@@ -125,5 +132,6 @@ document.addEventListener("drop", (event) => {
   add(event.dataTransfer.files);
 });
 
-for (const result of await stored((store) => store.getAll())) show(result);
+// The latest batch stands first, in its own order.
+(await stored((store) => store.getAll())).sort((one, other) => one.batch - other.batch || other.id - one.id).forEach(show);
 summarise();

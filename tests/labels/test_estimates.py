@@ -78,7 +78,7 @@ def test_count_finds_a_class_that_the_classifier_lacks(truth, flags, cli):
     )
     assert (
         found["checked"] == len(set(list(truth)[:45]) - set(taught))
-        and "correct nothing" in found["notes"][0]
+        and "correct nothing" in found["notes"][-1]
     )
     assert all(each["low"] <= SIZES[each["label"]] <= each["high"] for each in found["classes"])
     assert {each["label"] for each in found["classes"]} == set(SIZES) and "plain predictions" in cli(

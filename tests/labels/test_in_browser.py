@@ -97,3 +97,37 @@ def test_from_an_unlabelled_folder_to_counts_by_keyboard_and_on_a_phone_with_a_k
     )
     assert all(truth[Path(row["file"]).name] == row["label"] for row in rows("labels.csv")) and faults == []
     tab.close()
+
+
+def test_keys_and_clicks_that_come_early_twice_or_late_label_no_other_image(browser, truth, flags):
+    tab, held = browser.new_page(), []
+    with labelling(flags) as address:
+        tab.goto(address)
+        expect(tab.locator("#cards > :focus")).to_have_count(1)
+        tab.route("**/label", lambda route: held.append(route), times=1)
+        with tab.expect_request("**/label"):
+            tab.keyboard.type("tred\nts")
+        tab.wait_for_timeout(100)
+        held[0].continue_()
+        expect(tab.locator("#cards .labelled")).to_have_count(1)
+        tab.keyboard.type("un\n")
+        expect(tab.locator("#cards .labelled")).to_have_text(["red", "sun"])
+        tab.locator("#class-buttons button").first.dblclick()
+        tab.keyboard.type("2" * 14 + "s1z")
+        expect(tab.locator("#cards .skipped")).to_have_count(1)
+        tab.keyboard.press("u")
+        expect(tab.locator("#cards .skipped")).to_have_count(0)
+        assert [row["label"] for row in rows("labels.csv")] == ["red", "sun", "red", *["sun"] * 14]
+
+        tab.request.post(f"{address}round", data={"after": 1})
+        tab.evaluate(
+            "dispatchEvent(new Event('focus')); document.querySelector('#class-buttons button').click()"
+        )
+        expect(tab.locator("#problem")).to_contain_text("Another tab")
+        expect(tab.locator("#title")).to_have_text("round 2")
+        tab.click("nav >> text=Suspects")
+        expect(tab.locator("#confirm")).to_contain_text("Change to")
+        tab.click("#skip")
+        expect(tab.locator("#cards > div").nth(1)).to_be_focused()
+        assert len(rows("labels.csv")) == 17
+    tab.close()

@@ -91,7 +91,7 @@ def test_classes_are_made_renamed_and_merged_and_each_step_is_undone(tab):
         assert (tab.get("state"), labels()) == (state, table)
 
 
-@pytest.mark.parametrize("name", ["", "=1+1", "unknown", "NA", "RED", "red, green", "x" * 101])
+@pytest.mark.parametrize("name", ["", "=1+1", "unknown", "NA", "red, green", "x" * 101])
 def test_a_name_that_a_table_could_not_hold_is_refused(tab, name):
     card = tab.label_round()["cards"][0]
     before = labels()
@@ -128,7 +128,7 @@ def test_a_table_that_a_spreadsheet_saved_keeps_its_edits_columns_and_rows(tab):
         "\r\n".join(["Label;File;drawn;Notes", *lines, "red;elsewhere.png;;", ";;;"])
     )
     state = tab.post("label", file=cards[0]["file"], label="red")
-    assert (state["labelled"], state["elsewhere"], state["lost"]) == (18, 1, 0) and {
+    assert (state["labelled"], state["elsewhere"], state["lost"]) == (18, 1, 1) and {
         "name": "grün",
         "labels": 1,
     } in state["classes"]
@@ -145,6 +145,27 @@ def test_labels_that_an_older_copy_overwrote_are_offered_back(tab):
     assert (
         tab.get("state")["lost"] == 18 and tab.post("lost", restore=True)["lost"] == 0 and stored() == whole
     )
+
+
+def test_so_are_labels_that_it_shows_blank_or_as_they_were(tab):
+    tab.label_round()
+    (first, name), (second, _), *_ = labels().items()
+    older = Path("labels.csv").read_text().replace(f"{second},{labels()[second]}", f"{second},NA")
+    tab.post("label", file=first, label="purple", shown=name)
+    whole = labels()
+    Path("labels.csv").write_text(older)
+    assert tab.get("state")["lost"] == 2 and tab.post("lost", restore=True)["lost"] == 0 and labels() == whole
+
+
+def test_whole_paths_and_a_class_that_a_spreadsheet_renamed_change_no_figure(tab):
+    tab.label_round()
+    before, table = tab.label_round(), Path("labels.csv")
+    table.write_text(table.read_text().replace(",red,", ",rot,").replace("photos/", f"{Path.cwd()}/photos/"))
+    table.chmod(0o600)
+    after = tab.get("state")
+    assert all(after[each] == before[each] for each in ("accuracy", "labelled", "lost"))
+    tab.post("label", file=after["cards"][0]["file"], label="ROT")
+    assert stored()[-1]["label"] == "rot" and table.stat().st_mode & 0o777 == 0o600
 
 
 @pytest.mark.parametrize(

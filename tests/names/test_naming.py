@@ -38,6 +38,8 @@ def test_classes_without_names_get_a_refusal_that_asks_for_them(cli, tiny_clip):
         ("names.csv", '3,the digit three\nSeaLake,"sea, or lake"\n'),
         ("names.csv", "\ufeffclass;name;\r\n3.0; the digit three;\r\n\r\nSeaLake;sea, or lake;\r\n"),
         ("names.txt", "3\tthe digit three\nSeaLake\tsea, or lake\nRiver\triver"),
+        ("names.txt", "3 the digit three\nSeaLake  sea, or lake\n"),
+        ("names.csv", '3,"the digit\nthree"\rSeaLake,"sea, or lake"\r'),
         ("names.yaml", "3: the digit three\nSeaLake: sea, or lake"),
         ("names.json", '{"3": "the digit three", "SeaLake": "sea, or lake"}'),
     ],
@@ -51,6 +53,7 @@ def test_a_file_of_names_reads_the_same_however_it_was_saved(tmp_path, file, con
     ("content", "message"),
     [
         ("Sealake,sea\n3,three", 'Did you mean "SeaLake"'),
+        ("Sea,sea\n3,three", 'names the class "Sea"'),
         ("3,three\n3,four", 'names the class "3" twice'),
         ("3,three\nSeaLake,", "an empty name"),
         ("three\nsea", "needs two columns"),

@@ -11,10 +11,13 @@ import pytest
 from fastapi.testclient import TestClient
 from PIL import Image
 
-from cdfsl_bench import Classifier, InputError, load_results, load_trials
+from cdfsl_bench import Classifier, InputError, evaluate, load_results, load_trials
+from cdfsl_bench.cache import Workdir
 from cdfsl_bench.report.query import entries
 from cdfsl_bench.report.query.commands import reproduce_command
 from cdfsl_bench.store.database import Database
+from cdfsl_bench.sweep.planning.file import read_sweep
+from cdfsl_bench.sweep.planning.plan import Plan
 from cdfsl_bench.web.app import create_app
 
 SWEEP = """
@@ -66,7 +69,7 @@ def test_rows_with_names_are_marked_and_ranked_apart_on_the_same_episodes(swept)
     assert (
         len({each["episodes_key"] for each in records.values()}) == 1 and records["names+lda"]["delta_ci"] > 0
     )
-    assert all(each["seconds"] > 0 and each["parameters"] == 40_288 for each in records.values())
+    assert all(each["seconds"] > 0 and each["parameters"] == 40_352 for each in records.values())
     assert len({each["params_head.text_weight"] for each in load_trials("named", workdir=work)}) > 1
     assert "names+lda§" in printed and "all-way: accuracy by shots" in printed and "§ was told" in printed
 
@@ -81,6 +84,37 @@ def test_the_page_draws_accuracy_against_shots_and_against_cost(swept):
     )
     assert "accuracy against cost" in costed and "0.0404M parameters" in costed
     assert all(client.get(address).status_code == 200 for address in ("/", "/results/1", "/sweeps/1"))
+    assert {each["ways"] for each in client.get("/api/v1/results?sweep=named").json()} == {2, "all"}
+
+
+def test_a_winner_with_names_must_beat_the_other_rows_with_names(swept):
+    verdict = " ".join(swept[1].partition("Verdict")[2].split()).split("The best row")[0]
+    assert "names+lda (" in verdict and "zero-shot (" in verdict
+
+
+def test_other_names_make_another_search(swept):
+    work, _ = swept
+    text = work.with_name("sweep.yaml").read_text()
+    keys = set()
+    for template in ("a sketch", "a photo"):
+        work.with_name("other.yaml").write_text(
+            text.replace("a sketch", template).replace("  clip-lora:", "#")
+        )
+        keys.add(Plan(read_sweep(work.with_name("other.yaml")), Workdir(work)).key)
+    assert len(keys) == 2
+
+
+def test_a_row_with_names_is_no_target_baseline(swept):
+    settings = ["methods.clip-lora.finetune.scope=all", "method.head.shrinkage=2"]
+    plan = Plan(read_sweep(swept[0].with_name("sweep.yaml"), [], settings), Workdir(swept[0]))
+    assert not any(row.methods[0].uses_names for row in plan.rows.baselines())
+    assert plan.rows.untuned().methods[0].built_in_head.given == {"shrinkage": 2}
+
+
+def test_a_stored_row_brings_its_names(swept, animals):
+    protocol = {"ways": "all", "shots": 1, "queries": "all", "episodes": 4, "pool": "report"}
+    again = evaluate(animals, from_sweep="named:zero-shot", workdir=swept[0], recompute=True, **protocol)
+    assert again["holds"] is True
 
 
 def test_a_row_is_reproduced_exported_and_drawn(swept, cli, tmp_path):
@@ -132,6 +166,7 @@ def test_a_classifier_with_names_needs_no_text_tower_later(tiny_clip, animals, c
     ]
     status, printed, _ = cli("fit", animals, "--out", file, *flags)
     assert status == 0 and "they did not help" in printed
+    assert "they did not help" in cli("fit", animals, "--out", file, *flags, "--head", "lda")[1]
     head = ["--head", "{use: lda, text_weight: 5}"]
     status, printed, _ = cli(
         "fit", animals, "--out", file, "--onnx", tmp_path / "animals.onnx", *flags, *head

@@ -24,7 +24,7 @@ _OTHER_JOINS, _SPACES = re.compile(r"[,+&/:]|\band\b"), re.compile(r"[\s,]")
 def listing_of(layout: str, placed: Iterable[tuple[str, Listed]]) -> Listing:
     """Each entry comes with its place, for messages."""
     placed = list(placed)
-    marks = _marks_among({entry.label for _, entry in placed})
+    marks = marks_among({entry.label for _, entry in placed})
     unlabelled = [(place, entry) for place, entry in placed if entry.label in marks]
     placed = [(place, entry) for place, entry in placed if entry.label not in marks]
     first_places = {entry.label: place for place, entry in reversed(placed)}
@@ -41,7 +41,8 @@ def listing_of(layout: str, placed: Iterable[tuple[str, Listed]]) -> Listing:
     return listing.noting(f"left out {len(unlabelled):,} image(s) without a label, as at {place}{mark}")
 
 
-def _marks_among(labels: set[str]) -> set[str]:
+def marks_among(labels: set[str]) -> set[str]:
+    """Those that say that an image has no label."""
     marks = set(filter(_NO_LABEL.fullmatch, labels))
     negative = {label for label in labels if re.fullmatch(r"-\d+", label)}
     # -1 is a class beside 1 alone, and on a scale that goes lower.

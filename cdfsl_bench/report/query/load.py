@@ -17,7 +17,7 @@ from cdfsl_bench.report.query.view import USUAL, View
 from cdfsl_bench.report.table.labels import column_labels
 from cdfsl_bench.report.table.ranking import average_targets, compare, rank
 from cdfsl_bench.report.table.table import Cell, Column, Comparison, Scope, Table
-from cdfsl_bench.report.table.verdict import HURDLES, STEPS, step_of
+from cdfsl_bench.report.table.verdict import HURDLES, STEPS, WITH_NAMES, step_of
 from cdfsl_bench.stats.intervals import Estimate, estimate
 from cdfsl_bench.stats.seeds import Replicates, seed_differences
 from cdfsl_bench.store.sweeps import EVALUATE, find_sweep
@@ -124,6 +124,8 @@ class _Rivals:
         return [rival for rival in dict.fromkeys(rivals) if rival and rival is not group]
 
     def _at_step(self, group: EntryGroup, step: str) -> EntryGroup | None:
+        if step in WITH_NAMES and not group.first.method.uses_names:
+            return None
         found = [each for each in self._on_episodes[group.first.episodes_key] if self._steps[each] == step]
         if self._scope == "evaluate":
             # There, a built-in row says something only about its own backbone.

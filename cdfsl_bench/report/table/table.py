@@ -198,7 +198,7 @@ class Cell:
             "episodes_key": self.column.episodes_key,
             "ranked_among": self.row.ranked_among,
             "uses_target_labels": self.row.access in ("labels", "leaked"),
-            "uses_names": self.row.names,
+            "uses_names": self.method.uses_names,
             "parameters": self.method.backbone.parameters,
             "seconds": self.seconds,
             "labels": self.entry.labels,

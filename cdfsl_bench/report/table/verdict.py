@@ -11,8 +11,13 @@ from cdfsl_bench.report.table.table import Cell, Comparison, Table
 from cdfsl_bench.stats.intervals import Estimate
 
 BASELINES = ("pretrained", "source-baseline", "target-baseline", "untuned")
+# Rivals only of a winner that was told the classes' names too.
+WITH_NAMES = ("zero-shot", "names+lda")
 # What a winner must beat. Where a sweep lacks the first row of a pair, the second stands in.
-HURDLES = (("source-baseline", "pretrained"), ("target-baseline",), ("untuned", "multi-block"))
+HURDLES = (
+    *(("source-baseline", "pretrained"), ("target-baseline",), ("untuned", "multi-block")),
+    *((each,) for each in WITH_NAMES),
+)
 
 # By the sign of a difference.
 VERBS = {1: "beats", 0: "does not beat", -1: "is worse than"}
@@ -31,7 +36,7 @@ STEPS = {
         "Tuning",
         (
             *("untuned", "multi-block", "source-baseline", "target-baseline", "pretrained"),
-            *("unlabelled-metric", "learned-metric"),
+            *("unlabelled-metric", "learned-metric", *WITH_NAMES),
         ),
     ),
     "learned-metric": Step("Labels", ("multi-block",)),
@@ -52,7 +57,7 @@ def step_of(entry: Entry, method: Method, base: Method) -> str | None:
     if entry.name == "multi-block":
         recipes = [{"features": each, "head": "lda"} for each in ("multi-block", "multi-block+mean")]
         return entry.name if options_of(method, base) in recipes else None
-    return entry.name if entry.name in BASELINES else None
+    return entry.name if entry.name in BASELINES or (entry.name in WITH_NAMES and method.uses_names) else None
 
 
 def verdicts(table: Table) -> dict[str, str]:

@@ -9,6 +9,7 @@ from typing import Any
 from cdfsl_bench.data import locate
 from cdfsl_bench.records.data import Data
 from cdfsl_bench.records.errors import InputError
+from cdfsl_bench.records.options import OPTIONS
 from cdfsl_bench.records.paths import absolute
 from cdfsl_bench.records.shipped import shipped_sweeps
 from cdfsl_bench.records.spec import SearchSpec, SweepSpec
@@ -83,16 +84,18 @@ def _refuse_flags_as_numbers(value: Any, where: str) -> None:
             _refuse_flags_as_numbers(inner, f"{where}{name}.")
 
 
-def _with_value(section: Any, place: list[str], value: Any, setting: str) -> Any:
+def _with_value(section: Any, place: list[str], value: Any, setting: str, above: str = "") -> Any:
     """A changed copy, since an alias may share the section with other keys."""
     if not place:
         return value
+    if isinstance(section, str) and above in OPTIONS and OPTIONS[above].plugin:
+        section = {"use": section}
     if not isinstance(section, dict | None):
         raise InputError(
             f'--set {setting}: the key above "{place[0]}" holds a list or one value. Set it whole.'
         )
     section = {str(name): each for name, each in (section or {}).items()}
-    return section | {place[0]: _with_value(section.get(place[0]), place[1:], value, setting)}
+    return section | {place[0]: _with_value(section.get(place[0]), place[1:], value, setting, place[0])}
 
 
 def _with_absolute_paths(spec: SweepSpec, folder: Path, typed: set[str]) -> SweepSpec:

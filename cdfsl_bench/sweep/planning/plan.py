@@ -7,7 +7,7 @@ from typing import Any
 
 from cdfsl_bench.cache import Workdir
 from cdfsl_bench.data import ImageSet
-from cdfsl_bench.data.names import unnamed_classes
+from cdfsl_bench.data.names import prompts_of, unnamed_classes
 from cdfsl_bench.data.pools import search_pool
 from cdfsl_bench.data.unseen import seen_by
 from cdfsl_bench.fewshot.episodes import make_protocol
@@ -318,14 +318,18 @@ class Plan:
             return
         rows = [row for row in self.rows.fixed_rows() if row.methods[0].uses_names]
         wanted = [(each.method, each.pool) for row in rows for each in self._on_every_column(row)]
-        trials = self._along(self.dimensions.items) if self.dimensions else []
-        for method in {each.backbone.key: each for each, *_ in trials if each.uses_names}.values():
+        for method in self._trials_with_names():
             wanted += [(method, pool.images) for study in self.studies for pool in study.pools]
             wanted += [
                 (method, each.pool) for each in self._evaluations(NamedMethod("", (method,)), self.columns)
             ]
         for method, pool in wanted:
             names_file(method.backbone, pool, self.workdir)
+
+    def _trials_with_names(self) -> list[Method]:
+        """One for each backbone."""
+        trials = self._along(self.dimensions.items) if self.dimensions else []
+        return list({each.backbone.key: each for each, *_ in trials if each.uses_names}.values())
 
     def _check_search(self) -> Dimensions | None:
         search = self.spec.search
@@ -374,6 +378,12 @@ class Plan:
             [[pool.images.key for pool in study.pools] for study in self.studies],
             [method.key for method in self.searched_methods()],
             (self.spec.backbone.precision, search, self.trial_readout({}), named),
+            *(
+                (method.backbone.text, prompts_of(pool.images))
+                for method in self._trials_with_names()
+                for study in self.studies
+                for pool in study.pools
+            ),
         )
 
 

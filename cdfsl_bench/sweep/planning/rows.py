@@ -106,7 +106,7 @@ class Rows:
             for each in tuners
             if (each.backbone.kind, each.backbone.depth) == (backbone.kind, backbone.depth)
             and each.finetune
-            and not each.finetune.shares_weights
+            and not (each.finetune.shares_weights or each.uses_names)
         ]
         learner = {"finetune": recipes[0]} if recipes else {"head": "logistic"}
         rows.append(NamedMethod("target-baseline", self._build({"trained": False} | learner)))
