@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from cdfsl_bench import Classifier, evaluate, load_results, load_trials
+from cdfsl_bench.labels.sheet import Sheet
 from cdfsl_bench.records.seen import Seen, seen_in_weights
 from cdfsl_bench.store.database import Database
 from cdfsl_bench.store.sweeps import list_trainings
@@ -74,6 +75,20 @@ def test_an_export_keeps_its_metric_rows_beside_those_on_the_whole_set(cli, work
     for record, stored in zip(found, expected(folder, "results"), strict=True):
         assert {name: record[name] for name in stored} == pytest.approx(stored)
     assert [each["pool"] for each in found if each["method"] == "mine"] == ["report"]
+
+
+def test_an_export_keeps_its_rows_with_names_and_their_cost(cli, workdir):
+    assert cli("import", FORMATS[4] / "sweep.zip")[0] == 0
+    found = load_results("demo", workdir=workdir.root)
+    for record, stored in zip(found, expected(FORMATS[4], "results"), strict=True):
+        assert {name: record[name] for name in stored} == pytest.approx(stored)
+
+
+@each_with("labels.csv.journal")
+def test_a_label_table_keeps_its_classes_skips_and_guesses(folder):
+    sheet = Sheet(folder / "labels.csv")
+    found = {"classes": sheet.classes, "skipped": sorted(sheet.skipped), "judged": sheet.judged()}
+    assert found == expected(folder, "labels") and not sheet.lost
 
 
 def test_files_keep_their_record_of_seen_images():

@@ -15,7 +15,7 @@ from cdfsl_bench.records.data import Data
 from cdfsl_bench.sweep.planning.file import read_sweep
 from cdfsl_bench.sweep.planning.plan import Plan
 from tests.meaningless import save_again, write_classes, write_patients
-from tests.sweep.running import write_sweep
+from tests.sweep.running import untimed, write_sweep
 
 SMALL = {"shots": 2, "queries": 3, "episodes": 40}
 FORMATS = Path(__file__).parent / "formats"
@@ -124,6 +124,7 @@ def test_a_winners_file_on_the_whole_target_leaves_out_the_search_pool(work, wor
     assert "does not exist" in cli("sweep", file)[2]
 
 
+@pytest.mark.long
 def test_typing_a_winners_settings_does_not_hide_its_search(tiny_model, workdir, tmp_path):
     target, search = (
         write_classes(tmp_path / "target", 1, 24),
@@ -183,7 +184,7 @@ def forget_records(work):
 def test_rows_stored_without_a_record_get_the_same_marks_and_pools(searched, work, tmp_path):
     before = [each for each in load_results("small", workdir=work) if each["method"] != "unlabelled-metric"]
     forget_records(work)
-    assert load_results("small", workdir=work) == before
+    assert load_results("small", workdir=work) == untimed(before)
     with pytest.raises(InputError, match="the training on source saw them"):
         score(shutil.copytree(searched / "source", tmp_path / "moved"), work, "small:source-baseline")
     assert score(searched / "target", work, "small")[1] == 60

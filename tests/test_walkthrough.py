@@ -9,6 +9,8 @@ from pathlib import Path
 import httpx
 
 from tests import manual
+from tests.labels.conftest import SIZES, save_loose
+from tests.labels.test_in_browser import labelling
 from tests.servers import COMMAND, clean_environment
 from tests.tiny import write_images
 from tests.web.conftest import serving
@@ -56,25 +58,37 @@ def test_the_walkthrough_leads_to_a_verdict_a_classifier_and_a_table(cli, tiny_m
     assert out.strip().endswith("holds.")
 
 
-def test_the_guide_to_labelling_leads_to_labels_a_score_and_a_server(cli, tiny_model, tmp_path, monkeypatch):
+def test_the_guide_to_labelling_leads_to_labels_counts_and_a_server(cli, tiny_model, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for seed, (folder, count) in enumerate({"labelled": 5, "checked": 4, "new": 10}.items()):
-        write_images(tmp_path / folder, seed, [""] * 3, count)
+    truth, small = save_loose(tmp_path / "photos"), ["--model", tiny_model, "--image-size", "16"]
+    for seed, (folder, count) in enumerate({"checked": 4, "new": 10}.items(), 1):
+        for name, size in SIZES.items():
+            save_loose(tmp_path / folder / name, {name: count}, seed * size)
     printed = {}
     for command, file in manual.commands_of(manual.page("labelling.md")):
         name, *words = shlex.split(command)
+        if name == "label":
+            assert words == ["photos", "--labels", "labels.csv"]
+            with labelling(small) as address:
+                for card in httpx.get(f"{address}state", timeout=60).json()["cards"]:
+                    label = truth[Path(card["file"]).name]
+                    httpx.post(f"{address}label", json={"file": card["file"], "label": label})
+            continue
         if name == "serve":
             with serving(tmp_path, *words) as address, next(Path("new").rglob("*.*")).open("rb") as image:
                 answer = httpx.post(
                     f"{address.removesuffix('/predict')}/api/v1/predict", files={"images": image}, timeout=60
                 )
             continue
-        if name == "fit":
-            words += ["--model", tiny_model, "--image-size", "16"]
+        if name in ("fit", "pick"):
+            words += small
         status, printed[file or name], error = cli(name, *words)
         assert status == 0, (command, error)
 
-    rows = list(csv.DictReader(printed["labels.csv"].splitlines()))
+    assert len(printed["next.csv"].splitlines()) == 21 and "corrected by 6" in " ".join(
+        printed["count"].split()
+    )
+    rows = list(csv.DictReader(printed["new.csv"].splitlines()))
     shares = [float(row["probability"]) for row in rows]
     assert len(rows) == 30 and shares == sorted(shares)
     assert (

@@ -9,15 +9,15 @@ from cdfsl_bench.data.standards import CHESTX, CROPDISEASES, EUROSAT, ISIC, MINI
 from cdfsl_bench.records.data import Prompts
 
 _TEMPLATES = {
-    EUROSAT: "a centered satellite photo of {}.",
-    ISIC: "a dermoscopic image of {}.",
-    CHESTX: "a chest X-ray showing {}.",
-    CROPDISEASES: "a photo of a {}.",
-    MINIIMAGENET: "a photo of a {}.",
+    EUROSAT.name: "a centered satellite photo of {}.",
+    ISIC.name: "a dermoscopic image of {}.",
+    CHESTX.name: "a chest X-ray showing {}.",
+    CROPDISEASES.name: "a photo of a {}.",
+    MINIIMAGENET.name: "a photo of a {}.",
 }
 _NAMES = {
     # As CoOp (Zhou et al., 2022) and the papers after it call them.
-    EUROSAT: {
+    EUROSAT.name: {
         "AnnualCrop": "annual crop land",
         "Forest": "forest",
         "HerbaceousVegetation": "herbaceous vegetation land",
@@ -29,7 +29,7 @@ _NAMES = {
         "River": "river",
         "SeaLake": "sea or lake",
     },
-    ISIC: {
+    ISIC.name: {
         "AKIEC": "actinic keratosis",
         "BCC": "basal cell carcinoma",
         "BKL": "benign keratosis",
@@ -38,20 +38,21 @@ _NAMES = {
         "NV": "melanocytic nevus",
         "VASC": "vascular lesion",
     },
-    CHESTX: {"Effusion": "pleural effusion", "Mass": "a lung mass", "Nodule": "a lung nodule"},
+    CHESTX.name: {"Effusion": "pleural effusion", "Mass": "a lung mass", "Nodule": "a lung nodule"},
 }
 
 
 def standard_prompts(standard: Standard, classes: Collection[str]) -> Prompts:
     """Without the classes whose own name serves."""
-    if standard is MINIIMAGENET:
+    if standard.name == MINIIMAGENET.name:
         names = _imagenet_names()
-    elif standard is CROPDISEASES:
+    elif standard.name == CROPDISEASES.name:
         names = {label: _leaf(label) for label in classes if "___" in label}
     else:
-        names = _NAMES[standard]
+        names = _NAMES[standard.name]
     return Prompts(
-        names={label: names[label] for label in classes if label in names}, templates=(_TEMPLATES[standard],)
+        names={label: names[label] for label in classes if label in names},
+        templates=(_TEMPLATES[standard.name],),
     )
 
 

@@ -35,6 +35,10 @@ class Data(Record):
         Field(description="A sentence with {} for a name, or several."),
     ] = ()
 
+    def __hash__(self) -> int:
+        """`names` may be a dictionary."""
+        return hash(self.data)
+
     @model_validator(mode="before")
     @classmethod
     def _from_text(cls, value: Any) -> Any:

@@ -51,9 +51,10 @@ def estimate(scores: Scores) -> Estimate:
         halves = np.asarray(scores.halves, np.float64)
         noise = halves.var(axis=1, ddof=1).mean() / halves.shape[1]
         pool_variance = max(halves.mean(axis=1).var(ddof=1) - noise, 0)
-        # A handful of episodes say little of their own spread.
         degrees = len(halves) - 1
-        widening = (student(min(degrees, len(episodes) - 1)) / student(degrees)) ** 2
+        # Only a whole split has short halves. It is scored on a handful of draws, which say little of their spread.
+        own_degrees = min(degrees, len(episodes) - 1) if halves.shape[1] < EPISODES_PER_HALF else degrees
+        widening = (student(own_degrees) / student(degrees)) ** 2
         ci_data = student(degrees) * math.sqrt(pool_variance + widening * sampler_variance)
     return Estimate(float(episodes.mean()), float(1.96 * np.sqrt(sampler_variance)), ci_data)
 

@@ -69,7 +69,7 @@ def test_metadata_wins_over_batch_folders(open_files, pets, tables):
         ({"metadata.parquet": b"PAR1"}, "(?s)look like batches.*damaged or cut short"),
         ({"metadata.jsonl": metadata(IN_BATCHES) + "{"}, "line 5 is not valid JSON"),
         ({"metadata.jsonl": metadata(IN_BATCHES, label=lambda _: [0, 2])}, r"line 1: .* 2 labels \(0, 2\)"),
-        ({"metadata.jsonl": metadata(IN_BATCHES, label=lambda _: None)}, 'line 1: the "label" cell is empty'),
+        ({"metadata.jsonl": metadata(IN_BATCHES, label=lambda _: None)}, "lists no images"),
         ({"train.csv": "file,species,sharp,dark\na.png,cat,0,0"}, "line 2: no class column holds a 1"),
         ({"_classes.csv": "filename,cat,dog\na.png,1,1"}, r"line 2: .* 2 labels \(cat, dog\)"),
         (

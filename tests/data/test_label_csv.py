@@ -46,7 +46,6 @@ def test_every_saved_form_equals_the_class_folders(open_files, pets, form):
         (CLEAN.removeprefix("file,label\n"), "needs a header row.*starts with 'images/a.png,cat'"),
         ("", "needs a header row"),
         ("file,label\n", "lists no images"),
-        (CLEAN.replace("c.png,dog", "c.png,"), 'line 4: the "label" cell is empty'),
         (CLEAN.replace("c.png,dog", "c.png,dog, small"), "line 4: 3 cells under 2 column names"),
         (CLEAN.replace("c.png,dog", 'c.png,"dog'), "stray double quote"),
         (CLEAN.replace("c.png,dog", "c.png,NaN"), 'line 4: the "label" cell says "NaN"'),
@@ -125,3 +124,10 @@ def test_single_letters_keep_their_case_but_wide_digits_are_not_a_new_class(open
     assert open_files(FLAT | {"labels.csv": "file,label\na.png,A\nb.png,a"}).classes == ("A", "a")
     with pytest.raises(InputError, match="spelled almost alike"):
         open_files({"labels.csv": "file,label\na.png,1\nb.png,\uff11"})
+
+
+def test_a_row_with_an_empty_label_is_left_out_with_a_note(open_files):
+    images = open_files(FLAT | {"labels.csv": CLEAN.replace("c.png,dog", "c.png,")})
+    assert (
+        len(images) == 3 and "1 image(s) without a label" in images.notes[0] and "line 4" in images.notes[0]
+    )

@@ -259,7 +259,7 @@ def test_numbers_in_a_workbook_read_as_text_does(open_files):
         (PETS | {"labels.xls": b"?"}, r"labels\.xls may hold labels"),
         (BATCHED | {"annotations.mat": b"?"}, r"(?s)look like batches.*annotations\.mat"),
         (BATCHED | {"labels.xlsx": b"?"}, "damaged, or needs a password"),
-        (BATCHED | {"labels.xlsx": workbook(S=[*ROWS, ["a.png"]])}, r"labels\.xlsx \(S\), row 6"),
+        (BATCHED | {"labels.xlsx": workbook(S=[*ROWS, ["a.png", "NA"]])}, r"labels\.xlsx \(S\), row 6"),
         (
             BATCHED | {"labels.xlsx": workbook(S=ROWS), "labels.csv": "file,label\na.png,dog"},
             r"labels\.csv or by labels\.xlsx",

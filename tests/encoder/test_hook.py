@@ -135,7 +135,7 @@ def test_fine_tuning_trains_the_hook_afresh_in_each_episode(build, workdir):
         (["--hook", "{count: 1}"], 2, ["`use` and its keywords"]),
         (["--hook", "hooks:Prompt", "--readout-weight", 0.5], 1, ["rollout needs as many tokens"]),
         (["--head", "{use: 'hooks:scaled', by: text}"], 1, ['"hooks:scaled" failed: TypeError', "line 35"]),
-        (["--head", "{use: lda, shrinkage: 1}"], 2, ["takes no keywords"]),
+        (["--head", "{use: cosine, shrinkage: 1}"], 2, ["It takes none"]),
     ],
 )
 def test_a_mistake_names_the_plug_in(command, arguments, status, words):

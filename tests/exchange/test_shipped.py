@@ -6,6 +6,7 @@ import pytest
 from fastapi.testclient import TestClient
 
 from cdfsl_bench import load_results
+from cdfsl_bench.records.spec import SweepSpec
 from cdfsl_bench.store.database import Database
 from cdfsl_bench.store.sweeps import find_sweep
 from cdfsl_bench.sweep.planning.file import read_sweep
@@ -24,7 +25,7 @@ def imported(cli, workdir):
 def test_they_are_those_of_the_shipped_sweep_file(imported):
     with imported.read() as session:
         stored = find_sweep(session, "whole-sets").spec
-    assert stored == read_sweep("whole-sets").spec.model_dump(mode="json", exclude_unset=True)
+    assert SweepSpec.model_validate(stored) == read_sweep("whole-sets").spec
 
 
 def test_the_manual_quotes_them(imported, workdir):

@@ -98,7 +98,9 @@ def test_other_names_make_another_search(swept):
     keys = set()
     for template in ("a sketch", "a photo"):
         work.with_name("other.yaml").write_text(
-            text.replace("a sketch", template).replace("  clip-lora:", "#")
+            text.replace("a sketch", template)
+            .replace("names.csv", "{cat: red cat}")
+            .replace("  clip-lora:", "#")
         )
         keys.add(Plan(read_sweep(work.with_name("other.yaml")), Workdir(work)).key)
     assert len(keys) == 2

@@ -177,3 +177,7 @@ def driving(workdir, *arguments, before=()):
 def sweep(workdir, *arguments, status=0):
     with driving(workdir, *arguments) as driver:
         return driver.finish(status), driver.err
+
+
+def untimed(records):
+    return [each | {"seconds": None} for each in records]

@@ -161,6 +161,7 @@ def test_the_dashboard_service_serves_the_sweep(stack):
             server.terminate()
 
 
+@pytest.mark.long
 def test_a_submitted_job_says_why_a_counted_gpu_is_unusable_and_takes_the_cpus(stack, tmp_path, tiny_model):
     file = write_sweep(
         tmp_path,
@@ -206,6 +207,7 @@ def test_a_submitted_job_says_why_a_counted_gpu_is_unusable_and_takes_the_cpus(s
     assert "Ray counts 1 GPU(s)" in err and "pytorch.org" in err and "remove gpus_per_trial" in err
 
 
+@pytest.mark.long
 def test_a_node_that_cannot_import_the_package_is_named_and_gets_no_work(stack, tmp_path, tiny_model):
     (tmp_path / "torch.py").write_text("raise ImportError('no torch here')")
     stack.cluster.add("--num-cpus", 1, PYTHONPATH=str(tmp_path))

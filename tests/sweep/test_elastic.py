@@ -15,7 +15,7 @@ from cdfsl_bench.store.sweeps import find_sweep
 from tests.fewshot.synthetic import save_tinted
 from tests.servers import Cluster, clean_environment, kill_tree, wait_for
 from tests.slurm import running_slurm
-from tests.sweep.running import driving, signatures, stored_trials, sweep, write_sweep
+from tests.sweep.running import driving, signatures, stored_trials, sweep, untimed, write_sweep
 
 pytestmark = pytest.mark.long
 TRIALS = 60
@@ -75,7 +75,7 @@ def test_a_sweep_outlives_all_its_workers_and_ends_with_the_table_of_an_undistur
     assert len(nodes_with_trials(database)) == 3 and {each.state for each in stored_trials(database)} == {
         "complete"
     }
-    assert records == sweep(tmp_path / "undisturbed", file)[0]
+    assert untimed(records) == untimed(sweep(tmp_path / "undisturbed", file)[0])
 
 
 def test_a_late_node_that_cannot_see_the_data_is_named_and_its_work_goes_elsewhere(

@@ -1,10 +1,13 @@
 """A search that runs out of settings ends, says why, and stays ended."""
 
+import pytest
+
 from cdfsl_bench.store.database import Database
 from cdfsl_bench.store.sweeps import find_sweep
 from tests.sweep.running import stored_trials, sweep, write_sweep
 
 
+@pytest.mark.long
 def test_a_search_ends_with_its_trainings_and_a_rerun_starts_no_ray(tmp_path, tiny_model):
     space = {"abandonment": {"low": 0, "high": 0.8}, "backbone_lr": {"low": 1e-6, "high": 1e-3, "log": True}}
     search = {"space": space, "trials": 12, "trainings": 3, "images_per_class": 20, "episodes": 20}

@@ -105,7 +105,7 @@ def test_a_bad_setting_is_refused(read, setting):
 
 
 def test_the_shipped_sweeps_are_read_by_name_and_copied_by_init(cli, tmp_path):
-    names = ["ablation", "claims", "frozen", "paper", "rollout", "tau", "whole-sets"]
+    names = ["ablation", "claims", "clip-tau", "clip", "frozen", "paper", "rollout", "tau", "whole-sets"]
     assert [read_sweep(name, ["digits"]).spec.name for name in shipped_sweeps()] == names
     (tmp_path / "tau.yaml").write_text("mine")
     assert cli("init", tmp_path)[0] == 0

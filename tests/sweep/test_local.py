@@ -18,7 +18,7 @@ from cdfsl_bench import evaluate, load_results, run_sweep
 from cdfsl_bench.store.database import Database
 from cdfsl_bench.store.tables import EntryRow, ResultRow
 from tests.servers import COMMAND, clean_environment, running, wait_for
-from tests.sweep.running import TAU, driving, stored_trials, sweep, write_sweep
+from tests.sweep.running import TAU, driving, stored_trials, sweep, untimed, write_sweep
 
 ROLLOUT = {"discard_ratio": {"low": 0, "high": 0.9}, "readout_weight": {"low": 0, "high": 1}}
 STRACE = shutil.which("strace")
@@ -132,6 +132,7 @@ def test_a_winner_is_never_scored_on_its_search_images(done):
     assert (again["selection"], again["pool"]) == ("held-out-images", "report")
 
 
+@pytest.mark.long
 def test_after_sigkill_and_sigterm_a_rerun_with_more_trials_goes_on(tmp_path, tiny_model):
     work, search = (
         tmp_path / "work",
@@ -233,4 +234,4 @@ def test_a_finished_run_gets_the_rows_that_it_lacks(done, tmp_path):
         session.execute(delete(ResultRow).where(ResultRow.key.in_(keys)))
 
     Database(work).write(forget)
-    assert sweep(work, done.file)[0] == done.records
+    assert untimed(sweep(work, done.file)[0]) == untimed(done.records)

@@ -55,6 +55,7 @@ def test_a_submitted_job_is_not_given_a_token_from_the_work_folder(tmp_path, mon
     assert "RAY_AUTH_TOKEN_PATH" not in cluster._settings(tmp_path, "head:6379")
 
 
+@pytest.mark.long
 def test_two_heads_that_start_at_once_share_a_machine(tmp_path):
     files = [tmp_path / f"head-{job}" for job in range(2)]
     with Cluster(tmp_path / "work") as heads:

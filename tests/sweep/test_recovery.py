@@ -10,7 +10,7 @@ import pytest
 
 from cdfsl_bench.store.database import Database
 from tests.servers import Cluster, kill_tree, wait_for
-from tests.sweep.running import TAU, driving, signatures, stored_trials, sweep, write_sweep
+from tests.sweep.running import TAU, driving, signatures, stored_trials, sweep, untimed, write_sweep
 
 pytestmark = pytest.mark.long
 TRIALS = 40
@@ -95,7 +95,7 @@ def test_ctrl_c_leaves_no_process_and_fine_tuning_goes_on_from_its_last_chunk(tm
     left = 5 - len(list(work.glob("checkpoints/finetuned/*.npz.seal")))
     resumed, err = sweep(work, file)
     assert 0 < left < 4 and "fine-tuning: 5/5" in err
-    assert resumed == sweep(tmp_path / "unbroken", file)[0]
+    assert untimed(resumed) == untimed(sweep(tmp_path / "unbroken", file)[0])
 
 
 def test_a_sweep_whose_trials_all_fail_says_why(tmp_path, file):

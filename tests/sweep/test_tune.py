@@ -207,6 +207,7 @@ def test_the_same_search_on_shuffled_labels_wins_nothing(tmp_path, tiny_model):
     assert winner["delta"] <= winner["delta_ci"] and winner["accuracy"] - CHANCE <= winner["ci_data"]
 
 
+@pytest.mark.long
 def test_jobs_that_hang_fail_by_name_while_the_rest_goes_on_and_a_rerun_repeats_them(tmp_path, tiny_model):
     work, space = tmp_path / "work", {"head": ["prototype", "plugins:stuck_head"]}
     file = write_sweep(
@@ -230,6 +231,7 @@ def test_jobs_that_hang_fail_by_name_while_the_rest_goes_on_and_a_rerun_repeats_
     assert [row.state for row in stored_trials(Database(work))] == ["complete"] * 2
 
 
+@pytest.mark.long
 def test_a_callback_that_fails_is_named_and_costs_no_result(tmp_path, tiny_model):
     (tmp_path / "loggers.py").write_text(LOGGERS)
     records, err = sweep(
