@@ -51,7 +51,7 @@ def estimate(scores: Scores) -> Estimate:
         halves = np.asarray(scores.halves, np.float64)
         noise = halves.var(axis=1, ddof=1).mean() / halves.shape[1]
         pool_variance = max(halves.mean(axis=1).var(ddof=1) - noise, 0)
-        # Only a whole split has short halves. Its few draws show little of their spread: the halves set a floor.
+        # Only a whole split has short halves. Its few draws tell little, so the halves set a floor.
         floor = noise * halves.shape[1] / len(episodes) if halves.shape[1] < EPISODES_PER_HALF else 0
         ci_data = student(len(halves) - 1) * math.sqrt(pool_variance + max(sampler_variance, floor))
     return Estimate(float(episodes.mean()), float(1.96 * np.sqrt(sampler_variance)), ci_data)
