@@ -61,3 +61,10 @@ def test_seeds_are_averaged_episode_by_episode():
 def test_an_average_adds_independent_errors_in_quadrature():
     assert average([Estimate(60, 3, 6), Estimate(80, 4, 8)]) == Estimate(70, 2.5, 5)
     assert average([Estimate(60, 3, 6), Estimate(80, 4, None)]) == Estimate(70, 2.5, None)
+
+
+def test_few_draws_that_happen_to_agree_get_the_spread_of_the_halves_draws():
+    halves = np.tile(np.repeat([66.0, 74.0], 10), (24, 1))
+    found = estimate(Scores(np.full(3, 70.0), halves))
+    assert found.ci_episodes == 0
+    assert found.ci_data == pytest.approx(stats.t.ppf(0.975, 23) * halves[0].std(ddof=1) / np.sqrt(3))
