@@ -109,5 +109,5 @@ def test_the_shipped_sweeps_are_read_by_name_and_copied_by_init(cli, tmp_path):
     assert [read_sweep(name, ["digits"]).spec.name for name in shipped_sweeps()] == names
     (tmp_path / "tau.yaml").write_text("mine")
     assert cli("init", tmp_path)[0] == 0
-    assert sorted(path.stem for path in tmp_path.glob("*.yaml")) == names
+    assert sorted(path.stem for path in tmp_path.glob("*.yaml")) == sorted(names)
     assert (tmp_path / "tau.yaml").read_text() == "mine"

@@ -227,8 +227,9 @@ def _start_node(
 ) -> subprocess.Popen[bytes]:
     """Only a head asks metadata addresses, but each node gets the private HOME, which also marks its processes."""
     words = ["--address", address] if address else ["--head", "--temp-dir", str(home)]
-    for option, usual in (NODE_PORTS if address else HEAD_PORTS).items():
-        words += [option, str(_free_port(usual if usual_ports else 0, loopback=loopback))]
+    wanted = NODE_PORTS if address else HEAD_PORTS
+    ports = free_ports([usual if usual_ports else 0 for usual in wanted.values()], loopback=loopback)
+    words += [word for option, port in zip(wanted, ports, strict=True) for word in (option, str(port))]
     program = RAY.format(ALLOW_JOINING if loopback and address else "")
     words += ["--num-cpus", str(usable_cpus()), *options]
     environment = dict(os.environ) | QUIET | settings | _free_gpus_only() | environment_of(home)
@@ -282,17 +283,19 @@ def usable_cpus() -> int:
     return min(cpu_count(), int(allotted)) if allotted else cpu_count()
 
 
-def _free_port(wanted: int, *, loopback: bool) -> int:
-    """Another, if that one is taken or is 0."""
+def free_ports(wanted: Sequence[int], *, loopback: bool) -> list[int]:
+    """Another for each that is taken or is 0. All are held until the last is found, so no two are the same."""
     host = "127.0.0.1" if loopback else ""
-    with socket.socket() as probe:
-        # A port that a stopped node has just left is free.
-        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        try:
-            probe.bind((host, wanted))
-        except OSError:
-            probe.bind((host, 0))
-        return probe.getsockname()[1]
+    with ExitStack() as held:
+        probes = [held.enter_context(socket.socket()) for _ in wanted]
+        for probe, port in zip(probes, wanted, strict=True):
+            # A port that a stopped node has just left is free.
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            try:
+                probe.bind((host, port))
+            except OSError:
+                probe.bind((host, 0))
+        return [probe.getsockname()[1] for probe in probes]
 
 
 @contextmanager
