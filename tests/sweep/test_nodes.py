@@ -80,9 +80,9 @@ def test_two_heads_that_start_at_once_share_a_machine(tmp_path):
 
 def test_a_port_is_kept_unless_it_is_taken():
     port = free_port()
-    assert cluster._free_port(port, loopback=True) == port
+    assert cluster.free_ports([port], loopback=True) == [port]
     with socket.create_server(("127.0.0.1", port)):
-        assert cluster._free_port(port, loopback=True) != port
+        assert cluster.free_ports([port], loopback=True) != [port]
 
 
 @pytest.mark.parametrize(("free", "visible"), [("5,7", "5,7"), ("4,5,7", "4,5,7"), ("", "4,5,7")])
@@ -96,3 +96,8 @@ def test_ray_is_given_only_the_free_gpus(free, visible, monkeypatch, capsys):
 def test_the_list_of_free_gpus_can_be_made():
     environment = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
     assert subprocess.check_output([sys.executable, "-c", cluster.LIST_FREE_GPUS], env=environment) == b"\n"
+
+
+def test_no_two_parts_of_a_node_get_the_same_port():
+    # Ports that were let go one by one would repeat several times among so many.
+    assert len(set(cluster.free_ports([0] * 500, loopback=True))) == 500
