@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from sqlalchemy import text
+from sqlalchemy.exc import DatabaseError
 
 from cdfsl_bench.store import sqlite
 from cdfsl_bench.store.database import Database
@@ -108,9 +109,11 @@ def test_our_reader_undoes_no_commit_and_lets_the_writer_finish(database, tmp_pa
     seen = set()
     with python(WRITER, tmp_path, 200) as writer:
         while writer.poll() is None:
-            totals = [total for (total,) in ask(database, "SELECT total FROM notes")]
-            assert set(totals) <= {len(totals)} or not locks
-            seen.add(len(totals))
+            # Without locks, a read may catch a commit halfway. The writer must still lose nothing.
+            with suppress() if locks else suppress(DatabaseError):
+                totals = [total for (total,) in ask(database, "SELECT total FROM notes")]
+                assert set(totals) <= {len(totals)} or not locks
+                seen.add(len(totals))
     assert writer.returncode == 0 and len(seen) > 2
     assert ask(database, "SELECT count(*), min(total) FROM notes") == [(200, 200)]
     assert ask(database, "PRAGMA integrity_check") == [("ok",)]
