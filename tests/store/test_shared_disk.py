@@ -4,7 +4,7 @@ import shutil
 import sqlite3
 import subprocess
 import sys
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 from pathlib import Path
 
 import pytest
@@ -110,7 +110,7 @@ def test_our_reader_undoes_no_commit_and_lets_the_writer_finish(database, tmp_pa
     with python(WRITER, tmp_path, 200) as writer:
         while writer.poll() is None:
             # Without locks, a read may catch a commit halfway. The writer must still lose nothing.
-            with suppress() if locks else suppress(DatabaseError):
+            with nullcontext() if locks else suppress(DatabaseError):
                 totals = [total for (total,) in ask(database, "SELECT total FROM notes")]
                 assert set(totals) <= {len(totals)} or not locks
                 seen.add(len(totals))
