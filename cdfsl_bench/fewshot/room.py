@@ -3,7 +3,7 @@
 import numpy as np
 
 from cdfsl_bench.data.imageset import ImageSet
-from cdfsl_bench.fewshot.sides import sides_of
+from cdfsl_bench.fewshot.sides import Sides, sides_of
 from cdfsl_bench.records.errors import InputError
 from cdfsl_bench.records.protocol import ALL, MOST_WAYS, Sampling
 
@@ -61,8 +61,8 @@ def fitted_to(labels: np.ndarray, splits: np.ndarray, classes: int, sampling: Sa
     if classes < max(ways, 2):
         return None
     if sampling.queries == ALL and sides.test:
-        supports, queries = (np.bincount(labels[side], minlength=classes).min() for side in sides[:2])
-        return sampling if supports >= sampling.shots and queries else None
+        supports, queries = _class_sizes(labels, sides, classes)
+        return sampling if supports.min() >= sampling.shots and queries.all() else None
     spare = int(np.bincount(labels, minlength=classes).min()) - sampling.shots
     most = spare // (ways if sampling.query_shares == "dirichlet" else 1)
     if most < 1:
@@ -70,9 +70,14 @@ def fitted_to(labels: np.ndarray, splits: np.ndarray, classes: int, sampling: Sa
     return sampling if sampling.queries == ALL else sampling.replace(queries=min(sampling.queries, most))
 
 
+def _class_sizes(labels: np.ndarray, sides: Sides, classes: int) -> list[np.ndarray]:
+    """Among the supports, and among the queries."""
+    return [np.bincount(labels[side], minlength=classes) for side in (sides.supports, sides.queries)]
+
+
 def _check_splits(pool: ImageSet, sampling: Sampling, where: str, flag: str) -> None:
     sides = sides_of(pool.splits)
-    supports, queries = (np.bincount(pool.labels[side], minlength=len(pool.classes)) for side in sides[:2])
+    supports, queries = _class_sizes(pool.labels, sides, len(pool.classes))
     if not (supports.all() and queries.all()):
         lacking = int(np.argmin(np.minimum(supports, queries)))
         raise InputError(
